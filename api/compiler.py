@@ -14,7 +14,8 @@ from ..dialects.modules import entry_function
 from ..passes.driver import Driver
 from ..passes.machine.blocks import codes_of
 from ..passes.memory import packing
-from ..passes.pipeline import STAGES, Settings, stage_of
+from ..passes.options import Options
+from ..passes.pipeline import STAGES, stage_of
 from ..reference import interpreter
 from ..reference.custom_calls import function_for
 from ..reports.statistics import matmul_flops
@@ -25,7 +26,6 @@ from ..support.errors import Error
 from ..support.shapes import Array, Shape
 from ..targets.chip import load_chip
 from .executable import Executable
-from .options import Options
 from .sources import opened, text_of
 
 
@@ -55,17 +55,17 @@ def compile(source: Any, **options: Any) -> Executable:
             return Executable(assemble(source.content, source.file, chip, checked.num_cores))
     with opened(source) as module:
         retarget(module, checked)
-        return _finish(module, checked.settings)
+        return _finish(module, checked)
 
 
-def _finish(module: ModuleOp, settings: Settings) -> Executable:
+def _finish(module: ModuleOp, options: Options) -> Executable:
     driver = Driver()
-    module = driver.advance(module, "optimized", settings)
+    module = driver.advance(module, "optimized", options)
     for op in module.walk():
         if isinstance(op, xla.CustomCallOp):
             function_for(op)  # so that a missing one is reported now, and not by some later run
     flops = matmul_flops(module)
-    module = driver.advance(module, "scheduled", settings)
+    module = driver.advance(module, "scheduled", options)
     return Executable(link(module, {"compiler": version("tpu-opt"), "passes": driver.passes, "flops": flops}))
 
 

@@ -15,9 +15,11 @@ from ..dialects.locations import error_at
 from ..dialects.modules import new_context
 from ..dialects.verifier import verify
 from ..support.errors import Error
+from . import remarks
 from .fusion.unfuse import Unfuse
 from .graph.precision import SetPrecision
-from .pipeline import STAGES, Settings, is_ready_for_tiling, passes_for, stage_of
+from .options import Options
+from .pipeline import STAGES, is_ready_for_tiling, passes_for, stage_of
 from .vmem import SPILL_ALLOWANCE_SHARE, ArenaOverflow
 
 _MOST_RETRIES = 8
@@ -36,7 +38,8 @@ class Driver:
 
     def run_pass(self, step: ModulePass, module: ModuleOp) -> None:
         start = time.process_time()
-        step.apply(self.context, module)
+        with remarks.by(step.name):
+            step.apply(self.context, module)
         self.seconds[step.name] += time.process_time() - start
         self.passes.append(str(step))
 
@@ -56,7 +59,7 @@ class Driver:
             raise
         self.seconds["(verifier)"] += time.process_time() - start
 
-    def advance(self, module: ModuleOp, stage: str, settings: Settings) -> ModuleOp:
+    def advance(self, module: ModuleOp, stage: str, options: Options) -> ModuleOp:
         """Takes the module from where it stands to `stage`. Gives the result, which may be another module."""
         reached = stage_of(module)
         if reached == "optimized" and module is not self._optimized and not is_ready_for_tiling(module):
@@ -64,19 +67,19 @@ class Driver:
         stages = STAGES[STAGES.index(reached) + 1 : STAGES.index(stage) + 1]
         if "optimized" in stages:
             was_fused = any(isinstance(op, xla.FusionOp) for op in module.walk())
-            self.run([Unfuse()] * was_fused + passes_for("optimized", settings), module)
+            self.run([Unfuse()] * was_fused + passes_for("optimized", options), module)
             self._optimized, stages = module, stages[1:]
-        elif settings.matmul_precision != "default" and reached != "imported" and module is not self._optimized:
+        elif options.matmul_precision != "default" and reached != "imported" and module is not self._optimized:
             if reached in ("lowered", "scheduled"):
                 raise error_at(module, f"the IR is already {reached}, so matmul_precision cannot apply")
-            self.run([step for step in passes_for("optimized", settings) if isinstance(step, SetPrecision)], module)
+            self.run([step for step in passes_for("optimized", options) if isinstance(step, SetPrecision)], module)
             self._optimized = module
         retries = _MOST_RETRIES if "tiled" in stages and "lowered" in stages else 0
         while True:
             attempt, done = module.clone() if retries else module, len(self.passes)
             try:
                 for later in stages:
-                    self.run(passes_for(later, settings), attempt)
+                    self.run(passes_for(later, options), attempt)
                 return attempt
             except ArenaOverflow as overflow:
                 if not (retries and _allow_less(module, overflow.needs)):

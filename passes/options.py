@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from ..dialects.tpu import Target
-from ..passes.machine.schedule import STRATEGIES
-from ..passes.partition.estimates import HOST_GB_PER_S, HOST_GFLOPS, check_speed
-from ..passes.pipeline import Settings
 from ..support.errors import Error, nearest
 from ..targets.chip import load_chip
+from .machine.schedule import STRATEGIES
+from .partition.estimates import HOST_GB_PER_S, HOST_GFLOPS, check_speed
+
+TARGET_OPTIONS = ("target", "pcie_gb_per_s", "num_cores", "vmem_bytes")
+"""These travel in the module, so they reach a pass that runs alone too."""
 
 
 def _option(default: Any, kind: type, help: str, choices: tuple[Any, ...] = ()) -> Any:
@@ -60,12 +62,6 @@ class Options:
         if (given.get("jobs") or 0) < 0 or given.get("jobs") == 0:
             raise Error("the option 'jobs' must be at least 1")
         return Options(**given)
-
-    @property
-    def settings(self) -> Settings:
-        return Settings(
-            self.opt_level, self.matmul_precision, self.schedule, self.partition, self.host_gflops, self.host_gb_per_s
-        )
 
     def applied_to(self, current: Target) -> Target:
         if self.target is not None and (chip := load_chip(self.target)) != current.chip:

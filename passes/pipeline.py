@@ -38,31 +38,21 @@ from .machine.printers import PrintCriticalPath, PrintDependences, PrintLiveness
 from .machine.schedule import Schedule
 from .memory.assign_buffers import AssignBuffers, PrintBufferLiveness
 from .memory.copies import InsertCopies
+from .options import Options
 from .partition import Partition
-from .partition.estimates import HOST_GB_PER_S, HOST_GFLOPS
 from .program import is_view
 
 STAGES = ("imported", "optimized", "tiled", "planned", "lowered", "scheduled")
 
 
-class Settings(NamedTuple):
-    """The options that shape the pipeline. The target travels in the module."""
+def _partition(options: Options) -> dict[str, Any]:
+    strategy = "dp" if options.partition == "auto" else options.partition
+    return {"strategy": strategy, "host_gflops": options.host_gflops, "host_gb_per_s": options.host_gb_per_s}
 
-    opt_level: int = 2
-    matmul_precision: str = "default"
-    schedule: str = "auto"
-    partition: str = "auto"
-    host_gflops: float = HOST_GFLOPS
-    host_gb_per_s: float = HOST_GB_PER_S
 
-    @property
-    def partition_options(self) -> dict[str, Any]:
-        strategy = "dp" if self.partition == "auto" else self.partition
-        return {"strategy": strategy, "host_gflops": self.host_gflops, "host_gb_per_s": self.host_gb_per_s}
-
-    @property
-    def strategy(self) -> str:
-        return self.schedule if self.schedule != "auto" else "critical-path" if self.opt_level else "list"
+def _schedule(options: Options) -> dict[str, Any]:
+    by_level = "critical-path" if options.opt_level else "list"
+    return {"strategy": by_level if options.schedule == "auto" else options.schedule}
 
 
 class Step(NamedTuple):
@@ -71,7 +61,7 @@ class Step(NamedTuple):
     kind: type[ModulePass]
     level: int = 0
     """The lowest opt_level that runs it."""
-    options: Callable[[Settings], dict | None] = lambda _: {}
+    options: Callable[[Options], dict | None] = lambda _: {}
     """None leaves the pass out."""
 
 
@@ -80,20 +70,20 @@ PIPELINE = (
     Step(
         "optimized",
         SetPrecision,
-        options=lambda s: None if s.matmul_precision == "default" else {"precision": s.matmul_precision},
+        options=lambda o: None if o.matmul_precision == "default" else {"precision": o.matmul_precision},
     ),
     Step("optimized", HoistInvariants, level=2),
     Step("optimized", FoldConstants, level=1),
     Step("optimized", Simplify, level=1),
-    Step("optimized", Partition, options=lambda s: s.partition_options),
+    Step("optimized", Partition, options=_partition),
     Step("optimized", Expand),
     Step("optimized", LegalizeTypes),
     Step("optimized", FoldConstants, level=1),
     Step("optimized", Simplify, level=1),
     Step("optimized", EliminateCommonSubexpressions, level=1),
     Step("optimized", CheckDevice),
-    Step("optimized", AssignLayouts, options=lambda s: {"orders": s.opt_level > 0}),
-    Step("optimized", Fuse, options=lambda s: {"producers": s.opt_level > 0}),
+    Step("optimized", AssignLayouts, options=lambda o: {"orders": o.opt_level > 0}),
+    Step("optimized", Fuse, options=lambda o: {"producers": o.opt_level > 0}),
     Step("optimized", ReorderTemporaries, level=1),
     Step("tiled", Tile),
     Step("tiled", MergeKernels),
@@ -102,9 +92,9 @@ PIPELINE = (
     Step("lowered", ExpandMath),
     Step("lowered", EliminateCommonSubexpressions, level=1),
     Step("lowered", Lower),
-    Step("scheduled", Schedule, level=2, options=lambda s: {"strategy": s.strategy}),
+    Step("scheduled", Schedule, level=2, options=_schedule),
     Step("scheduled", AllocateRegisters),
-    Step("scheduled", Schedule, options=lambda s: {"strategy": s.strategy}),
+    Step("scheduled", Schedule, options=_schedule),
 )
 _ON_REQUEST = (
     RemoveDeadCode,
@@ -121,10 +111,10 @@ _ON_REQUEST = (
 PASSES: dict[str, type[ModulePass]] = {kind.name: kind for kind in (*(step.kind for step in PIPELINE), *_ON_REQUEST)}
 
 
-def passes_for(stage: str, settings: Settings) -> list[ModulePass]:
+def passes_for(stage: str, options: Options) -> list[ModulePass]:
     """Those that lead from the stage before to this one."""
-    steps = (step for step in PIPELINE if step.stage == stage and settings.opt_level >= step.level)
-    return [step.kind(**options) for step in steps if (options := step.options(settings)) is not None]
+    steps = (step for step in PIPELINE if step.stage == stage and options.opt_level >= step.level)
+    return [step.kind(**given) for step in steps if (given := step.options(options)) is not None]
 
 
 def stage_of(module: ModuleOp) -> str:

@@ -3,13 +3,14 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..api import Error, Options
+from ..api import Error, Options, collect_remarks
 from ..api.sources import Text
 from ..frontend.decoding import decode
 from ..support.errors import nearest
@@ -26,11 +27,15 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("input", nargs="?", default="-", help="a file; standard input by default")
         self.add_argument("-o", "--output", type=Path, metavar="FILE", help="where the result goes")
         self.add_argument("--version", action="version", version=f"%(prog)s {version('tpu-opt')}")
+        self.add_argument("--remarks", action="store_true", help="print what the passes did or refused, and why")
         group = self.add_argument_group("compiler options")
         for option in fields(Options):
             flags = ["-O"] * (option.name == "opt_level") + [f"--{option.name.replace('_', '-')}"]
             kind, choices, help = (option.metadata[key] for key in ("kind", "choices", "help"))
-            group.add_argument(*flags, dest=option.name, type=kind, choices=choices or None, help=help)
+            if kind is bool:
+                group.add_argument(*flags, dest=option.name, action=argparse.BooleanOptionalAction, help=help)
+            else:
+                group.add_argument(*flags, dest=option.name, type=kind, choices=choices or None, help=help)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message}\nnote: '{self.prog} --help' lists the flags\n")
@@ -64,6 +69,19 @@ def write_output(path: Path | None, content: bytes) -> None:
         sys.stdout.buffer.write(content)
     else:
         write_whole(path, content)
+
+
+@contextmanager
+def remarks_shown(wanted: bool) -> Iterator[None]:
+    if not wanted:
+        yield
+        return
+    with collect_remarks() as found:
+        try:
+            yield
+        finally:
+            for remark in dict.fromkeys(found):
+                print(remark, file=sys.stderr)
 
 
 def exit_status(tool: Callable[[], int]) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ..api import Error
 from ..api.sources import opened
 from ..frontend.hlo import write_hlo
-from .common import Parser, as_text, exit_status, write_output
+from .common import Parser, as_text, exit_status, remarks_shown, write_output
 from .programs import executable_from, is_executable
 
 
@@ -24,7 +24,8 @@ def _run(argv: Sequence[str] | None) -> int:
     if args.emit == "hlo":
         write_output(args.output, _hlo(content, file).encode())
     else:
-        executable = executable_from(content, file, options)
+        with remarks_shown(args.remarks):
+            executable = executable_from(content, file, options)
         write_output(args.output, executable.assembly().encode() if args.emit == "asm" else executable.to_bytes())
     return 0
 

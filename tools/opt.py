@@ -14,14 +14,14 @@ from ..api.sources import Text, opened
 from ..dialects.modules import print_module
 from ..frontend.hlo import write_hlo
 from ..passes.driver import Driver
+from ..passes.options import TARGET_OPTIONS
 from ..passes.pipeline import PASSES, STAGES, stage_of
 from ..support.errors import nearest
-from .common import Parser, as_text, exit_status, write_output
+from .common import Parser, as_text, exit_status, remarks_shown, write_output
 from .diagnostics import mismatches
 from .pass_flags import BadPipeline, flag_as_pipeline, parse_passes, pass_list
 
 _SPLIT = "// -----"
-_SHAPES_THE_PIPELINE = ("opt_level", "matmul_precision", "schedule", "partition", "host_gflops", "host_gb_per_s")
 
 
 def _parser() -> Parser:
@@ -81,10 +81,7 @@ def _parts(text: Text) -> list[Text]:
 
 def _transform(text: Text, passes: list[ModulePass], args: argparse.Namespace, options: Options, driver: Driver) -> str:
     with opened(text) as module:
-        if (
-            args.stage not in (None, "imported")
-            or (options.target, options.num_cores, options.vmem_bytes, options.pcie_gb_per_s) != (None,) * 4
-        ):
+        if args.stage not in (None, "imported") or any(getattr(options, name) is not None for name in TARGET_OPTIONS):
             retarget(module, options)
         first = len(driver.passes)
         try:
@@ -92,7 +89,7 @@ def _transform(text: Text, passes: list[ModulePass], args: argparse.Namespace, o
             if args.stage:
                 if STAGES.index(reached := stage_of(module)) > STAGES.index(args.stage):
                     raise Error(f"the input is already {reached}, which comes after {args.stage}")
-                module = driver.advance(module, args.stage, options.settings)
+                module = driver.advance(module, args.stage, options)
         finally:
             if args.dump_pass_pipeline:
                 print(",".join(driver.passes[first:]), file=sys.stderr)
@@ -113,7 +110,7 @@ def _run(argv: Sequence[str]) -> int:
     args.print_ir_after = [name for names in args.print_ir_after for name in names.split(",")]
     for name in set(args.print_ir_after) - set(PASSES):
         parser.error(f"unknown pass '{name}'{nearest(name, PASSES)}")
-    if not args.stage and (idle := [name for name in _SHAPES_THE_PIPELINE if name in given]):
+    if not args.stage and (idle := [name for name in given if name not in (*TARGET_OPTIONS, "jobs")]):
         parser.error(f"--{idle[0].replace('_', '-')} shapes the standard pipeline, so it needs --stage")
 
     options, driver = Options.of(**given), _DumpingDriver(args)
@@ -122,7 +119,8 @@ def _run(argv: Sequence[str]) -> int:
     for part in _parts(text) if args.split_input_file else [text]:
         error = None
         try:
-            outputs.append(_transform(part, passes, args, options, driver))
+            with remarks_shown(args.remarks):
+                outputs.append(_transform(part, passes, args, options, driver))
         except Error as raised:
             error = raised
         faults += mismatches(part, error) if args.verify_diagnostics else [error] if error else []

@@ -16,7 +16,7 @@ from ..runtime.program import DEFAULT_MAX_CYCLES
 from ..support.files import write_whole
 from ..support.shapes import Array, Shape
 from . import arrays
-from .common import Parser, as_text, exit_status, write_output
+from .common import Parser, as_text, exit_status, remarks_shown, write_output
 from .programs import executable_from, is_executable
 
 
@@ -89,7 +89,8 @@ def _run(argv: Sequence[str] | None) -> int:
         with opened(text := as_text(content, file)) as module:
             outputs = api.interpret(text, *_arguments(args, argument_shapes(module)), max_iterations=args.max_cycles)
     else:
-        executable = executable_from(content, file, options)
+        with remarks_shown(args.remarks):
+            executable = executable_from(content, file, options)
         if args.estimate:
             _report(executable.estimate(max_cycles=args.max_cycles), args)
             return 0

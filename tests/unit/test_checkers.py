@@ -36,7 +36,7 @@ def compiled(seed, stage, folder):
     program = RandomProgram(2_000_000 + seed)
     options = api.Options.of(opt_level=(2, 0, 1, 2)[seed % 4], **random_options(program.rng, folder))
     retarget(program.module, options)
-    return CheckingDriver().advance(program.module, stage, options.settings)
+    return CheckingDriver().advance(program.module, stage, options)
 
 
 @pytest.mark.parametrize("seed", range(12))

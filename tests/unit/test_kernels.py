@@ -8,7 +8,6 @@ import pytest
 from tpu_opt import api
 from tpu_opt.dialects import tpu
 from tpu_opt.passes.driver import Driver
-from tpu_opt.passes.pipeline import Settings
 from tpu_opt.passes.vmem import ArenaOverflow
 from tpu_opt.targets.chip import load_chip
 
@@ -180,7 +179,7 @@ class Watcher(Driver):
 def test_a_kernel_whose_spills_overrun_is_tiled_again():
     module, x, expected = many_live_vectors(26, 96)
     tpu.set_target(module, tpu.Target.of(dataclasses.replace(load_chip("v5e"), vector_registers=8), 1, 1 << 17))
-    scheduled = (watcher := Watcher()).advance(module, "scheduled", Settings(opt_level=1))
+    scheduled = (watcher := Watcher()).advance(module, "scheduled", api.Options(opt_level=1))
     assert watcher.overflows and watcher.grids[-1] > watcher.grids[0]
     (result,), stats = api.compile(scheduled).run(x)
     np.testing.assert_array_equal(result, expected)

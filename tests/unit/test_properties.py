@@ -77,7 +77,7 @@ def test_every_stage_prints_parses_and_runs(seed, tmp_path):
     options = api.Options.of(**random_options(program.rng, tmp_path))
     for stage in STAGES:
         retarget(module := program.module.clone(), options)
-        text = print_module(Driver(verify_each=True).advance(module, stage, options.settings))
+        text = print_module(Driver(verify_each=True).advance(module, stage, options))
         assert print_module(read_text(text, stage)) == text
         if stage in ("lowered", "scheduled"):
             assert_same(api.compile(text, opt_level=0).run(*program.inputs).outputs, expected)
@@ -109,7 +109,7 @@ def mutated(text, rng):
 @pytest.fixture(scope="module")
 def samples():
     def at(stage, module):
-        return print_module(Driver().advance(module, stage, api.Options().settings))
+        return print_module(Driver().advance(module, stage, api.Options()))
 
     graph = api.Graph()
     x = graph.argument([8], "f32")

@@ -6,7 +6,7 @@ from tpu_opt import api
 from tpu_opt.dialects.modules import print_module
 from tpu_opt.frontend.reader import read_text
 from tpu_opt.passes.driver import Driver
-from tpu_opt.passes.pipeline import PASSES, Settings
+from tpu_opt.passes.pipeline import PASSES
 
 
 def after(module, *names):
@@ -27,7 +27,7 @@ def test_ir_that_was_fused_too_early_is_still_compiled_right(dtype, scale):
 def product_at(stage):
     graph = api.Graph()
     x = graph.argument([1, 1])
-    return print_module(Driver().advance(graph.finish(x @ x), stage, Settings()))
+    return print_module(Driver().advance(graph.finish(x @ x), stage, api.Options()))
 
 
 @pytest.mark.parametrize("stage", ["optimized", "tiled", "planned"])
@@ -62,7 +62,7 @@ def test_assembly_keeps_the_statistics():
 
 
 def test_a_precision_applies_to_every_module_that_one_driver_sees():
-    driver, settings = Driver(), Settings(matmul_precision="highest")
+    driver, settings = Driver(), api.Options(matmul_precision="highest")
     for _ in range(2):
         module = driver.advance(read_text(product_at("optimized"), "product"), "tiled", settings)
         assert "precision = highest" in print_module(module)
