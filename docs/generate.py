@@ -49,7 +49,8 @@ def _chips() -> str:
 
 def _pipeline() -> str:
     def name(step: Step) -> str:
-        return f"`{step.kind.name}`" + (f" (from `-O{step.level}`)" if step.level else "")
+        needs = [f"from `-O{step.level}`"] * bool(step.level) + [f"with `{step.switch}`"] * bool(step.switch)
+        return f"`{step.kind.name}`" + (f" ({', '.join(needs)})" if needs else "")
 
     rows = ([f"`{stage}`", ", ".join(name(s) for s in PIPELINE if s.stage == stage)] for stage in STAGES[1:])
     return _table(["Stage", "Passes"], rows)

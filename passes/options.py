@@ -43,6 +43,11 @@ class Options:
     vmem_bytes: int | None = _option(None, int, "cap on the VMEM that the compiler may use")
     schedule: str = _option("auto", str, "how instructions are ordered", ("auto", *STRATEGIES))
     jobs: int | None = _option(None, int, "the most worker processes to use; all work stays in the calling one")
+    fusion: bool = _option(True, bool, "group ops into one kernel")
+    layout_optimization: bool = _option(True, bool, "choose the dimension orders of arguments, results and temporaries")
+    memory_optimization: bool = _option(True, bool, "reorder, recompute and keep values on chip to save memory traffic")
+    pipelining: bool = _option(True, bool, "overlap loop iterations, and fetch ahead across kernels")
+    mxu_optimization: bool = _option(True, bool, "reshape dots and convolutions to fill the matrix units")
 
     @staticmethod
     def of(**given: Any) -> "Options":

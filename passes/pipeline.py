@@ -63,6 +63,14 @@ class Step(NamedTuple):
     """The lowest opt_level that runs it."""
     options: Callable[[Options], dict | None] = lambda _: {}
     """None leaves the pass out."""
+    switch: str | None = None
+    """The field of `Options` that must be true for the pass to run."""
+
+    def configured(self, options: Options) -> ModulePass | None:
+        if options.opt_level < self.level or (self.switch and not getattr(options, self.switch)):
+            return None
+        given = self.options(options)
+        return None if given is None else self.kind(**given)
 
 
 PIPELINE = (
@@ -82,9 +90,9 @@ PIPELINE = (
     Step("optimized", Simplify, level=1),
     Step("optimized", EliminateCommonSubexpressions, level=1),
     Step("optimized", CheckDevice),
-    Step("optimized", AssignLayouts, options=lambda o: {"orders": o.opt_level > 0}),
-    Step("optimized", Fuse, options=lambda o: {"producers": o.opt_level > 0}),
-    Step("optimized", ReorderTemporaries, level=1),
+    Step("optimized", AssignLayouts, options=lambda o: {"orders": o.opt_level > 0 and o.layout_optimization}),
+    Step("optimized", Fuse, options=lambda o: {"producers": o.opt_level > 0 and o.fusion}),
+    Step("optimized", ReorderTemporaries, level=1, switch="layout_optimization"),
     Step("tiled", Tile),
     Step("tiled", MergeKernels),
     Step("planned", InsertCopies),
@@ -113,8 +121,7 @@ PASSES: dict[str, type[ModulePass]] = {kind.name: kind for kind in (*(step.kind 
 
 def passes_for(stage: str, options: Options) -> list[ModulePass]:
     """Those that lead from the stage before to this one."""
-    steps = (step for step in PIPELINE if step.stage == stage and options.opt_level >= step.level)
-    return [step.kind(**given) for step in steps if (given := step.options(options)) is not None]
+    return [found for step in PIPELINE if step.stage == stage and (found := step.configured(options))]
 
 
 def stage_of(module: ModuleOp) -> str:
