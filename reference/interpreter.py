@@ -81,21 +81,29 @@ class _Interpreter:
                 return [values[op.result]]
             case tpu.WhenOp():
                 return self.run(op.body, [], values) if operands[0] else []
+            case tpu.LoopOp():
+                for index in range(int(operands[0]) if operands else op.trips):
+                    self.count_iteration(op)
+                    self.run(op.body, [np.array(index, np.int32)], values)
+                return []
             case tpu.ReadOp():
                 return [operands[0].content]
             case tpu.WriteOp():
-                operands[1].content = operands[0]
+                operands[1].write(operands[0], operands[2:])
                 return []
         return evaluate(op, operands)
 
     def loop(self, op: xla.WhileOp, carried: list[Array], values: Values) -> list[Array]:
         while self.run(op.condition, carried, values)[0]:
-            if self.iterations == self.max_iterations:
-                message = f"the program is still running after {self.iterations} loop iterations"
-                raise error_at(op, message, "if its loops do end, raise max_iterations (--max-cycles in tpu-run)")
-            self.iterations += 1
+            self.count_iteration(op)
             carried = self.run(op.body, carried, values)
         return carried
+
+    def count_iteration(self, loop: Operation) -> None:
+        if self.iterations == self.max_iterations:
+            message = f"the program is still running after {self.iterations} loop iterations"
+            raise error_at(loop, message, "if its loops do end, raise max_iterations (--max-cycles in tpu-run)")
+        self.iterations += 1
 
     def call(self, op: CallOp, operands: list[Array]) -> list[Array]:
         callee = self.functions[op.callee.string_value()]

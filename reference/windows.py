@@ -20,6 +20,15 @@ class Block:
         self.shape = shape
         self.content = unspecified(shape)
 
+    def write(self, value: Array, offsets: list[Array]) -> None:
+        """Into a new array, as earlier reads still hold the old one."""
+        if not offsets:
+            self.content = value
+            return
+        starts = [min(max(int(start), 0), n - size) for start, n, size in zip(offsets, self.shape.dims, value.shape)]
+        self.content = self.content.copy()
+        self.content[tuple(slice(start, start + size) for start, size in zip(starts, value.shape))] = value
+
 
 class Window(Block):
     def __init__(self, op: tpu.WindowOp, array: Array) -> None:

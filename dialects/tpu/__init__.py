@@ -6,7 +6,19 @@ from ..xla import Op
 from .box import Box, BoxAttr, Span
 from .code import INSTRUCTION_OPS, BufferOp, BundleOp, CodeOp, InstructionAttr, InstructionOp, LabelOp, SegmentOp
 from .kernel import KernelOp, LaunchOp, kernels_of
-from .kernel_body import BlockOp, GridIndexOp, ReadOp, RefType, ScratchOp, SkipOp, WhenOp, WindowOp, WriteOp
+from .kernel_body import (
+    BlockOp,
+    GridIndexOp,
+    LoopOp,
+    NestOp,
+    ReadOp,
+    RefType,
+    ScratchOp,
+    SkipOp,
+    WhenOp,
+    WindowOp,
+    WriteOp,
+)
 from .storage import Storage, StorageAttr, is_scalar, layout_of, set_storage, storage_of, stored_type
 from .target import Target, TargetAttr, set_target, target_of
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Self
 
-from xdsl.ir import Data, OpTraits, Region, SSAValue, TypeAttribute
+from xdsl.ir import Block, Data, OpTraits, Region, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
@@ -18,6 +18,7 @@ from xdsl.utils.exceptions import VerifyException
 from ...support.shapes import BOOL, I32, Shape
 from ..xla import shape_of, tensor_type
 from ..xla.base import Op, Operand, choice, describe, integer, require, require_lengths
+from ..xla.movement import require_fits
 from ..xla.syntax import FieldAttr
 from ..xla.types import type_shape
 from .box import Box, BoxAttr, box_variables, parse_box, print_box
@@ -57,7 +58,7 @@ class KernelBodyOp(Op):
     @property
     def kernel(self) -> KernelOp:
         around = self.parent_op()
-        while isinstance(around, WhenOp):
+        while isinstance(around, NestOp):
             around = around.parent_op()
         if not isinstance(around, KernelOp):
             raise VerifyException("must be inside a kernel")
@@ -210,21 +211,63 @@ class ReadOp(KernelBodyOp, name="tpu.read"):
         return ref_shape(self.ref)
 
 
-class WriteOp(KernelBodyOp, name="tpu.write", has_results=False):
+class WriteOp(KernelBodyOp, name="tpu.write", variadic=True, has_results=False):
+    """Replaces what a block holds. With one offset for each dimension it replaces a part, clamped so that it fits."""
+
     value = Operand(0)
     ref = Operand(1)
 
+    @property
+    def offsets(self) -> Sequence[SSAValue]:
+        return self.operands[2:]
+
     def infer(self) -> list[Shape]:
-        require(shape_of(self.value) == ref_shape(self.ref), f"needs a value of {describe([ref_shape(self.ref)])}")
+        value, block = shape_of(self.value), ref_shape(self.ref)
+        if self.offsets:
+            require_lengths(block.rank, offsets=self.offsets)
+            require(all(shape_of(offset) == Shape((), I32) for offset in self.offsets), "needs scalar i32 offsets")
+            require(value.dtype == block.dtype and value.size, "needs a value of the block's element type, not empty")
+            require_fits(value.dims, block)
+        else:
+            require(value == block, f"needs a value of {describe([block])}")
         require(getattr(self.ref.owner, "mode", None) != "read", "writes to a window that is only for reading")
         return []
 
 
-class WhenOp(KernelBodyOp, name="tpu.when", regions=1, has_results=False):
+class NestOp(KernelBodyOp, regions=1, has_results=False):
+    """Holds more of the kernel's body, which sees the values around it and leaves its results in blocks."""
+
+    traits = OpTraits(lambda: (NoTerminator(),))
+
+
+class LoopOp(NestOp, name="tpu.loop", variadic=True):
+    """Runs its body for each index from 0, as many times as `trips` or else its one operand says."""
+
+    trips = integer(0)
+
+    @classmethod
+    def of(cls, count: int | SSAValue) -> Self:
+        """With an empty body."""
+        body = Region(Block(arg_types=[tensor_type(Shape((), I32))]))
+        if isinstance(count, int):
+            return cls.build([], regions=[body], trips=count)
+        return cls.build([count], regions=[body])
+
+    @property
+    def index(self) -> SSAValue:
+        return self.body.args[0]
+
+    def infer(self) -> list[Shape]:
+        counted = self.shapes == [Shape((), I32)] and not self.trips if self.operands else 0 < self.trips < 1 << 31
+        require(counted, "needs either a positive number of trips or a scalar i32 count")
+        require([shape_of(arg) for arg in self.body.args] == [Shape((), I32)], "needs a body that takes a scalar i32")
+        return []
+
+
+class WhenOp(NestOp, name="tpu.when"):
     """Runs its body only if the condition holds."""
 
     condition = Operand(0)
-    traits = OpTraits(lambda: (NoTerminator(),))
 
     @classmethod
     def of(cls, condition: SSAValue, body: Region) -> Self:

@@ -14,12 +14,14 @@ from ..vmem import padded_rows
 from .emitter import Emitter, Word
 
 _ZERO = Affine()
+ALL_LANES = (0, LANES)
 
 
 class Spot(NamedTuple):
     """One register's worth of a block: from `start`, 8 elements along one dimension and 128 along another.
 
-    Without a `sublane` or a `lane` dimension, the register repeats one element that way.
+    Without a `sublane` or a `lane` dimension, the register repeats one element that way. Along the lanes it may
+    start anywhere, even before the block. What lies outside the block is unspecified.
     """
 
     start: tuple[Affine, ...]
@@ -27,23 +29,42 @@ class Spot(NamedTuple):
     lane: int | None
     step: int = 1
     """Between the elements in neighbouring sublanes."""
+    lanes: tuple[int, int] = ALL_LANES
+    """The range of lanes that matter."""
 
     @staticmethod
     def of(
-        dims: Sequence[int], index: Sequence[Affine], sublane: int | None, lane: int | None, step: int = 1
+        dims: Sequence[int],
+        index: Sequence[Affine],
+        sublane: int | None,
+        lane: int | None,
+        step: int = 1,
+        lanes: tuple[int, int] = ALL_LANES,
     ) -> "Spot":
         """A dimension of size 1 has nothing to spread over a register."""
         sublane, lane = (None if d is None or dims[d] == 1 else d for d in (sublane, lane))
-        return Spot(
-            tuple([i if n > 1 else _ZERO for i, n in zip(index, dims)]), sublane, lane, 1 if sublane is None else step
-        )
+        start = tuple([i if n > 1 else _ZERO for i, n in zip(index, dims)])
+        return Spot(start, sublane, lane, 1 if sublane is None else step, ALL_LANES if lane is None else lanes)
+
+    def within(self, dims: Sequence[int]) -> "Spot":
+        return Spot.of(dims, *self)
+
+    def at(self, dim: int, start: Affine) -> "Spot":
+        return self._replace(start=(*self.start[:dim], start, *self.start[dim + 1 :]))
 
     def moved(self, dim: int | None, by: int) -> "Spot":
-        return (
-            self
-            if dim is None or not by
-            else self._replace(start=(*self.start[:dim], self.start[dim] + by, *self.start[dim + 1 :]))
-        )
+        return self if dim is None or not by else self.at(dim, self.start[dim] + by)
+
+    @property
+    def is_aligned(self) -> bool:
+        return self.lane is None or self.start[self.lane].is_multiple_of(LANES)
+
+
+def _unrounded(e: Emitter, word: Word) -> Word:
+    """What a value was before it was rounded to bf16, for an instruction that rounds anyway."""
+    unpack = e.definitions.get(word) if isinstance(word, Register) else None
+    pack = unpack and unpack.opcode.name == "vunpack.bf16" and e.definitions.get(unpack.operands[0])
+    return pack.operands[0] if pack and pack.opcode.name == "vpack.bf16" and len(set(pack.operands)) == 1 else word
 
 
 def register_type(dtype: DType) -> DType:
@@ -117,7 +138,7 @@ class VmemArray:
             return False
         if self.packed == 1 or self.row is None or spot.sublane != self.row:
             return True
-        return spot.step == 1 and spot.start[self.row].is_multiple_of(SUBLANES)
+        return spot.step == 1 and spot.start[self.row].is_multiple_of(self.packed)
 
     def _access(self, e: Emitter, spot: Spot) -> tuple[Address, int, Word]:
         """The address, stride and sublane count. `spot` counts packed rows in words."""
@@ -153,26 +174,37 @@ class VmemArray:
         if self.packed == 1 or self.row is None:
             return spot, _ZERO
         word, place = e.divmod(spot.start[self.row], self.packed)
-        return spot._replace(start=(*spot.start[: self.row], word, *spot.start[self.row + 1 :])), place
+        return spot.at(self.row, word), place
 
     def parts(self, spot: Spot) -> list[Spot]:
         """The registers that one store at `spot` packs together."""
         rows = 1 if spot.sublane is None else self.shape.dims[spot.sublane]
         return [spot.moved(spot.sublane, part * SUBLANES) for part in range(min(self.packed, ceil_div(rows, SUBLANES)))]
 
-    def store(self, e: Emitter, spot: Spot, values: Sequence[Word]) -> None:
-        """`values` belong to `parts(spot)`."""
+    def pack(self, e: Emitter, values: Sequence[Word]) -> Register:
+        """The words that hold the values, which belong to the `parts` of a spot."""
         x = [values[min(part, len(values) - 1)] for part in range(4)]
-        if self.shape.dtype == BF16 and self.packed == 1:
-            words = e.pure("vshr", e.pure("vunpack.bf16", e.pure("vpack.bf16", x[0], x[0]), 0), 16)
-        elif self.packed == 1:
-            words = e.vector(x[0])
-        elif self.packed == 2:
-            words = e.pure("vpack.bf16" if self.shape.dtype == BF16 else "vpack.b16", x[0], x[1])
-        else:
-            words = e.pure("vpack.b8", e.pure("vpack.b16", x[0], x[1]), e.pure("vpack.b16", x[2], x[3]))
-        address, stride, count = self._access(e, self._in_words(e, spot)[0])
-        e.do("vst", words, address, *((stride, count) if spot.sublane is not None else (1, 1)))
+        if self.shape.dtype == BF16:
+            words = e.pure("vpack.bf16", _unrounded(e, x[0]), _unrounded(e, x[self.packed - 1]))
+            return words if self.packed == 2 else e.pure("vshr", e.pure("vunpack.bf16", words, 0), 16)
+        if self.packed == 1:
+            return e.vector(x[0])
+        low = e.pure("vpack.b16", x[0], x[1])
+        return low if self.packed == 2 else e.pure("vpack.b8", low, e.pure("vpack.b16", x[2], x[3]))
+
+    def _store_access(self, e: Emitter, spot: Spot, count: Affine | None) -> tuple[Address, int, Word]:
+        address, stride, most = self._access(e, self._in_words(e, spot)[0])
+        return (address, 1, 1) if spot.sublane is None else (address, stride, most if count is None else e.word(count))
+
+    def store(self, e: Emitter, spot: Spot, values: Sequence[Word], count: Affine | None = None) -> None:
+        """`values` belong to `parts(spot)`. `count` limits the sublanes."""
+        e.do("vst", self.pack(e, values), *self._store_access(e, spot, count))
+
+    def merge(self, e: Emitter, spot: Spot, words: Word, bits: Word, count: Affine | None) -> None:
+        """Stores only the given bits of the words."""
+        access = self._store_access(e, spot, count)
+        old = e.fresh("vld", *access)
+        e.do("vst", e.pure("vxor", old, e.pure("vand", e.pure("vxor", old, words), bits)), *access)
 
     @property
     def sublane(self) -> int | None:

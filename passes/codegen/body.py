@@ -1,7 +1,8 @@
 """Lowers a kernel's body on demand: `evaluate` gives one register's worth of any value."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from xdsl.ir import Operation, SSAValue
@@ -9,15 +10,24 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import tpu, xla
 from ...dialects.locations import error_at
 from ...support.affine import Affine
-from ...support.shapes import Shape
+from ...support.shapes import I32, U32, Shape
 from ...targets.chip import LANES, SUBLANES
-from .arrays import Spot, VmemArray, register_type, widest
+from .arrays import ALL_LANES, Spot, VmemArray, register_type, widest
+from .effects import loops_around
 from .elementwise import immediate, integer, lower_elementwise
-from .emitter import Emitter, Word
+from .emitter import Emitter, Word, as_affine
+from .lanes import clamped, from_panels
+from .movement import MOVEMENTS, followed_dims, source_dims
 from .stages import Stages
+from .stores import fill_together, store_part
 from .sweep import in_order, plan_axes, sweep
+from .sweep import unroll_budget as unroll_budget
 
-_INSTRUCTIONS_PER_ITERATION, _MOST_UNROLLED = 160, 16
+Key = SSAValue | tuple[SSAValue, str]
+"""A value, or another form of it."""
+Write = Callable[["Body", SSAValue, VmemArray], None]
+_SCALAR = Spot((), None, None)
+_INDEX_ARITHMETIC = (xla.AddOp, xla.SubtractOp, xla.MultiplyOp, xla.MinimumOp, xla.MaximumOp)
 
 PRIMITIVES: dict[type[Operation], Callable[["Body", Any, int | None], list[VmemArray]]] = {}
 """For each op that is a stage of its own: computes it into VMEM, given the dimension that is wanted on the lanes."""
@@ -35,60 +45,153 @@ class Arena:
         return array
 
 
-def unroll_budget(work: int) -> int:
-    return max(1, min(_MOST_UNROLLED, _INSTRUCTIONS_PER_ITERATION // work))
-
-
 class Body:
     def __init__(self, e: Emitter, kernel: tpu.KernelOp, stages: Stages, arena: Arena) -> None:
         self.e, self.kernel, self.stages, self.arena = e, kernel, stages, arena
         self.scalars: dict[SSAValue, Word] = {}
         """Grid indices and scalar arguments."""
         self.refs: dict[SSAValue, VmemArray] = {}
-        self.arrays: dict[SSAValue, list[VmemArray]] = {}
+        self.arrays: dict[Key, list[VmemArray]] = {}
         """For each value that is in VMEM, its copies in different layouts."""
         self.depth = len(e.scopes) - 1
         """The scope that holds the stages."""
+        self._made: list[tuple[int, Key]] = []
+        """For each of the arrays, the scope in which it was filled."""
+        self._loops: list[tuple[Operation, int]] = []
+        """Those that are open, each with the scope that it stands in."""
 
     @contextmanager
-    def stage(self) -> Iterator[None]:
-        """Stages nest as they find that they need each other, and come out in the order in which they finish."""
+    def stage(self, value: SSAValue | None = None) -> Iterator[None]:
+        """Stages nest as they find that they need each other, and come out in the order in which they finish.
+
+        One that makes `value` runs before the loops that the value is defined outside of.
+        """
+        depth = self.depth
+        if self._loops and value is not None and isinstance(value.owner, Operation):
+            inside = loops_around(value.owner)
+            self.depth = min([depth, *(outer for loop, outer in self._loops if loop not in inside)])
         with self.e.earlier(self.depth):
             yield
+        self.depth = depth
 
-    def lower(self, ops: Iterable[Operation], write: Callable[["Body", SSAValue, VmemArray], None]) -> None:
+    def keep(self, key: Key, array: VmemArray) -> None:
+        self.arrays.setdefault(key, []).append(array)
+        self._made.append((self.depth, key))
+
+    def holds(self, key: Key) -> bool:
+        return key in self.arrays
+
+    def lower(self, ops: Iterable[Operation], write: Write) -> None:
         outer_depth, self.depth = self.depth, len(self.e.scopes) - 1
         for op in ops:
             if isinstance(op, tpu.ReadOp):
-                self.arrays[op.result] = [array := self.refs[op.ref]]
-                if op in self.stages.snapshots:
-                    self.arrays[op.result] = [self._copy(array, array.sublane)]
-            elif isinstance(op, tpu.WriteOp):
-                write(self, op.value, self.refs[op.ref])
-            elif isinstance(op, tpu.WhenOp):
-                outside = {value: list(arrays) for value, arrays in self.arrays.items()}
-                with self.e.when(self.scalar(op.condition)):
-                    self.lower(op.body.ops, write)
-                self.arrays = outside
+                array = self.refs[op.ref]
+                with self.stage():
+                    self.keep(op.result, self._copy(array, array.sublane) if op in self.stages.snapshots else array)
+            elif isinstance(op, tpu.WriteOp) and op is self.stages.groups[op][-1]:
+                self._write(self.stages.groups[op], write)
+            elif isinstance(op, tpu.NestOp):
+                self._nest(op, write)
         self.depth = outer_depth
+
+    def _nest(self, op: tpu.NestOp, write: Write) -> None:
+        e = self.e
+        if isinstance(op, tpu.LoopOp):
+            count = op.trips if not op.operands else as_affine(self.scalar(op.operands[0]))
+            self._loops.append((op, self.depth))
+            with e.scope(), e.loop(count) as index:
+                self.scalars[op.index] = e.word(index)
+                self.lower(op.body.ops, write)
+            self._loops.pop()
+        else:
+            condition = self.scalar(op.operands[0])
+            with e.scope(), e.when(condition):
+                self.lower(op.body.ops, write)
+        for depth, key in reversed(self._made):
+            if depth > self.depth:
+                self.arrays[key].pop()
+                if not self.arrays[key]:
+                    del self.arrays[key]
+        self._made = [made for made in self._made if made[0] <= self.depth]
+
+    def _write(self, group: Sequence[tpu.WriteOp], write: Write) -> None:
+        first, array = group[0], self.refs[group[0].ref]
+        if len(group) == 1 and not first.offsets:
+            write(self, first.value, array)
+            return
+        work, sizes = self.stages.work(*(op.value for op in group)), xla.shape_of(first.value).dims
+        with self.stage():
+            if first.offsets:
+                starts = self.starts(first.offsets, sizes, array.shape.dims)
+                store_part(self.e, array, starts, sizes, partial(self.evaluate, first.value), work)
+            else:
+                fill_together(self.e, [(self.refs[op.ref], partial(self.evaluate, op.value)) for op in group], work)
 
     def scalar(self, value: SSAValue) -> Word:
         with self.stage():
-            word = self.e.scalar(self.evaluate(value, Spot((), None, None)))
+            word = self.e.scalar(self.evaluate(value, _SCALAR))
         if not isinstance(word, int):
             self.e.depths[word] = min(self.e.depths[word], self.depth)
         return word
 
+    def index(self, value: SSAValue) -> Affine:
+        """A scalar integer in terms of the loop counters, so that its range and its divisors are known."""
+        e, op = self.e, value.owner
+        if (known := e.recall((value, "index"))) is not None:
+            return known
+        found = None
+        if isinstance(op, _INDEX_ARITHMETIC) and op.shape.dtype == I32:
+            x, y = map(self.index, op.operands)
+            if isinstance(op, xla.MultiplyOp):
+                found = x * y.constant if not y.terms else y * x.constant if not x.terms else None
+            elif isinstance(op, xla.AddOp | xla.SubtractOp):
+                found = x + y if isinstance(op, xla.AddOp) else x - y
+            else:
+                found = e.minimum(x, y) if isinstance(op, xla.MinimumOp) else e.maximum(x, y)
+        if found is None or max(map(abs, e.bounds(found))) >= 1 << 30:  # it might wrap
+            word = e.scalar(self.evaluate(value, _SCALAR))
+            found = as_affine(e.pure("sminu", word, (1 << 31) - 1) if xla.shape_of(value).dtype == U32 else word)
+        e.remember((value, "index"), found)
+        return found
+
+    def starts(self, values: Sequence[SSAValue], sizes: Sequence[int], dims: Sequence[int]) -> list[Affine]:
+        """Clamped so that a part of these sizes fits."""
+        return [
+            clamped(self.e, self.index(x), n - size) if size < n else Affine()
+            for x, size, n in zip(values, sizes, dims)
+        ]
+
     def evaluate(self, value: SSAValue, spot: Spot) -> Word:
-        word = self.scalars.get(value)
-        if word is None and (word := self.e.recall((value, spot))) is None:
-            op = value.owner
-            if not isinstance(op, xla.Op):
-                raise error_at(self.kernel, "a kernel's body can use an array only through a window or xla.take")
-            in_vmem = value in self.arrays or self.stages.is_stage(op)
-            word = self._array_for(value, spot).load(self.e, spot) if in_vmem else self.compute(op, spot)
+        if (word := self.scalars.get(value)) is not None:
+            return word
+        op = value.owner
+        if not isinstance(op, xla.Op):
+            raise error_at(self.kernel, "a kernel's body can use an array only through a window or xla.take")
+        if spot.lanes != ALL_LANES and spot.is_aligned and type(op) not in MOVEMENTS:
+            spot = spot._replace(lanes=ALL_LANES)
+        if (word := self.e.recall((value, spot))) is None:
+            if value in self.arrays or self.stages.is_stage(op):
+                word = self.load(value, spot)
+            elif isinstance(op, xla.ElementwiseOp) and not spot.is_aligned and not self._moves_anyway(op):
+                word = from_panels(self.e, spot, op.shape.dims, partial(self.evaluate, value))
+            else:
+                word = self.compute(op, spot)
             self.e.remember((value, spot), word)
         return word
+
+    def _moves_anyway(self, op: xla.Op) -> bool:
+        """Whether the op's inputs are slices and the like, which can take a rotation of its result into their own."""
+        found, pending, moved = {op}, [op], False
+        while pending:
+            for source in (operand.owner for operand in pending.pop().operands):
+                if not isinstance(source, xla.Op) or source in found:
+                    continue
+                found.add(source)
+                if self.stages.is_stage(source) or source.result in self.arrays:
+                    return False
+                pending += [source] * isinstance(source, xla.ElementwiseOp)
+                moved |= type(source) in MOVEMENTS and source_dims(source) is None
+        return moved
 
     def compute(self, op: xla.Op, spot: Spot) -> Word:
         if isinstance(op, xla.ElementwiseOp):
@@ -97,12 +200,9 @@ class Body:
             return immediate(op.literal.elements[0])
         if isinstance(op, xla.IotaOp) and op.shape.dtype == register_type(op.shape.dtype) and op.shape.kind == "i":
             return self.positions(spot, op.dim)
-        if (sources := _source_dims(op)) is None:
+        if type(op) not in MOVEMENTS:
             raise error_at(op, f"this '{op.name}' cannot be lowered inside a kernel", "tiling turns it into windows")
-        places: dict[int | None, int] = {source: d for d, source in enumerate(sources) if source is not None}
-        index = [Affine() if source is None else spot.start[source] for source in sources]
-        inner = Spot.of(op.shapes[0].dims, index, places.get(spot.sublane), places.get(spot.lane), spot.step)
-        return self.evaluate(op.operands[0], inner)
+        return MOVEMENTS[type(op)](self, op, spot)
 
     def positions(self, spot: Spot, dim: int) -> Word:
         """Each element's index along `dim`."""
@@ -135,7 +235,7 @@ class Body:
                 return max(
                     map(axes, op.operands), key=lambda found: 2 * (found[1] is not None) + (found[0] is not None)
                 )
-            if not (sources := _source_dims(op)):
+            if not (sources := followed_dims(op)):
                 return None, None
             sublane, lane = axes(op.operands[0])
             return (None if sublane is None else sources[sublane]), (None if lane is None else sources[lane])
@@ -147,43 +247,43 @@ class Body:
             sublane = widest([d for d in range(len(dims)) if d != lane], dims)
         return sublane, lane
 
-    def _array_for(self, value: SSAValue, spot: Spot) -> VmemArray:
-        op = value.owner
-        assert isinstance(op, xla.Op)
-        if value not in self.arrays:
-            with self.stage():
+    def load(self, key: Key, spot: Spot) -> Word:
+        """From VMEM, where the value and a copy in a fitting layout are made if need be."""
+        value = key if isinstance(key, SSAValue) else key[0]
+        if key not in self.arrays:
+            op = value.owner
+            assert isinstance(op, xla.Op)
+            with self.stage(value):
                 made = PRIMITIVES[type(op)](self, op, spot.lane) if type(op) in PRIMITIVES else [self._store(op, spot)]
-            self.arrays.update((result, [array]) for result, array in zip(op.results, made))
-        copies = self.arrays[value]
+                for result, array in zip(op.results, made):
+                    self.keep(result, array)
+        copies = self.arrays[key]
         if not any(array.lane == spot.lane for array in copies):
-            copies.append(self._transposed(copies[0], spot.lane))
+            with self.stage(value):
+                self.keep(key, self._transposed(copies[0], spot.lane))
         if not any(array.can_load(spot) for array in copies):
-            copies.append(self._copy(next(array for array in copies if array.lane == spot.lane), spot.sublane))
-        return next(array for array in copies if array.can_load(spot))
+            with self.stage(value):
+                self.keep(key, self._copy(next(array for array in copies if array.lane == spot.lane), spot.sublane))
+        array = next(array for array in copies if array.can_load(spot))
+        return from_panels(self.e, spot, array.shape.dims, partial(array.load, self.e))
 
     def temporary(self, shape: Shape, lane: int | None, row: int | None, replicated: bool = True) -> VmemArray:
         row = row if row is not None else widest([d for d in range(shape.rank) if d != lane], shape.dims)
         return self.arena.allocate(shape.with_dtype(register_type(shape.dtype)), lane, row, replicated)
 
+    def axes_for(self, value: SSAValue, wanted: Spot) -> tuple[int | None, int | None]:
+        """Those in which to store it: as it is wanted, unless that has no lanes and so takes 128 times the work."""
+        from_rows = any(isinstance(source, xla.ReductionOp) for source in self.stages.inline_ops(value))
+        return (wanted.sublane, wanted.lane) if wanted.lane is not None or from_rows else self.natural_axes(value)
+
     def _store(self, op: xla.Op, wanted: Spot) -> VmemArray:
-        """In the layout that it is wanted in, unless that has no lanes and so would take 128 times the work."""
-        sublane, lane = self.natural_axes(op.result)
-        from_rows = any(isinstance(source, xla.ReductionOp) for source in self.stages.inline_ops(op.result))
-        if wanted.lane is not None or from_rows:
-            sublane, lane = wanted.sublane, wanted.lane
+        sublane, lane = self.axes_for(op.result, wanted)
         array = self.temporary(op.shape, lane, sublane)
-        self.fill(array, lambda spot: self.compute(op, spot), self.stages.work(op.result))
+        self.fill(array, partial(self.compute, op), self.stages.work(op.result))
         return array
 
     def fill(self, array: VmemArray, element: Callable[[Spot], Word], work: int) -> None:
-        dims, sublane = array.shape.dims, array.sublane
-        budget = max(1, unroll_budget(work) // array.packed)
-        with sweep(
-            self.e, plan_axes(range(len(dims)), dims, sublane, array.lane, budget, SUBLANES * array.packed)
-        ) as points:
-            for point in points:
-                spot = Spot.of(dims, in_order(point, len(dims)), sublane, array.lane)
-                array.store(self.e, spot, [element(part) for part in array.parts(spot)])
+        fill_together(self.e, [(array, element)], work)
 
     def _copy(self, source: VmemArray, row: int | None) -> VmemArray:
         """With one element to a word."""
@@ -209,15 +309,3 @@ class Body:
                         e, Spot.of(dims, index, old, lane).moved(old, column), [e.fresh("vtranspose", tile, column)]
                     )
         return array
-
-
-def _source_dims(op: Operation) -> list[int | None] | None:
-    """For an op that only relabels dimensions: which result dimension indexes each operand dimension."""
-    match op:
-        case xla.BroadcastOp():
-            return [d if n > 1 else None for d, n in zip(op.dims, op.shapes[0].dims)]
-        case xla.TransposeOp():
-            return [op.dims.index(d) for d in range(len(op.dims))]
-        case xla.ReshapeOp() if (kept := op.kept_dims) is not None:
-            return [kept.get(d) for d in range(op.shapes[0].rank)]
-    return None

@@ -1,13 +1,13 @@
 """Which values of a kernel's body go through VMEM. All others are computed in registers where they are used."""
 
-from collections.abc import Iterable
-
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...dialects import tpu, xla
 from ..fusion.legality import HEAVY
+from .effects import body_ops, loops_around, needs_snapshot, write_groups
 
 _TRANSCENDENTAL = (xla.ExponentialOp, xla.LogOp, xla.TanhOp, xla.RsqrtOp, xla.ReciprocalOp)
+_PASS_WORK_ON = (xla.TransposeOp, xla.ReshapeOp, xla.SliceOp, xla.DynamicSliceOp, xla.ConcatenateOp)
 _WORTH_STORING = 4
 """The work, in vector instructions, above which a store and a load beat computing a value again."""
 
@@ -16,40 +16,41 @@ class Stages:
     """A stage is one loop nest: a write, a reduction, a matmul, a gather, or a value that is stored for reuse."""
 
     def __init__(self, kernel: tpu.KernelOp) -> None:
-        self.ops = [op for op in _flattened(kernel.body.ops) if isinstance(op, xla.Op)]
+        self.ops = [op for op in body_ops(kernel.body) if isinstance(op, xla.Op)]
+        self.groups = write_groups(kernel.body)
         self.stored: set[Operation] = set()
         self.users: dict[Operation, set[Operation]] = {}
         """The stages that each op is computed in, or read by."""
-        self.snapshots: set[Operation] = set()
+        self.snapshots = {op for op in self.ops if isinstance(op, tpu.ReadOp) and needs_snapshot(op, self.groups)}
         """Reads whose block is overwritten while their value is still needed."""
         work = self._work(limit=_WORTH_STORING)
         repeated: set[Operation] = set()
         for op in reversed(self.ops):
             consumers = [use.operation for result in op.results for use in result.uses]
             self.users[op] = {stage for user in consumers for stage in self._stages_of(user)}
-            if any(user in repeated or _reads_many_times(user) for user in consumers):
+            loops = len(loops_around(op))
+            if any(
+                user in repeated or _reads_many_times(user) or len(loops_around(user)) > loops for user in consumers
+            ):
                 repeated.add(op)
             used_again = len(self.users[op]) > 1 or op in repeated
             if isinstance(op, xla.ElementwiseOp) and used_again and work[op] >= _WORTH_STORING and op.shape.size > 1:
                 self.stored.add(op)
             if self.is_stage(op):
                 repeated.discard(op)
-        for place, op in enumerate(self.ops):
-            if isinstance(op, tpu.ReadOp) and self._is_overwritten(op, self.ops[place:]):
-                self.snapshots.add(op)
 
     def is_stage(self, op: Operation) -> bool:
         return op in self.stored or isinstance(op, HEAVY) or not op.results
 
     def _stages_of(self, op: Operation) -> set[Operation]:
-        return {op} if self.is_stage(op) else self.users[op]
+        return {self.groups.get(op, [op])[-1]} if self.is_stage(op) else self.users[op]
 
     def _work(self, limit: int) -> dict[Operation, int]:
         work: dict[Operation, int] = {}
         for op in self.ops:
             own = _own_work(op)
             before = sum(work[operand.op] for operand in op.operands if isinstance(operand, OpResult))
-            work[op] = min(own + before, limit) if own or isinstance(op, xla.TransposeOp | xla.ReshapeOp) else 0
+            work[op] = min(own + before, limit) if own or isinstance(op, _PASS_WORK_ON) else 0
         return work
 
     def inline_ops(self, value: SSAValue) -> list[Operation]:
@@ -63,26 +64,9 @@ class Stages:
                 pending += new
         return [op for op in found if isinstance(op, Operation)]
 
-    def work(self, value: SSAValue) -> int:
-        return 1 + sum(_own_work(op) or isinstance(op, tpu.ReadOp) for op in self.inline_ops(value))
-
-    def _is_overwritten(self, read: tpu.ReadOp, later: list[xla.Op]) -> bool:
-        """Not if the value is last used by the very write, element by element."""
-        writes = [op for op in later if isinstance(op, tpu.WriteOp) and op.ref is read.ref]
-        if not writes:
-            return False
-        depends, overwritten = {read.result}, False
-        for op in later:
-            if depends.intersection(op.operands):
-                if overwritten or not isinstance(op, xla.ElementwiseOp | tpu.WriteOp):
-                    return True
-                depends.update(op.results)
-            overwritten |= op is writes[0]
-        return False
-
-
-def _flattened(ops: Iterable[Operation]) -> list[Operation]:
-    return [inner for op in ops for inner in ([op, *_flattened(op.body.ops)] if isinstance(op, tpu.WhenOp) else [op])]
+    def work(self, *values: SSAValue) -> int:
+        ops = {op for value in values for op in self.inline_ops(value)}
+        return len(values) + sum(_own_work(op) or isinstance(op, tpu.ReadOp) for op in ops)
 
 
 def _own_work(op: Operation) -> int:

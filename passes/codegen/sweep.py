@@ -11,6 +11,8 @@ from ...support.shapes import ceil_div
 from ...targets.chip import LANES, SUBLANES
 from .emitter import Emitter
 
+_INSTRUCTIONS_PER_ITERATION, _MOST_UNROLLED = 160, 16
+
 Point = dict[int, Affine]
 """An index for each of some dimensions."""
 
@@ -22,6 +24,10 @@ class Axis(NamedTuple):
     unrolled: int
     unit: int
     """The elements that one register covers."""
+
+
+def unroll_budget(work: int) -> int:
+    return max(1, min(_MOST_UNROLLED, _INSTRUCTIONS_PER_ITERATION // work))
 
 
 def plan_axes(

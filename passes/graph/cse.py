@@ -25,7 +25,7 @@ class EliminateCommonSubexpressions(ModulePass):
 def _merge_within(root: Operation, outer: ChainMap[Hashable, Operation]) -> None:
     if isinstance(root, xla.HostOp):  # it lists a reason for each of its ops
         return
-    sees_outside = isinstance(root, xla.WhileOp | xla.CaseOp | tpu.WhenOp)
+    sees_outside = isinstance(root, xla.WhileOp | xla.CaseOp | tpu.NestOp)
     for block in (block for region in root.regions for block in region.blocks):
         known = outer.new_child() if sees_outside else ChainMap[Hashable, Operation]()
         for op in list(block.ops):

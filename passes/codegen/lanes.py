@@ -1,0 +1,87 @@
+"""Registers that start between two panels, and registers that are put together from pieces."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ...support.affine import Affine
+from ...support.shapes import ceil_div
+from ...targets.chip import LANES, SUBLANES
+from .arrays import ALL_LANES, Spot
+from .emitter import Emitter, Word
+
+
+def clamped(e: Emitter, index: Affine, highest: int) -> Affine:
+    return e.maximum(e.minimum(index, highest), 0)
+
+
+def divided(x: Affine, n: int) -> Affine:
+    """Rounded down, for an `x` that varies by multiples of `n`."""
+    return Affine(x.constant // n, tuple((variable, factor // n) for variable, factor in x.terms))
+
+
+def grain(x: Affine, n: int) -> int:
+    """The largest divisor of `n` that `x` varies by multiples of."""
+    return math.gcd(n, *(factor for _, factor in x.terms))
+
+
+def last_place(x: Affine, n: int) -> int:
+    """The most that `x` modulo `n` can be."""
+    return n - grain(x, n) + x.constant % grain(x, n)
+
+
+def panel_and_lane(e: Emitter, position: Affine) -> tuple[Affine, Affine]:
+    """The position may be negative."""
+    bias = ceil_div(int(max(-e.bounds(position)[0], 0)), LANES)
+    panel, lane = e.divmod(position + bias * LANES, LANES)
+    return panel - bias, lane
+
+
+def narrowed(e: Emitter, spot: Spot, dims: Sequence[int]) -> Spot:
+    """Without the lanes that are sure to lie outside the value."""
+    if spot.lane is None:
+        return spot
+    low, high = e.bounds(spot.start[spot.lane])
+    return spot._replace(lanes=(int(max(spot.lanes[0], -high)), int(min(spot.lanes[1], dims[spot.lane] - low))))
+
+
+def from_panels(e: Emitter, spot: Spot, dims: Sequence[int], fetch: Callable[[Spot], Word]) -> Word:
+    """Asks `fetch` only for whole panels that exist. Two neighbours are merged first, so one rotation does."""
+    if (d := spot.lane) is None:
+        return fetch(spot)
+    panel, shift = panel_and_lane(e, spot.start[d])
+
+    def whole(number: Affine) -> Word:
+        return fetch(spot.at(d, clamped(e, number, (dims[d] - 1) // LANES) * LANES)._replace(lanes=ALL_LANES))
+
+    if shift == Affine():
+        return whole(panel)
+    first, end = narrowed(e, spot, dims).lanes
+    if end + last_place(spot.start[d], LANES) <= LANES:
+        word = whole(panel)
+    elif first + e.bounds(shift)[0] >= LANES:
+        word = whole(panel + 1)
+    else:
+        low, high = whole(panel), whole(panel + 1)
+        word = low if low == high else e.pure("vsel", e.pure("vlti", e.pure("vlaneid"), e.word(shift)), high, low)
+    return e.pure("vrot.lane", e.vector(word), e.word(shift * -1 + LANES))
+
+
+def joined(e: Emitter, spot: Spot, dim: int, pieces: Sequence[tuple[int, int, Callable[[Spot], Word]]]) -> Word:
+    """Pieces lie side by side along `dim`, which is on the lanes or on neighbouring sublanes.
+
+    Each has the place in the register where it begins, a size, and a function that takes a spot within the piece.
+    """
+    on_lanes, result = dim == spot.lane, None
+    first, end = spot.lanes if on_lanes else (0, SUBLANES)
+    for begin, size, fetch in pieces:
+        if begin >= end or begin + size <= first:
+            continue
+        if on_lanes:
+            word = fetch(spot.at(dim, Affine(-begin))._replace(lanes=(max(first, begin), min(end, begin + size))))
+        else:
+            word = fetch(spot.at(dim, Affine(max(-begin, 0))))
+            word = e.pure("vrot.row", e.vector(word), begin) if begin > 0 else word
+        if result is not None:
+            word = e.pure("vsel", e.pure("vlti", e.pure("vlaneid" if on_lanes else "vrowid"), begin), result, word)
+        result = word
+    return 0 if result is None else result

@@ -1,0 +1,242 @@
+"""Slices, concatenations and reshapes of blocks.
+
+They change the spot that is asked for, and cost at most rotations and selects. Where one register of the result
+would come from too many of the operand, the result is put together in VMEM instead.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from xdsl.ir import Operation
+
+from ...dialects import xla
+from ...support.affine import Affine
+from ...targets.chip import LANES, SUBLANES
+from .arrays import Spot, VmemArray, widest
+from .emitter import Word
+from .lanes import clamped, divided, grain, joined, narrowed, panel_and_lane
+from .stores import store_part
+from .sweep import plan_axes, sweep
+
+if TYPE_CHECKING:
+    from .body import Body
+
+_MOST_PIECES = 8
+"""Of one register, before a loop through VMEM is the smaller code."""
+
+
+class Group(NamedTuple):
+    """Dimensions of a reshape's operand and of its result that hold the same elements. None has size 1."""
+
+    before: list[int]
+    after: list[int]
+    size: int
+
+
+def reshape_groups(op: xla.ReshapeOp) -> list[Group]:
+    old, new = ([(d, n) for d, n in enumerate(shape.dims) if n > 1] for shape in (op.shapes[0], op.shape))
+    groups = []
+    while old:
+        sides = [[old.pop(0)], [new.pop(0)]]
+        while len(set(sizes := [math.prod(n for _, n in side) for side in sides])) > 1:
+            smaller = sizes.index(min(sizes))
+            sides[smaller].append((old, new)[smaller].pop(0))
+        groups.append(Group([d for d, _ in sides[0]], [d for d, _ in sides[1]], sizes[0]))
+    return groups
+
+
+def source_dims(op: Operation) -> list[int | None] | None:
+    """For an op that only relabels dimensions: which result dimension indexes each operand dimension."""
+    match op:
+        case xla.BroadcastOp():
+            return [d if n > 1 else None for d, n in zip(op.dims, op.shapes[0].dims)]
+        case xla.TransposeOp():
+            return [op.dims.index(d) for d in range(len(op.dims))]
+        case xla.ReshapeOp() if (kept := op.kept_dims) is not None:
+            return [kept.get(d) for d in range(op.shapes[0].rank)]
+    return None
+
+
+def followed_dims(op: Operation) -> list[int | None] | None:
+    """For each operand dimension, the result dimension along which its neighbours stay neighbours."""
+    if (sources := source_dims(op)) is not None:
+        return sources
+    if isinstance(op, xla.ReshapeOp):
+        innermost = {group.before[-1]: group.after[-1] for group in reshape_groups(op)}
+        return [innermost.get(d) for d in range(op.shapes[0].rank)]
+    if isinstance(op, xla.SliceOp | xla.DynamicSliceOp | xla.ConcatenateOp):
+        return [d if n > 1 else None for d, n in enumerate(op.shape.dims)]
+    return None
+
+
+def _relabel(body: "Body", op: xla.Op, spot: Spot) -> Word:
+    sources = source_dims(op) or []
+    places: dict[int | None, int] = {source: d for d, source in enumerate(sources) if source is not None}
+    index = [Affine() if source is None else spot.start[source] for source in sources]
+    inner = Spot.of(op.shapes[0].dims, index, places.get(spot.sublane), places.get(spot.lane), spot.step, spot.lanes)
+    return body.evaluate(op.operands[0], inner)
+
+
+def _by_way_of(body: "Body", op: xla.Op, wanted: Spot, sublane: int | None, lane: int | None) -> Word:
+    """Stores the result, from registers with other axes than those that are wanted."""
+    with body.stage(op.result):
+        array = body.temporary(op.shape, lane, sublane)
+        whole = [Affine()] * op.shape.rank
+        store_part(body.e, array, whole, op.shape.dims, partial(body.compute, op), body.stages.work(op.result), sublane)
+        body.keep(op.result, array)
+    return body.load(op.result, wanted)
+
+
+def _slice(body: "Body", op: xla.SliceOp | xla.DynamicSliceOp, spot: Spot) -> Word:
+    e, dims, sizes = body.e, op.shapes[0].dims, op.shape.dims
+    if isinstance(op, xla.SliceOp):
+        starts, strides = [Affine(start) for start in op.starts], op.strides
+    else:
+        starts, strides = body.starts(op.operands[1:], sizes, dims), [1] * len(dims)
+    if spot.lane is not None and strides[spot.lane] > 1:
+        return _by_way_of(body, op, spot, spot.lane, widest([d for d, n in enumerate(strides) if n == 1], sizes, LANES))
+    index = tuple([start + i * stride for start, i, stride in zip(starts, spot.start, strides)])
+    step = 1 if spot.sublane is None else spot.step * strides[spot.sublane]
+    inner = narrowed(e, spot, sizes)._replace(start=index, step=step)
+    if spot.lane is None and (d := body.natural_axes(op.operand)[1]) is not None and sizes[d] == 1 < dims[d]:
+        panel, lane = panel_and_lane(e, index[d])
+        column = body.evaluate(op.operand, inner.at(d, panel * LANES)._replace(lane=d))
+        return e.pure("vperm", e.vector(column), e.word(lane))
+    return body.evaluate(op.operand, inner)
+
+
+def _concatenate(body: "Body", op: xla.ConcatenateOp, spot: Spot) -> Word:
+    e, d, spot = body.e, op.dim, narrowed(body.e, spot, op.shape.dims)
+    sizes = [shape.dims[d] for shape in op.shapes]
+    pieces = [piece for piece in zip(accumulate(sizes, initial=0), sizes, op.operands) if piece[1]]
+
+    def fetch(value: Any, at: Spot) -> Word:
+        return body.evaluate(value, at.within(xla.shape_of(value).dims))
+
+    position, (low, high) = spot.start[d], e.bounds(spot.start[d])
+    first, end = spot.lanes if d == spot.lane else (0, 1 + (SUBLANES - 1) * spot.step * (d == spot.sublane))
+    reached = [piece for piece in pieces if piece[0] < high + end and low + first < piece[0] + piece[1]] or pieces[-1:]
+    if len(reached) == 1:
+        return fetch(reached[0][2], spot.moved(d, -reached[0][0]))
+    if not position.terms and (d == spot.lane or spot.step == 1) and len(reached) <= _MOST_PIECES:
+        return joined(e, spot, d, [(begin - position.constant, n, partial(fetch, x)) for begin, n, x in reached])
+    with body.stage(op.result):
+        array = body.temporary(op.shape, *reversed(body.axes_for(op.result, spot)))
+        for begin, _, x in pieces:
+            offsets = [Affine(begin * (dim == d)) for dim in range(op.shape.rank)]
+            with e.scope(sealed=True):
+                store_part(e, array, offsets, xla.shape_of(x).dims, partial(body.evaluate, x), body.stages.work(x))
+        body.keep(op.result, array)
+    return body.load(op.result, spot)
+
+
+def _strides(dims: Sequence[int], members: Sequence[int]) -> dict[int, int]:
+    return {d: math.prod(dims[inner] for inner in members if inner > d) for d in members}
+
+
+def _reshape(body: "Body", op: xla.ReshapeOp, spot: Spot) -> Word:
+    """Goes from the result to a flat form with one dimension for each group, and from there to the operand."""
+    if op.kept_dims is not None:
+        return _relabel(body, op, spot)
+    dims, groups = op.shape.dims, reshape_groups(op)
+    group_of: dict[int | None, int] = {d: number for number, group in enumerate(groups) for d in group.after}
+    sublane, lane = group_of.get(spot.sublane), group_of.get(spot.lane)
+    if lane is not None and (lane == sublane or spot.lane != groups[lane].after[-1]):
+        others = [d for d in range(len(dims)) if group_of.get(d) != lane]
+        return _by_way_of(body, op, spot, widest(others, dims), groups[lane].after[-1])
+    strides = {d: stride for group in groups for d, stride in _strides(dims, group.after).items()}
+    start = tuple([sum((spot.start[d] * strides[d] for d in group.after), Affine()) for group in groups])
+    step = 1 if spot.sublane is None else spot.step * strides[spot.sublane]
+    flat = Spot(start, sublane, lane, step, narrowed(body.e, spot, dims).lanes)
+    if not body.holds((op.result, "flat")) and (fetch := _unflattened(body, op, groups, flat)):
+        return fetch()
+    return _from_flat_copy(body, op, groups, flat)
+
+
+def _unflattened(body: "Body", op: xla.ReshapeOp, groups: list[Group], flat: Spot) -> Callable[[], Word] | None:
+    """How to get a register of the flat form straight from the operand, if there is a short way."""
+    e, dims = body.e, op.shapes[0].dims
+    sublane, lane = (None if g is None else groups[g].before[-1] for g in (flat.sublane, flat.lane))
+
+    def runs(number: int) -> list[tuple[int | None, Affine]] | None:
+        """The runs of the group's innermost dimension in the register: where each begins, and its number."""
+        position, n = flat.start[number], dims[groups[number].before[-1]]
+        last = 1 + (SUBLANES - 1) * flat.step * (number == flat.sublane)
+        (first, end), unit = flat.lanes if number == flat.lane else (0, last), grain(position, n)
+        place = position.constant % unit
+        if place + end <= unit:
+            return [(None, position)]
+        if unit < n or (number == flat.sublane and flat.step > 1) or end - first > (_MOST_PIECES - 1) * n:
+            return None
+        return [(k * n - place, divided(position, n) + k) for k in range((place + first) // n, -(-(place + end) // n))]
+
+    plans = {number: runs(number) for number, group in enumerate(groups) if len(group.before) > 1}
+    if None in plans.values():
+        return None
+
+    def fetch(number: int, spot: Spot) -> Word:
+        if number == len(groups):
+            return body.evaluate(op.operand, spot)
+        (*outer, d), position = groups[number].before, flat.start[number]
+        if not outer:
+            return fetch(number + 1, spot.at(d, position))
+
+        def in_run(run: Affine, at: Spot) -> Word:
+            run = clamped(e, run, groups[number].size // dims[d] - 1)
+            for dim in reversed(outer):
+                run, index = e.divmod(run, dims[dim])
+                at = at.at(dim, index)
+            return fetch(number + 1, at)
+
+        plan = plans[number] or []
+        if plan and plan[0][0] is None:
+            unit = grain(position, dims[d])
+            units = clamped(e, divided(position, unit), groups[number].size // unit - 1)
+            run, inner = e.divmod(units, dims[d] // unit)
+            return in_run(run, spot.at(d, inner * unit + position.constant % unit))
+        return joined(e, spot, d, [(begin or 0, dims[d], partial(in_run, run)) for begin, run in plan])
+
+    return lambda: fetch(0, Spot((Affine(),) * len(dims), sublane, lane, flat.step, flat.lanes))
+
+
+def _from_flat_copy(body: "Body", op: xla.ReshapeOp, groups: list[Group], wanted: Spot) -> Word:
+    key, dims = (op.result, "flat"), op.shapes[0].dims
+    if not body.holds(key):
+        with body.stage(op.result):
+            lane = len(groups) - 1 if wanted.lane is None and wanted.sublane != len(groups) - 1 else wanted.lane
+            array = body.temporary(op.shape.with_dims(group.size for group in groups), lane, wanted.sublane)
+            outer = [d for group in groups for d in group.before[:-1]]
+            with sweep(body.e, plan_axes(outer, dims, None, None, 1)) as (point,):
+                _store_run(body, op, groups, array, point)
+            body.keep(key, array)
+    return body.load(key, wanted)
+
+
+def _store_run(
+    body: "Body", op: xla.ReshapeOp, groups: list[Group], array: VmemArray, point: dict[int, Affine]
+) -> None:
+    """The part of the operand in which only the innermost dimension of each group varies."""
+    dims, innermost = op.shapes[0].dims, [group.before[-1] for group in groups]
+
+    def element(spot: Spot) -> Word:
+        index = point | dict(zip(innermost, spot.start))
+        sublane, lane = (None if g is None else innermost[g] for g in (spot.sublane, spot.lane))
+        start = tuple([index.get(d, Affine()) for d in range(len(dims))])
+        return body.evaluate(op.operand, Spot(start, sublane, lane, 1, spot.lanes))
+
+    strides = [_strides(dims, group.before) for group in groups]
+    offsets = [sum((point[d] * n for d, n in group.items() if d in point), Affine()) for group in strides]
+    store_part(body.e, array, offsets, [dims[d] for d in innermost], element, body.stages.work(op.operand))
+
+
+MOVEMENTS: dict[type[Operation], Callable[["Body", Any, Spot], Word]] = {
+    xla.BroadcastOp: _relabel,
+    xla.TransposeOp: _relabel,
+    xla.ReshapeOp: _reshape,
+    xla.SliceOp: _slice,
+    xla.DynamicSliceOp: _slice,
+    xla.ConcatenateOp: _concatenate,
+}
