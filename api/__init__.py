@@ -2,23 +2,32 @@
 
 from ..frontend.builder import Graph
 from ..frontend.tensor import Tensor
+from ..passes.driver import Timeout
 from ..passes.options import Options
+from ..passes.profile import PassProfile
 from ..passes.remarks import Remark, collect_remarks
 from ..reference.custom_calls import register_custom_call
 from ..runtime.program import Trap
 from ..support.errors import Error
-from .compiler import compile, interpret, pack_buffers
+from .cache import CacheInfo, cache_info, clear_cache
+from .compilation import compile
+from .compiler import interpret, pack_buffers
 from .executable import Executable, Run, load
 
 __all__ = [
+    "CacheInfo",
     "Error",
     "Executable",
     "Graph",
     "Options",
+    "PassProfile",
     "Remark",
     "Run",
     "Tensor",
+    "Timeout",
     "Trap",
+    "cache_info",
+    "clear_cache",
     "collect_remarks",
     "compile",
     "interpret",

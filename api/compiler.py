@@ -1,9 +1,8 @@
-"""Compiling and interpreting."""
+"""Targets, interpreting and packing."""
 
 import operator
 import time
 from collections.abc import Iterable
-from importlib.metadata import version
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
@@ -11,22 +10,15 @@ from xdsl.dialects.builtin import ModuleOp, TensorType
 from ..dialects import tpu, xla
 from ..dialects.locations import error_at
 from ..dialects.modules import entry_function
-from ..passes.driver import Driver
 from ..passes.machine.blocks import codes_of
 from ..passes.memory import packing
 from ..passes.options import Options
 from ..passes.pipeline import STAGES, stage_of
 from ..reference import interpreter
-from ..reference.custom_calls import function_for
-from ..reports.statistics import matmul_flops
-from ..runtime.assembler import assemble, is_assembly
-from ..runtime.linker import link
 from ..runtime.transfer import checked_arguments
 from ..support.errors import Error
 from ..support.shapes import Array, Shape
-from ..targets.chip import load_chip
-from .executable import Executable
-from .sources import opened, text_of
+from .sources import opened
 
 
 def retarget(module: ModuleOp, options: Options) -> None:
@@ -43,30 +35,6 @@ def retarget(module: ModuleOp, options: Options) -> None:
             "drop the options that change the target",
         )
     tpu.set_target(module, target)
-
-
-def compile(source: Any, **options: Any) -> Executable:
-    """Compiles a `pathlib.Path`, program text, a built module or a JAX `Lowered`. See `Options`."""
-    checked = Options.of(**options)
-    if not isinstance(source, ModuleOp):
-        source = text_of(source)
-        if is_assembly(source.content):
-            chip = load_chip(checked.target) if checked.target else None
-            return Executable(assemble(source.content, source.file, chip, checked.num_cores))
-    with opened(source) as module:
-        retarget(module, checked)
-        return _finish(module, checked)
-
-
-def _finish(module: ModuleOp, options: Options) -> Executable:
-    driver = Driver()
-    module = driver.advance(module, "optimized", options)
-    for op in module.walk():
-        if isinstance(op, xla.CustomCallOp):
-            function_for(op)  # so that a missing one is reported now, and not by some later run
-    flops = matmul_flops(module)
-    module = driver.advance(module, "scheduled", options)
-    return Executable(link(module, {"compiler": version("tpu-opt"), "passes": driver.passes, "flops": flops}))
 
 
 def argument_shapes(module: ModuleOp) -> list[Shape]:

@@ -1,8 +1,11 @@
 import os
+from collections.abc import Sequence
+from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..passes.profile import PassProfile
 from ..reports.statistics import static_statistics, timed_statistics
 from ..runtime.assembler import disassemble
 from ..runtime.encoding import decode
@@ -25,8 +28,16 @@ class Run(NamedTuple):
 class Executable:
     """A compiled program. It needs neither its source nor its chip file."""
 
-    def __init__(self, image: Image) -> None:
+    def __init__(self, image: Image, profile: Sequence[PassProfile] = ()) -> None:
         self._image = image
+        self.profile = list(profile)
+        """What each pass cost, if the option `profile` asked for that."""
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """docs/executables.md lists the keys."""
+        image = self._image
+        return deepcopy(image.metadata | {"chip": image.chip.name, "cores": image.cores, "memory": image.memory})
 
     @property
     def arguments(self) -> list[Shape]:

@@ -1,11 +1,11 @@
-"""Runs passes. Verification, dumps, timing and retries live here, so that every pass has them."""
+"""Runs passes. Verification, dumps, profiles, the timeout and retries live here, so that every pass has them."""
 
-import gc
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -14,15 +14,25 @@ from ..dialects import tpu, xla
 from ..dialects.locations import error_at
 from ..dialects.modules import new_context
 from ..dialects.verifier import verify
+from ..support.collector import garbage_collector_paused
 from ..support.errors import Error
+from ..support.watchdog import run_watched
 from . import remarks
+from .dumps import Dumps
+from .extra_passes import passes_with_extras
 from .fusion.unfuse import Unfuse
 from .graph.precision import SetPrecision
 from .options import Options
 from .pipeline import STAGES, is_ready_for_tiling, passes_for, stage_of
+from .profile import PassProfile, profiled
 from .vmem import SPILL_ALLOWANCE_SHARE, ArenaOverflow
 
+T = TypeVar("T")
 _MOST_RETRIES = 8
+
+
+class Timeout(Error):
+    """A compilation took longer than its `timeout`."""
 
 
 class Driver:
@@ -34,24 +44,59 @@ class Driver:
         self.seconds: Any = Counter()
         """CPU time by pass name."""
         self.passes: list[str] = []
+        self.profile: list[PassProfile] | None = None
+        self.stage = STAGES[0]
+        """The one that is being made."""
+        self.activity = "the reader"
+        """The pass that is running, or whatever else is."""
+        self._dumps: Dumps | None = None
+        self._last_dumped: ModuleOp | None = None
         self._optimized: ModuleOp | None = None
 
+    def supervise(
+        self, work: Callable[[], T], options: Options, source: str, check: Callable[[], Error | None] = lambda: None
+    ) -> T:
+        """Does the work under the options' timeout, with their dumps and profile. `check` may stop it early too."""
+        if options.profile and self.profile is None:
+            self.profile = []
+        self._dumps = None if options.dump_dir is None else Dumps(Path(options.dump_dir), source)
+        start = time.monotonic()
+
+        def reason_to_stop() -> Error | None:
+            if 0 < options.timeout < time.monotonic() - start:
+                message = f"compiling '{source}' was stopped after {options.timeout:g} s, in {self.whereabouts()}"
+                return Timeout(message, notes=["allow more with timeout (0 for no limit), or lower opt_level"])
+            return check()
+
+        self.stage, self.activity = STAGES[0], "the reader"
+        return run_watched(work, reason_to_stop)
+
+    def whereabouts(self) -> str:
+        return self.activity
+
     def run_pass(self, step: ModulePass, module: ModuleOp) -> None:
-        start = time.process_time()
-        with remarks.by(step.name):
-            step.apply(self.context, module)
-        self.seconds[step.name] += time.process_time() - start
+        if self._dumps and module is not self._last_dumped:
+            self._dumps.write("input", module)
+        self.activity = f"the pass {step.name}"
+        with nullcontext() if self.profile is None else profiled(step.name, module, self.profile):
+            start = time.process_time()
+            with remarks.by(step.name):
+                step.apply(self.context, module)
+            self.seconds[step.name] += time.process_time() - start
         self.passes.append(str(step))
+        if self._dumps:
+            self._dumps.write(step.name, module)
+            self._last_dumped = module
 
     def run(self, passes: Sequence[ModulePass], module: ModuleOp) -> None:
-        with _garbage_collector_paused():
+        with garbage_collector_paused():
             for step in passes:
                 self.run_pass(step, module)
                 if self.verify_each or step is passes[-1]:
                     self._verify(module, step)
 
     def _verify(self, module: ModuleOp, after: ModulePass) -> None:
-        start = time.process_time()
+        start, self.activity = time.process_time(), f"the verifier, after {after.name}"
         try:
             verify(module)
         except Error as error:
@@ -61,31 +106,57 @@ class Driver:
 
     def advance(self, module: ModuleOp, stage: str, options: Options) -> ModuleOp:
         """Takes the module from where it stands to `stage`. Gives the result, which may be another module."""
-        reached = stage_of(module)
-        if reached == "optimized" and module is not self._optimized and not is_ready_for_tiling(module):
-            reached = "imported"
+        reached = self._stage_reached(module)
         stages = STAGES[STAGES.index(reached) + 1 : STAGES.index(stage) + 1]
         if "optimized" in stages:
-            was_fused = any(isinstance(op, xla.FusionOp) for op in module.walk())
-            self.run([Unfuse()] * was_fused + passes_for("optimized", options), module)
+            self.run([Unfuse()] * _is_fused(module), module)
+            self.run_stages(stages[:1], module, options)
             self._optimized, stages = module, stages[1:]
-        elif options.matmul_precision != "default" and reached != "imported" and module is not self._optimized:
-            if reached in ("lowered", "scheduled"):
-                raise error_at(module, f"the IR is already {reached}, so matmul_precision cannot apply")
-            self.run([step for step in passes_for("optimized", options) if isinstance(step, SetPrecision)], module)
-            self._optimized = module
-        retries = _MOST_RETRIES if "tiled" in stages and "lowered" in stages else 0
+        elif reached != "imported" and module is not self._optimized:
+            self._catch_up_on_precision(module, reached, options)
+        if "tiled" in stages and "lowered" in stages:
+            return self._run_until_kernels_fit(stages, module, options)
+        self.run_stages(stages, module, options)
+        return module
+
+    def run_stages(self, stages: Sequence[str], module: ModuleOp, options: Options) -> None:
+        for stage in stages:
+            self.stage = stage
+            self.run(passes_with_extras(stage, options), module)
+
+    def _stage_reached(self, module: ModuleOp) -> str:
+        reached = stage_of(module)
+        if module is self._optimized:
+            return max(reached, "optimized", key=STAGES.index)
+        return "imported" if reached == "optimized" and not is_ready_for_tiling(module) else reached
+
+    def _catch_up_on_precision(self, module: ModuleOp, reached: str, options: Options) -> None:
+        if options.matmul_precision == "default":
+            return
+        if reached in ("lowered", "scheduled"):
+            raise error_at(module, f"the IR is already {reached}, so matmul_precision cannot apply")
+        self.run([step for step in passes_for("optimized", options) if isinstance(step, SetPrecision)], module)
+        self._optimized = module
+
+    def _run_until_kernels_fit(self, stages: Sequence[str], module: ModuleOp, options: Options) -> ModuleOp:
+        retries, done = _MOST_RETRIES, len(self.passes)
         while True:
-            attempt, done = module.clone() if retries else module, len(self.passes)
+            with garbage_collector_paused():
+                attempt = module.clone()
+            if retries == _MOST_RETRIES and module is self._last_dumped:
+                self._last_dumped = attempt
             try:
-                for later in stages:
-                    self.run(passes_for(later, options), attempt)
+                self.run_stages(stages, attempt, options)
                 return attempt
             except ArenaOverflow as overflow:
                 if not (retries and _allow_less(module, overflow.needs)):
                     raise
                 retries -= 1
                 del self.passes[done:]
+
+
+def _is_fused(module: ModuleOp) -> bool:
+    return any(isinstance(op, xla.FusionOp) for op in module.walk())
 
 
 def _allow_less(module: ModuleOp, needs: dict[str, int]) -> bool:
@@ -96,15 +167,3 @@ def _allow_less(module: ModuleOp, needs: dict[str, int]) -> bool:
         allowed = fusion.vmem_bytes or limit * (1 - SPILL_ALLOWANCE_SHARE)
         fusion.properties["vmem_bytes"] = xla.FieldAttr(int(allowed * max(min(limit / needs[fusion.label], 0.7), 0.4)))
     return bool(fusions)
-
-
-@contextmanager
-def _garbage_collector_paused() -> Iterator[None]:
-    """It would take a fifth of the time, walking IR that is all still in use."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -1,12 +1,19 @@
 """The compiler's options. The tools make their flags from these fields."""
 
 import os
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+import re
+import tomllib
+from collections.abc import Callable
+from dataclasses import Field, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from xdsl.passes import ModulePass
 
 from ..dialects.tpu import Target
-from ..support.errors import Error, nearest
-from ..targets.chip import load_chip
+from ..support.errors import Error, Position, nearest
+from ..support.files import read_bytes
+from ..targets.chip import chip_names, load_chip
 from .machine.schedule import STRATEGIES
 from .partition.estimates import HOST_GB_PER_S, HOST_GFLOPS, check_speed
 
@@ -14,8 +21,35 @@ TARGET_OPTIONS = ("target", "pcie_gb_per_s", "num_cores", "vmem_bytes")
 """These travel in the module, so they reach a pass that runs alone too."""
 
 
-def _option(default: Any, kind: type, help: str, choices: tuple[Any, ...] = ()) -> Any:
-    return field(default=default, metadata={"kind": kind, "help": help, "choices": choices})
+class ExtraPass(NamedTuple):
+    passes: tuple[ModulePass, ...]
+    side: str
+    """`before` or `after`."""
+    anchor: str
+    """A stage, a pass, or `stage/pass`."""
+
+    def __str__(self) -> str:
+        return f"{','.join(map(str, self.passes))} {self.side} {self.anchor}"
+
+
+def _option(
+    default: Any,
+    kind: type,
+    help: str,
+    choices: tuple[Any, ...] = (),
+    least: float | None = None,
+    affects_code: bool = True,
+    item: Callable[[Any], Any] = str,
+) -> Any:
+    """A `tuple` is a list of values, each of which `item` reads. A `float` without a `least` is a speed."""
+    details = {"kind": kind, "help": help, "choices": choices, "least": least, "affects_code": affects_code}
+    return field(default=default, metadata=details | {"item": item})
+
+
+def _extra_pass(given: Any) -> ExtraPass:
+    from .extra_passes import read_extra_pass  # it needs the pipeline, which needs the options
+
+    return read_extra_pass(given)
 
 
 @dataclass(frozen=True)
@@ -42,31 +76,50 @@ class Options:
     num_cores: int | None = _option(None, int, "how many of the chip's cores to use (all by default)")
     vmem_bytes: int | None = _option(None, int, "cap on the VMEM that the compiler may use")
     schedule: str = _option("auto", str, "how instructions are ordered", ("auto", *STRATEGIES))
-    jobs: int | None = _option(None, int, "the most worker processes to use; all work stays in the calling one")
+    jobs: int | None = _option(
+        None, int, "the most processes to compile in (the CPU count by default)", least=1, affects_code=False
+    )
     fusion: bool = _option(True, bool, "group ops into one kernel")
     layout_optimization: bool = _option(True, bool, "choose the dimension orders of arguments, results and temporaries")
     memory_optimization: bool = _option(True, bool, "reorder, recompute and keep values on chip to save memory traffic")
     pipelining: bool = _option(True, bool, "overlap loop iterations, and fetch ahead across kernels")
     mxu_optimization: bool = _option(True, bool, "reshape dots and convolutions to fill the matrix units")
+    extra_passes: tuple[Any, ...] = _option(
+        (), tuple, "passes to add, each as 'PIPELINE before|after PASS|STAGE'", item=_extra_pass
+    )
+    dump_dir: str | None = _option(None, str, "a folder for the IR after each pass", affects_code=False)
+    profile: bool = _option(False, bool, "measure the time, memory and op counts of each pass", affects_code=False)
+    timeout: float = _option(300.0, float, "seconds until the work is stopped; 0: never", least=0, affects_code=False)
+    cache: bool = _option(True, bool, "reuse programs and kernels that were compiled before", affects_code=False)
+    cache_dir: str | None = _option(
+        None, str, "the cache's folder (TPU_OPT_CACHE_DIR, or else ~/.cache/tpu-opt)", affects_code=False
+    )
+    cache_bytes: int | None = _option(
+        None, int, "the cache's size limit (TPU_OPT_CACHE_BYTES, or else 1 GB)", least=1, affects_code=False
+    )
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            object.__setattr__(self, option.name, _checked(option, getattr(self, option.name)))
 
     @staticmethod
-    def of(**given: Any) -> "Options":
-        known = {option.name: option.metadata for option in fields(Options)}
-        for name, value in given.items():
+    def of(options: "Options | str | os.PathLike[str] | None" = None, **given: Any) -> "Options":
+        """The keywords override `options`, which is an `Options` or the path of a TOML file."""
+        if isinstance(options, str | os.PathLike):
+            options = _read(Path(options))
+        if not isinstance(options, Options | None):
+            raise Error(f"'options' must be an Options or the path of a TOML file, not {options!r}")
+        known = [option.name for option in fields(Options)]
+        for name in given:
             if name not in known:
                 raise Error(f"unknown option '{name}'{nearest(name, known)}")
-            kind, choices = known[name]["kind"], known[name]["choices"]
-            given[name] = value = os.fspath(value) if isinstance(value, os.PathLike) else value
-            if value is None and getattr(Options, name) is None:
-                continue
-            if kind is float and isinstance(value, int | float) and type(value) is not bool:
-                given[name] = value = check_speed(name, value)
-            if type(value) is not kind or (choices and value not in choices):
-                wanted = f"one of {', '.join(map(str, choices))}" if choices else f"of type {kind.__name__}"
-                raise Error(f"the option '{name}' must be {wanted}, not {value!r}")
-        if (given.get("jobs") or 0) < 0 or given.get("jobs") == 0:
-            raise Error("the option 'jobs' must be at least 1")
-        return Options(**given)
+        return replace(options, **given) if options else Options(**given)
+
+    def affecting_code(self) -> dict[str, Any]:
+        """Those that differ from their defaults, as JSON values. The chip stands for `target`, so it is left out."""
+        values = {o.name: getattr(self, o.name) for o in fields(self) if o.metadata["affects_code"]}
+        changed = {name: v for name, v in values.items() if name != "target" and v != getattr(Options, name)}
+        return {name: [*map(str, value)] if type(value) is tuple else value for name, value in changed.items()}
 
     def applied_to(self, current: Target) -> Target:
         if self.target is not None and (chip := load_chip(self.target)) != current.chip:
@@ -75,3 +128,49 @@ class Options:
             current = replace(current, chip=replace(current.chip, pcie_gb_per_s=self.pcie_gb_per_s))
         cores = current.cores if self.num_cores is None else self.num_cores
         return Target.of(current.chip, cores, current.vmem_bytes if self.vmem_bytes is None else self.vmem_bytes)
+
+
+def _checked(option: Field[Any], value: Any) -> Any:
+    name, (kind, choices, least) = option.name, (option.metadata[key] for key in ("kind", "choices", "least"))
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if value is None and option.default is None:
+        return None
+    if kind is tuple and isinstance(value, str | list | tuple):
+        return tuple(map(option.metadata["item"], [value] if isinstance(value, str) else value))
+    if kind is float and isinstance(value, int | float) and type(value) is not bool:
+        value = check_speed(name, value) if least is None else float(min(value, 1e300)) if value >= least else -1.0
+    if type(value) is not kind or (choices and value not in choices):
+        wanted = f"one of {', '.join(map(str, choices))}" if choices else f"of type {kind.__name__}"
+        raise Error(f"the option '{name}' must be {wanted.replace('of type tuple', 'a list')}, not {value!r}")
+    if least is not None and value < least:
+        raise Error(f"the option '{name}' must be at least {least}")
+    if kind is str and "\0" in value:
+        raise Error(f"the option '{name}' must not hold a null character")
+    return value
+
+
+def _read(path: Path) -> Options:
+    """Paths in the file are relative to its folder."""
+    text, place = read_bytes(path).decode("utf-8-sig", errors="replace"), (1, 1)
+    try:
+        try:
+            table = tomllib.loads(text)
+        except tomllib.TOMLDecodeError as error:
+            reason, _, where = str(error).rpartition(" (at ")
+            place = tuple(map(int, re.findall(r"\d+", where))) or (text.rstrip().count("\n") + 1, 1)
+            raise Error(f"this is not valid TOML: {reason.lower()}") from None
+        options = Options()
+        for key, value in table.items():
+            found = re.search(rf"^[ \t\[\"']*{re.escape(key)}\b", text, re.MULTILINE)
+            place, name = (text.count("\n", 0, found.start()) + 1 if found else 1, 1), key.replace("-", "_")
+            if name == "options":
+                raise Error("one options file cannot name another")
+            is_chip_file = name == "target" and isinstance(value, str) and value not in chip_names()
+            if (name.endswith("_dir") and isinstance(value, str)) or (is_chip_file and re.search(r"[./]", value)):
+                value = path.parent / os.path.expanduser(value)
+            options = Options.of(options, **{name: value})
+        return options
+    except Error as error:
+        error.position = Position(str(path), *place)
+        error.quote(str(path), text)
+        raise

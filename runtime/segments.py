@@ -41,7 +41,7 @@ class Segment(NamedTuple):
 
 
 def segment_text(op: tpu.SegmentOp) -> str:
-    return print_module(ModuleOp([op.clone()]), locations=True)
+    return print_module(ModuleOp([op.clone(clone_name_hints=False)]), locations=True)
 
 
 def read_segment(text: str) -> Segment:

@@ -29,11 +29,14 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--version", action="version", version=f"%(prog)s {version('tpu-opt')}")
         self.add_argument("--remarks", action="store_true", help="print what the passes did or refused, and why")
         group = self.add_argument_group("compiler options")
+        group.add_argument("--options", type=Path, metavar="FILE", help="a TOML file of options, which flags override")
         for option in fields(Options):
             flags = ["-O"] * (option.name == "opt_level") + [f"--{option.name.replace('_', '-')}"]
             kind, choices, help = (option.metadata[key] for key in ("kind", "choices", "help"))
             if kind is bool:
                 group.add_argument(*flags, dest=option.name, action=argparse.BooleanOptionalAction, help=help)
+            elif kind is tuple:
+                group.add_argument(*flags, dest=option.name, action="append", help=f"{help}; may be repeated")
             else:
                 group.add_argument(*flags, dest=option.name, type=kind, choices=choices or None, help=help)
 
@@ -48,7 +51,7 @@ class Parser(argparse.ArgumentParser):
         if unknown:
             flag = unknown[0].partition("=")[0]
             self.error(f"unknown argument '{flag}'{nearest(flag, [*self._option_string_actions, *more_flags])}")
-        given = {option.name: getattr(args, option.name) for option in fields(Options)}
+        given = {name: getattr(args, name) for name in ("options", *(option.name for option in fields(Options)))}
         return args, {name: value for name, value in given.items() if value is not None}
 
     def read_input(self, name: str) -> tuple[bytes, str]:
@@ -57,6 +60,12 @@ class Parser(argparse.ArgumentParser):
         if sys.stdin is None or sys.stdin.isatty():
             self.error("give an input file, or pipe a program in")
         return sys.stdin.buffer.read(), STDIN
+
+
+def shaping_flags(given: dict[str, Any], but: Sequence[str] = ()) -> list[str]:
+    """The flags for those of the given options that change the generated code."""
+    neutral = {option.name for option in fields(Options) if not option.metadata["affects_code"]}
+    return [f"--{name.replace('_', '-')}" for name in given if name not in (*neutral, *but)]
 
 
 def as_text(content: bytes, file: str) -> Text:

@@ -4,6 +4,7 @@ import argparse
 import re
 import sys
 from collections.abc import Sequence
+from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -15,11 +16,12 @@ from ..dialects.modules import print_module
 from ..frontend.hlo import write_hlo
 from ..passes.driver import Driver
 from ..passes.options import TARGET_OPTIONS
+from ..passes.pass_text import BadPipeline, flag_as_pipeline, parse_passes, pass_list
 from ..passes.pipeline import PASSES, STAGES, stage_of
+from ..passes.profile import profile_table
 from ..support.errors import nearest
-from .common import Parser, as_text, exit_status, remarks_shown, write_output
+from .common import Parser, as_text, exit_status, remarks_shown, shaping_flags, write_output
 from .diagnostics import mismatches
-from .pass_flags import BadPipeline, flag_as_pipeline, parse_passes, pass_list
 
 _SPLIT = "// -----"
 
@@ -110,8 +112,8 @@ def _run(argv: Sequence[str]) -> int:
     args.print_ir_after = [name for names in args.print_ir_after for name in names.split(",")]
     for name in set(args.print_ir_after) - set(PASSES):
         parser.error(f"unknown pass '{name}'{nearest(name, PASSES)}")
-    if not args.stage and (idle := [name for name in given if name not in (*TARGET_OPTIONS, "jobs")]):
-        parser.error(f"--{idle[0].replace('_', '-')} shapes the standard pipeline, so it needs --stage")
+    if not args.stage and (idle := shaping_flags(given, but=(*TARGET_OPTIONS, "options"))):
+        parser.error(f"{idle[0]} shapes the standard pipeline, so it needs --stage")
 
     options, driver = Options.of(**given), _DumpingDriver(args)
     text = as_text(*parser.read_input(args.input))
@@ -120,12 +122,15 @@ def _run(argv: Sequence[str]) -> int:
         error = None
         try:
             with remarks_shown(args.remarks):
-                outputs.append(_transform(part, passes, args, options, driver))
+                work = partial(_transform, part, passes, args, options, driver)
+                outputs.append(driver.supervise(work, options, text.file))
         except Error as raised:
             error = raised
         faults += mismatches(part, error) if args.verify_diagnostics else [error] if error else []
     for fault in faults:
         print(fault, file=sys.stderr)
+    if driver.profile is not None:
+        print(profile_table(driver.profile), file=sys.stderr)
     if args.time_passes:
         for name, seconds in [*driver.seconds.most_common(), ("total", driver.seconds.total())]:
             print(f"{seconds:9.4f} s  {name}", file=sys.stderr)

@@ -1,6 +1,8 @@
+import sys
 from typing import Any
 
 from .. import api
+from ..passes.profile import profile_table
 from ..runtime.image import MAGIC, Image
 from .common import as_text
 
@@ -12,7 +14,10 @@ def is_executable(content: bytes) -> bool:
 def executable_from(content: bytes, file: str, options: dict[str, Any]) -> api.Executable:
     """Loads the input if it is an executable, and else compiles it."""
     if not is_executable(content):
-        return api.compile(as_text(content, file), **options)
+        executable = api.compile(as_text(content, file), **options)
+        if executable.profile:
+            print(profile_table(executable.profile), file=sys.stderr)
+        return executable
     if options:
         flag = next(iter(options)).replace("_", "-")
         raise api.Error(

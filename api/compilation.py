@@ -1,0 +1,122 @@
+"""One compilation, from a source through the cache and the driver to an executable."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects import xla
+from ..dialects.fingerprint import digest, location_digest, structure_digest
+from ..passes import remarks
+from ..passes.driver import Driver
+from ..passes.options import Options
+from ..reference.custom_calls import function_for
+from ..reports.statistics import matmul_flops, modelled_microseconds
+from ..runtime.assembler import assemble, is_assembly
+from ..runtime.image import Image
+from ..runtime.linker import link
+from ..runtime.segments import segments_of
+from ..support.collector import garbage_collector_paused
+from ..support.errors import Error
+from ..targets.chip import load_chip
+from .cache import Cache
+from .compiler import retarget
+from .executable import Executable
+from .kernels import KernelDriver
+from .sources import Text, opened, text_of
+
+_SHARE_DONE_BEFORE = {"imported": 0, "optimized": 0.1, "tiled": 0.3, "planned": 0.35, "lowered": 0.4, "scheduled": 0.95}
+"""Of a typical compilation's time."""
+
+
+def compile(source: Any, **options: Any) -> Executable:
+    """Compiles a `pathlib.Path`, program text, a built module or a JAX `Lowered`. See `Options`."""
+    return Compilation(source, Options.of(**options)).run()
+
+
+class Compilation:
+    def __init__(self, source: Any, options: Options) -> None:
+        self.source = source if isinstance(source, ModuleOp) else text_of(source)
+        self.options = options
+        # Whoever watches the passes must see each of them run, on the whole program.
+        is_observed = remarks.wanted() or options.profile or options.dump_dir is not None
+        self._cache = None if is_observed else Cache.for_options(options)
+        self._driver = Driver() if is_observed else KernelDriver(self._cache)
+
+    def progress(self) -> tuple[str, float]:
+        """The stage that is being made, and roughly what share of the work is done."""
+        driver, shares = self._driver, _SHARE_DONE_BEFORE
+        stage = driver.stage
+        kernels = driver.share_of_kernels_done if isinstance(driver, KernelDriver) and stage == "lowered" else 0
+        return stage, shares[stage] + kernels * (shares["scheduled"] - shares["lowered"])
+
+    def run(self) -> Executable:
+        image = self.image()
+        check_custom_calls(image, self.source)
+        return Executable(image, self._driver.profile or ())
+
+    def image(self, check: Callable[[], Error | None] = lambda: None) -> Image:
+        """Another thread calls `check` often. An error that it gives stops the work."""
+        name = self.source.file if isinstance(self.source, Text) else "<module>"
+        try:
+            return self._driver.supervise(self._from_source, self.options, name, check)
+        finally:
+            if self._cache:
+                self._cache.close()
+
+    def _from_source(self) -> Image:
+        source, options, cache = self.source, self.options, self._cache
+        if isinstance(source, Text) and is_assembly(source.content):
+            return assemble(*source, load_chip(options.target) if options.target else None, options.num_cores)
+        text_key = cache.text_key(source) if cache and isinstance(source, Text) else None
+        if cache and text_key and (image := cache.by_text(text_key)):
+            return image
+        with opened(source) as module:
+            retarget(module, options)
+            with garbage_collector_paused():
+                structure = structure_digest(module)
+                locations, places = location_digest(module) if cache else ("", [])
+            if not cache:
+                return self._from_module(module, structure)
+            key = cache.program_key(structure, locations)
+            if (image := cache.program(key, places)) is None:
+                cache.keep_program(key, places, image := self._from_module(module, structure))
+            if text_key:
+                cache.keep_text(text_key, key, places)
+            return image
+
+    def _from_module(self, module: ModuleOp, structure: str) -> Image:
+        driver, settings = self._driver, self.options.affecting_code()
+        module = driver.advance(module, "optimized", self.options)
+        metadata = {
+            "hash": digest(structure, sorted(settings.items())),
+            "compiler": compiler_version(),
+            "options": settings,
+            "flops": matmul_flops(module),
+            "estimated_microseconds": modelled_microseconds(module),
+        }
+        module = driver.advance(module, "scheduled", self.options)
+        driver.activity = "the linker"
+        with garbage_collector_paused():
+            return link(module, metadata | {"passes": driver.passes})
+
+
+@cache
+def compiler_version() -> str:
+    return version("tpu-opt")
+
+
+def check_custom_calls(image: Image, source: Any) -> None:
+    """So that one which this process has not registered is reported now, and not by some later run."""
+    if not any(xla.CustomCallOp.name in text for text in image.segments):
+        return
+    try:
+        for op in (op for segment in segments_of(image) for op in segment.op.walk()):
+            if isinstance(op, xla.CustomCallOp):
+                function_for(op)
+    except Error as error:
+        if isinstance(source, Text):
+            error.quote(source.file, source.content)
+        raise

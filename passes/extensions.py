@@ -1,0 +1,120 @@
+"""What the generated code depends on beside the program and the options: our own source, and what users add to it."""
+
+import hashlib
+import os
+import sys
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from types import CellType, FunctionType
+from typing import Any
+
+_ROOT = Path(__file__).parents[1]
+_SOURCE_SUFFIXES = (".py", ".lark", ".toml")
+_Listing = tuple[tuple[str, int, int], ...]
+
+registered: list[Any] = []
+"""Patterns, passes and the like from outside the compiler, in their order. Cache keys cover them."""
+
+
+class NoFingerprint(Exception):
+    """Nothing that can be seen of the code tells for sure what it does, so its results must not be cached."""
+
+
+def register(extension: Any) -> None:
+    with suppress(NoFingerprint):
+        fingerprint(extension)  # notes its source as it is now
+    registered.append(extension)
+
+
+def unregister(extension: Any) -> None:
+    registered[:] = [other for other in registered if other is not extension]
+
+
+def _listing(path: str) -> _Listing:
+    """The name, size and time of each source file in a package, which takes a millisecond."""
+    if not os.path.isdir(path):
+        stat = os.stat(path)
+        return ((path, stat.st_size, stat.st_mtime_ns),)
+    names = sorted(name for name in os.listdir(path) if not name.startswith((".", "__pycache__")))
+    wanted = (name for name in names if name.endswith(_SOURCE_SUFFIXES) or os.path.isdir(os.path.join(path, name)))
+    return tuple(file for name in wanted for file in _listing(os.path.join(path, name)))
+
+
+@cache
+def _content_digest(path: str, listing: _Listing) -> str:
+    state = hashlib.sha256()
+    for file, size, _ in listing:
+        state.update(f"{os.path.relpath(file, path)} {size}\n".encode() + Path(file).read_bytes())
+    return state.hexdigest()
+
+
+_OUR_PACKAGES = sorted(str(marker.parent) for marker in _ROOT.glob("*/__init__.py"))
+_first_seen: dict[str, _Listing] = {path: _listing(path) for path in _OUR_PACKAGES}
+
+
+def _source_digest(path: str) -> str:
+    """A file that was edited after its import no longer says what this process runs."""
+    try:
+        if _first_seen.setdefault(path, listing := _listing(path)) == listing:
+            return _content_digest(path, listing)
+    except OSError:
+        pass
+    raise NoFingerprint
+
+
+def compiler_fingerprint() -> list[Any]:
+    """Raises `NoFingerprint` if the source has changed under this process, or if an extension has none."""
+    libraries = [getattr(__import__(name), "__version__", None) for name in ("numpy", "ml_dtypes", "xdsl")]
+    return [
+        [*map(_source_digest, _OUR_PACKAGES)],
+        sys.version_info[:2],
+        [*map(str, libraries)],
+        fingerprint(registered),
+    ]
+
+
+def fingerprint(value: Any) -> Any:
+    """Plain data stands for itself, and a class or a function for all the source of the package that defines it."""
+    if value is None or type(value) in (bool, int, float, str, bytes):
+        return value
+    if type(value) in (tuple, list):
+        return [*map(fingerprint, value)]
+    if type(value) is dict:
+        return fingerprint([*value.items()])
+    if type(value) in (set, frozenset):
+        return sorted(map(repr, map(fingerprint, value)))
+    if isinstance(value, FunctionType):
+        state = [value.__defaults__, value.__kwdefaults__, value.__closure__]
+        return _definition(value), value.__code__.co_firstlineno, _nested(state)
+    if isinstance(value, CellType):
+        return fingerprint(value.cell_contents)
+    if isinstance(value, type):
+        return _definition(value)
+    if isinstance(value, tuple):
+        return _definition(type(value)), fingerprint([*value])
+    if is_dataclass(value):
+        return _definition(type(value)), _nested([getattr(value, field.name) for field in fields(value)])
+    if hasattr(value, "__dict__"):
+        return _definition(type(value)), _nested(vars(value))
+    raise NoFingerprint
+
+
+def _nested(state: Any) -> Any:
+    try:
+        return fingerprint(state)
+    except (RecursionError, ValueError):  # it refers to itself, or to a variable that has no value yet
+        raise NoFingerprint from None
+
+
+def _definition(code: type | FunctionType) -> tuple[str, str, str]:
+    """A script's or a notebook's code may read globals that differ from run to run, and a local class its scope."""
+    package = code.__module__.partition(".")[0]
+    if package == __name__.partition(".")[0]:
+        return code.__module__, code.__qualname__, ""
+    file = getattr(sys.modules.get(package), "__file__", None)
+    is_local_class = isinstance(code, type) and "<locals>" in code.__qualname__
+    if not file or package == "__main__" or package in sys.stdlib_module_names or is_local_class:
+        raise NoFingerprint
+    return code.__module__, code.__qualname__, _source_digest(file.removesuffix(f"{os.sep}__init__.py"))

@@ -1,0 +1,53 @@
+"""Passes that a user adds to the standard pipeline, each before or after a named pass or stage."""
+
+import re
+from typing import Any
+
+from xdsl.passes import ModulePass
+
+from ..support.errors import Error, nearest
+from .options import ExtraPass, Options
+from .pass_text import BadPipeline, parse_passes
+from .pipeline import PIPELINE, STAGES, Step
+
+_PLACE = re.compile(r"(?:(.*\S)\s+)?(before|after)\s+(\S+)", re.DOTALL)
+_EXAMPLE = "write 'xla-cse after xla-fuse', or give a pair such as (MyPass(), 'before tiled')"
+
+
+def read_extra_pass(given: Any) -> ExtraPass:
+    if isinstance(given, ExtraPass):
+        return given
+    step, text = given if isinstance(given, tuple | list) and len(given) == 2 else (None, given)
+    match = _PLACE.fullmatch(text.strip()) if isinstance(text, str) else None
+    if not match or not (isinstance(step, ModulePass) if match[1] is None else step is None):
+        raise Error(f"an extra pass needs a pass and a place, and {given!r} is not that", notes=[_EXAMPLE])
+    pipeline, side, anchor = match.groups()
+    anchors = dict.fromkeys([*STAGES, *(name for step in PIPELINE for name in _names(step))])
+    if anchor not in anchors:
+        raise Error(f"the pipeline has no pass or stage '{anchor}'{nearest(anchor, anchors)}")
+    if anchor == STAGES[0]:
+        if side == "before":
+            raise Error(f"no pass can run before '{anchor}', which is the program as it was read")
+        side, anchor = "before", STAGES[1]
+    try:
+        return ExtraPass((step,) if step else tuple(parse_passes(pipeline)), side, anchor)
+    except BadPipeline as error:
+        raise Error(str(error)) from None
+
+
+def _names(step: Step) -> tuple[str, str]:
+    return step.kind.name, f"{step.stage}/{step.kind.name}"
+
+
+def passes_with_extras(stage: str, options: Options) -> list[ModulePass]:
+    """A pass that the options leave out still marks its place."""
+
+    def extras(side: str, *anchors: str) -> list[ModulePass]:
+        return [step for e in options.extra_passes if e.side == side and e.anchor in anchors for step in e.passes]
+
+    passes = extras("before", stage)
+    for step in (step for step in PIPELINE if step.stage == stage):
+        passes += extras("before", *_names(step))
+        passes += filter(None, [step.configured(options)])
+        passes += extras("after", *_names(step))
+    return passes + extras("after", stage)

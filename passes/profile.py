@@ -1,0 +1,55 @@
+"""What each pass costs."""
+
+import mmap
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+
+class PassProfile(NamedTuple):
+    name: str
+    seconds: float
+    """Of CPU time."""
+    memory_bytes: int
+    """How much the process's resident memory grew."""
+    ops_before: int
+    ops_after: int
+
+
+def resident_bytes() -> int:
+    """Where the system does not tell, the most so far; on Windows, 0."""
+    with suppress(OSError):
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+@contextmanager
+def profiled(name: str, module: ModuleOp, rows: list[PassProfile]) -> Iterator[None]:
+    ops, memory, start = _count(module), resident_bytes(), time.process_time()
+    try:
+        yield
+    finally:
+        rows.append(PassProfile(name, time.process_time() - start, resident_bytes() - memory, ops, _count(module)))
+
+
+def _count(module: ModuleOp) -> int:
+    return sum(1 for _ in module.walk())
+
+
+def profile_table(rows: Sequence[PassProfile]) -> str:
+    if rows:
+        seconds, memory = sum(row.seconds for row in rows), sum(row.memory_bytes for row in rows)
+        rows = [*rows, PassProfile("total", seconds, memory, rows[0].ops_before, rows[-1].ops_after)]
+    lines = [
+        f"{r.seconds:9.3f} {r.memory_bytes / 1e6:+9.1f} {r.ops_before:10} {r.ops_after:10}  {r.name}" for r in rows
+    ]
+    return "\n".join([f"{'CPU s':>9} {'MB':>9} {'ops before':>10} {'ops after':>10}  pass", *lines])

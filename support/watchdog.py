@@ -1,0 +1,49 @@
+"""Stopping work from outside, in whichever thread it runs, and without signals."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+TICK_SECONDS = 0.05
+_SECONDS_TO_UNWIND = 2.0
+
+
+class _Stop(BaseException):
+    """Like KeyboardInterrupt, it passes every `except Exception`."""
+
+
+def run_watched(work: Callable[[], T], check: Callable[[], Exception | None]) -> T:
+    """Runs `work`, while another thread calls `check` every tick. If that gives an exception, it ends the work.
+
+    The work stops at its next Python instruction, so it must not block for long inside one call to C.
+    """
+    worker, lock, finished = threading.get_ident(), threading.Lock(), threading.Event()
+    reason: Exception | None = None
+
+    def watch() -> None:
+        nonlocal reason
+        while not finished.wait(_SECONDS_TO_UNWIND if reason else TICK_SECONDS):
+            reason = reason or check()
+            with lock:
+                if reason and not finished.is_set():
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(worker), ctypes.py_object(_Stop))
+
+    def disarm() -> None:
+        with lock:
+            finished.set()
+        watcher.join()
+
+    watcher = threading.Thread(target=watch, name="tpu-opt watchdog", daemon=True)
+    try:
+        try:
+            watcher.start()
+            return work()
+        finally:
+            disarm()
+    except _Stop:
+        if reason is None:  # it is meant for a watchdog further out
+            raise
+        disarm()
+        raise reason from None

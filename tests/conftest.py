@@ -1,0 +1,22 @@
+"""No test sees the user's cache, or what another test compiled."""
+
+from itertools import count
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_folders(tmp_path_factory):
+    """The first serves the fixtures that outlive a test."""
+    parent = tmp_path_factory.mktemp("caches")
+    folders = (parent / str(number) for number in count())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TPU_OPT_CACHE_DIR", str(next(folders)))
+        patch.delenv("TPU_OPT_CACHE_BYTES", raising=False)
+        yield folders
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(cache_folders, monkeypatch):
+    monkeypatch.setenv("TPU_OPT_CACHE_DIR", str(folder := next(cache_folders)))
+    return folder
