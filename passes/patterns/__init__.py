@@ -1,0 +1,6 @@
+"""Finds the layers of well-known model families, and marks each for fusion."""
+
+from . import library
+from .match_patterns import MatchPatterns
+
+__all__ = ["MatchPatterns", "library"]

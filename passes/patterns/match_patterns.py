@@ -1,0 +1,143 @@
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation
+from xdsl.passes import ModulePass
+
+from ...dialects import tpu, xla
+from ...dialects.modules import entry_function
+from ..fusion import cost, marks
+from ..graph.dead_code import remove_dead_code
+from ..program import graph_blocks
+from ..remarks import remark
+from .functions import Functions
+from .matcher import Match
+from .overlaps import Chosen
+from .registry import GENERIC, PATTERNS, Pattern, Selection
+
+
+class _Found(NamedTuple):
+    pattern: Pattern
+    ops: Sequence[xla.Op]
+    confidence: float
+
+
+@dataclass(frozen=True)
+class MatchPatterns(ModulePass):
+    """Finds the layers of well-known models, and marks the ops of each so that `xla-fuse` makes them one kernel.
+
+    Of matches that overlap, the one that saves more time wins, then the more confident one. A match that would
+    close a cycle is dropped. [patterns.md](patterns.md) lists the patterns.
+    """
+
+    name = "xla-match-patterns"
+    family: tuple[str, ...] = ()
+    """The model's families; detected if there are none."""
+    enable: tuple[str, ...] = ()
+    disable: tuple[str, ...] = ()
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        selection, function = Selection(self.family, self.enable, self.disable), entry_function(op)
+        for inner in function.walk():
+            marks.unmark(inner)
+        found = _find(function, selection)
+        by_block: dict[Block | None, list[_Found]] = defaultdict(list)
+        for each in found:
+            by_block[each.ops[-1].parent].append(each)
+        numbers: Counter[str] = Counter()
+        for block in graph_blocks(function):
+            if block in by_block:
+                _settle(block, by_block[block], tpu.target_of(op), numbers)
+
+
+def _matches(function: FuncOp, patterns: Iterable[Pattern]) -> Iterator[tuple[Pattern, xla.Op, Match]]:
+    """For each op, the preferred match of each pattern that ends in it."""
+    by_kind: dict[type[Operation], list[Pattern]] = defaultdict(list)
+    for pattern in patterns:
+        for kind in pattern.matcher.kinds or ():
+            by_kind[kind].append(pattern)
+    start = Match(Functions())
+    for block in list(graph_blocks(function)):
+        for root in list(block.ops):
+            if type(root) in by_kind and isinstance(root, xla.Op) and root.results and root.shape.size:
+                for pattern in by_kind[type(root)]:
+                    match = next(iter(pattern.matcher.search(root.result, start)), None)
+                    if match and all(op.parent is block for op in match.ops):
+                        yield pattern, root, match
+
+
+def _find(function: FuncOp, selection: Selection) -> list[_Found]:
+    """Rewrites come first, so that the other patterns and the cost model see what will be fused."""
+    tried = [p for p in PATTERNS.values() if selection.is_on(p, [p.family] if selection.detects else [])]
+    found: list[_Found] = []
+    for pattern, _, match in _matches(function, [p for p in tried if p.rewrite]):
+        if pattern.rewrite and (ops := pattern.rewrite(match)):
+            found.append(_Found(pattern, ops, match.confidence))
+    if found:
+        remove_dead_code(function)
+        found = [each._replace(ops=ops) for each in found if (ops := [op for op in each.ops if op.parent])]
+    for pattern, root, match in _matches(function, [p for p in tried if not p.rewrite]):
+        found.append(_Found(pattern, (*match.ops, root), match.confidence))
+    if not selection.detects:
+        return found
+    detected = sorted({each.pattern.family for each in found if each.pattern.telltale} - {GENERIC})
+    if detected:
+        remark(function, "note", f"model families detected: {', '.join(detected)}")
+    return [each for each in found if selection.is_on(each.pattern, detected)]
+
+
+def _longest(found: list[_Found]) -> list[_Found]:
+    """Without the matches that are part of another of the same pattern, as a norm is part of one with a gain."""
+    holders: dict[tuple[str, xla.Op], list[set[xla.Op]]] = defaultdict(list)
+    kept = []
+    for each in sorted(found, key=lambda each: -len(each.ops)):
+        if not any(other.issuperset(each.ops) for other in holders[each.pattern.name, each.ops[0]]):
+            kept.append(each)
+            ops = set(each.ops)
+            for op in each.ops:
+                holders[each.pattern.name, op].append(ops)
+    return kept
+
+
+def _settle(block: Block, found: list[_Found], target: tpu.Target, numbers: Counter[str]) -> None:
+    chosen, winners = Chosen(block), []
+    whole = [each._replace(ops=ops) for each in found if (ops := chosen.completed(each.ops))]
+    ranked = [(_benefit(each.ops, target), each) for each in _longest(whole)]
+    ranked.sort(key=lambda pair: (-round(pair[0], 3), -pair[1].confidence, chosen.places[pair[1].ops[-1]]))
+    around = marks.mark_of(loop) if (loop := block.parent_op()) else None
+    for benefit, each in ranked:
+        name, ops = each.pattern.name, each.ops
+        if rival := around.rpartition(".")[0] if around else chosen.rival(ops):
+            remark(ops[-1], "missed", f"{name} overlaps {rival}, which is preferred")
+        elif benefit < 0:
+            remark(ops[-1], "missed", f"{name} would be slower as one kernel")
+        elif chosen.would_cycle(ops):
+            remark(ops[-1], "missed", f"{name} would make a cycle: an op outside it lies between two of its ops")
+        else:
+            chosen.add(name, ops)
+            winners.append(each)
+    for pattern, ops, confidence in sorted(winners, key=lambda each: chosen.places[each.ops[-1]]):
+        marks.mark(_owned(ops), pattern.name, numbers[pattern.name])
+        numbers[pattern.name] += 1
+        remark(ops[-1], "applied", f"matched {pattern.name} with confidence {confidence:.2f}")
+
+
+def _benefit(ops: Sequence[xla.Op], target: tpu.Target) -> float:
+    """Cycles saved. A loop that stays in one kernel never costs more."""
+    straight = [op for op in ops if not isinstance(op, xla.WhileOp | xla.CaseOp)]
+    return cost.saving(straight, target) if len(straight) > 1 else 0
+
+
+def _owned(ops: Sequence[xla.Op]) -> list[xla.Op]:
+    """Less the broadcasts that other ops share, which fusion copies."""
+    inside = set(ops)
+    return [
+        op
+        for op in ops
+        if not isinstance(op, xla.BroadcastOp) or all(use.operation in inside for use in op.result.uses)
+    ]
