@@ -40,6 +40,7 @@ from .memory.assign_buffers import AssignBuffers, PrintBufferLiveness
 from .memory.copies import InsertCopies
 from .options import Options
 from .partition import Partition
+from .patterns import MatchPatterns
 from .program import is_view
 
 STAGES = ("imported", "optimized", "tiled", "planned", "lowered", "scheduled")
@@ -90,6 +91,7 @@ PIPELINE = (
     Step("optimized", Simplify, level=1),
     Step("optimized", EliminateCommonSubexpressions, level=1),
     Step("optimized", CheckDevice),
+    Step("optimized", MatchPatterns, level=1, switch="fusion"),
     Step("optimized", AssignLayouts, options=lambda o: {"orders": o.opt_level > 0 and o.layout_optimization}),
     Step("optimized", Fuse, options=lambda o: {"producers": o.opt_level > 0 and o.fusion}),
     Step("optimized", ReorderTemporaries, level=1, switch="layout_optimization"),

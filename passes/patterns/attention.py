@@ -19,7 +19,11 @@ def _quantifier(reduce: xla.ReduceOp) -> bool | None:
     """True for "all", False for "any". torch_xla spells them with selects, so this goes by the truth table."""
     start = dataflow.splat(reduce.operands[1])
     simple = all(isinstance(inner, xla.ElementwiseOp | xla.ConstantOp | xla.YieldOp) for inner in reduce.body.ops)
-    closed = all(x.owner is reduce.body or x.owner.parent is reduce.body or isinstance(x.owner, xla.ConstantOp) for inner in reduce.body.ops for x in inner.operands)
+    closed = all(
+        x.owner is reduce.body or x.owner.parent is reduce.body or isinstance(x.owner, xla.ConstantOp)
+        for inner in reduce.body.ops
+        for x in inner.operands
+    )
     if len(reduce.results) != 1 or reduce.shape.dtype != BOOL or start is None or not (simple and closed):
         return None
     a, b = np.array([[False, False, True, True], [False, True, False, True]])
@@ -101,7 +105,10 @@ def _escapes(value: SSAValue, ops: set[xla.Op]) -> bool:
 def _rebuild(match: Match, rebuilder: Rebuilder, place: int, axes: list[Axis]) -> tuple[SSAValue, SSAValue]:
     """Gives a value and what replaces it."""
     second: xla.DotOp = match.op("attended")
-    sides = [(second.lhs_batch, second.lhs_contract, second.lhs_free), (second.rhs_batch, second.rhs_contract, second.rhs_free)]
+    sides = [
+        (second.lhs_batch, second.lhs_contract, second.lhs_free),
+        (second.rhs_batch, second.rhs_contract, second.rhs_free),
+    ]
     (batch, contract, rows), (value_batch, value_contract, columns) = sides[place], sides[1 - place]
     labels = tuple(finest([axis]) for axis in axes)
     weights, values = second.operands[place], second.operands[1 - place]
@@ -115,7 +122,9 @@ def _rebuild(match: Match, rebuilder: Rebuilder, place: int, axes: list[Axis]) -
     for dtype in _conversions(weights, match.values["softmax"]):
         rounded = rounded.astype(dtype)
     rebuilder.builder.location = second.location
-    product = Laid(rounded.astype(xla.shape_of(weights).dtype), exponentials.axes).dot(v, (rebuilder.key,), second.precision, F32)
+    product = Laid(rounded.astype(xla.shape_of(weights).dtype), exponentials.axes).dot(
+        v, (rebuilder.key,), second.precision, F32
+    )
     result = product.tensor / Laid(total.tensor.astype(F32), total.axes).along(product.axes)
     if match.values["weights"] is not match.values["softmax"]:
         result = Laid(largest.tensor.eq(-np.inf), largest.axes).along(product.axes).select(0, result)

@@ -153,7 +153,9 @@ class Rebuilder:
         dims, kept = op.shapes[0].dims, iter(labels)
         if [dims[d] for d in op.dims if dims[d] > 1] != [self.key.size] or self.key in flat(labels):
             raise Unfit
-        x = self.lay(op.operands[0], tuple((self.key,) * (n > 1) if d in op.dims else next(kept) for d, n in enumerate(dims)))
+        x = self.lay(
+            op.operands[0], tuple((self.key,) * (n > 1) if d in op.dims else next(kept) for d, n in enumerate(dims))
+        )
         if self.key not in x.axes:
             raise Unfit
         self.builder.location = op.location

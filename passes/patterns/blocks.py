@@ -56,7 +56,9 @@ def _activation(x: Matcher, *names: str) -> Matcher:
                     if (name := functions.name(result, argument)) not in names:
                         break
                     guessed = name in (UNKNOWN, UNKNOWN_GELU)
-                    yield found.including(*functions.ops(result, argument))._replace(wildcards=found.wildcards + guessed)
+                    yield found.including(*functions.ops(result, argument))._replace(
+                        wildcards=found.wildcards + guessed
+                    )
 
     return Matcher(search, _LAST_OPS_OF_ACTIVATIONS)
 
@@ -196,16 +198,19 @@ def rope(x: Matcher) -> Matcher:
     return turned * table + whole * table | halves
 
 
-def _is_batched(product: SSAValue) -> bool:
+def is_batched(product: SSAValue) -> bool:
     """Whether each batch has matrices of its own on both sides. PyTorch broadcasts a layer's weights over the batch."""
     found = product.owner
     assert isinstance(found, xla.DotOp)
-    return any(found.shapes[0].dims[d] > 1 for d in found.lhs_batch) and not any(map(dataflow.is_spread, found.operands))
+    for operand, batch in zip(found.operands, (found.lhs_batch, found.rhs_batch)):
+        if isinstance(source := operand.owner, xla.BroadcastOp) and not set(batch) & set(source.dims):
+            return False
+    return bool(found.lhs_batch)
 
 
 def projection(x: Matcher = anything) -> Matcher:
     """A dense layer: `x` times one matrix, perhaps with a bias."""
-    return optional(bias_add, dot(x).where(lambda product: not _is_batched(product)))
+    return optional(bias_add, dot(x).where(lambda product: not is_batched(product)))
 
 
 def gated(activation: Callable[[Matcher], Matcher], layer: Callable[[Matcher], Matcher]) -> Matcher:
@@ -235,7 +240,7 @@ def _is_weights(x: SSAValue) -> bool:
 
 def expert_layer(x: Matcher = anything) -> Matcher:
     """A batched dot with a stack of weights, which may have been gathered for each token."""
-    return optional(bias_add, dot(x, anything.where(_is_weights)).where(_is_batched))
+    return optional(bias_add, dot(x, anything.where(_is_weights)).where(is_batched))
 
 
 def expert_routing() -> Matcher:

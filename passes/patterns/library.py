@@ -18,10 +18,15 @@ def _scores(x: Matcher) -> Matcher:
     return chain(lambda s: b.scaled(s) | b.any_mask(s) | op("tanh", s), x, 6)
 
 
-def _is_for_attention(product: SSAValue) -> bool:
-    """A classifier's or a router's logits come from a dot too, but from one that has no heads."""
-    found = product.owner
-    return isinstance(found, xla.DotOp) and bool(found.lhs_batch) and not any(map(dataflow.is_spread, found.operands))
+def _feed_forward() -> Matcher:
+    """The gradient of the second layer's weights also takes the activations, but sums over the tokens."""
+
+    def sums_features(product: SSAValue) -> bool:
+        found = product.owner
+        assert isinstance(found, xla.DotOp)
+        return found.lhs_contract == (found.shapes[0].rank - 1,) and not b.is_batched(product)
+
+    return optional(b.bias_add, op("dot", b.gelu(b.projection())).where(sums_features))
 
 
 def _three_projections(result: SSAValue, match: Match) -> Iterator[Match]:
@@ -62,7 +67,7 @@ def _declare(family: str, name: str, description: str, matcher: Matcher, **more:
     add(Pattern(name, family, description, matcher, **more))  # pyright: ignore[reportArgumentType]
 
 
-_gemm, _convolution, _sum = dot(), op("convolution"), anything + anything
+_gemm, _convolution, _sum = dot(), op("convolution"), b.tensor + anything.where(lambda x: not dataflow.is_uniform(x))
 
 _declare("generic", "gemm_relu", "a matmul and ReLU", b.relu(_gemm))
 _declare("generic", "gemm_gelu", "a matmul and GELU", b.gelu(_gemm))
@@ -86,12 +91,10 @@ _declare(
     "the scores, their scale and mask, and softmax",
     optional(
         safe_softmax,
-        b.softmax(_scores(_gemm.where(_is_for_attention)) | b.any_mask(b.scaled(_gemm | anything)) | b.causal_mask(_gemm)),
+        b.softmax(_scores(_gemm.where(b.is_batched)) | b.any_mask(b.scaled(_gemm | anything)) | b.causal_mask(_gemm)),
     ),
 )
-_declare(
-    "transformer", "ffn_gelu", "two dense layers with GELU between them", b.projection(b.gelu(b.projection()))
-)
+_declare("transformer", "ffn_gelu", "two dense layers with GELU between them", _feed_forward())
 _declare("transformer", "residual_layernorm", "a residual sum and LayerNorm", b.layer_norm(b.residual()))
 _declare(
     "transformer",

@@ -76,7 +76,9 @@ def patches_as_rows(match: Match) -> list[xla.Op] | None:
     rows = cut.transpose([0, *range(1, cut.rank, 2), *range(2, cut.rank, 2)])
     patch = math.prod(window) * channels
     rows = rows.reshape([batch * math.prod(places), patch])
-    product = rows.dot(kernel.reshape([patch, features]), ([1], [0]), precision=convolution.precision, dtype=convolution.shape.dtype)
+    product = rows.dot(
+        kernel.reshape([patch, features]), ([1], [0]), precision=convolution.precision, dtype=convolution.shape.dtype
+    )
     convolution.result.replace_all_uses_with(product.reshape(convolution.shape.dims).value)
     assert isinstance(product.value.owner, xla.Op)
     return [product.value.owner]
