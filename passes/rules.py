@@ -1,23 +1,24 @@
-"""Rewrites as tables of small functions, on top of xDSL's pattern driver."""
+"""Rewrites as tables of small functions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from xdsl.ir import Block, Operation
-from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import Rewriter
 
 from ..dialects import tpu, xla
 from ..frontend.builder import Builder
 from ..frontend.tensor import Tensor
-from .graph.dead_code import remove_dead_code
+from .graph.dead_code import is_pure, remove_dead_code
 
 Rule = TypeVar("Rule", bound=Callable[..., Tensor | Sequence[Tensor] | None])
+_PLAIN = tpu.Storage()
 
 
-class Rules(RewritePattern):
+class Rules:
     """A rule takes an op, a builder and the op's operands. It gives what replaces the op's results, or None.
 
-    New ops get the old op's location, and are rewritten in their turn.
+    New ops get the old op's location, and are rewritten in their turn. What the host runs stays as it is.
     """
 
     def __init__(self) -> None:
@@ -32,35 +33,61 @@ class Rules(RewritePattern):
 
         return register
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+    def apply(self, root: Operation) -> None:
+        self._sweep(root)
+        remove_dead_code(root)
+
+    def _sweep(self, root: Operation) -> bool:
+        """One pass in program order is enough, as a rule looks at an op after all that it depends on."""
+        changed, builder = False, Builder(Block())
+        for block in () if isinstance(root, xla.HostOp) else (b for region in root.regions for b in region.blocks):
+            waiting = list(reversed(block.ops))
+            while waiting:
+                if (op := waiting.pop()).parent is None:
+                    continue
+                new_ops = self._rewrite(op, builder)
+                if new_ops is None and op.regions and self._sweep(op):
+                    changed, new_ops = True, self._rewrite(op, builder)
+                if new_ops is not None:
+                    changed = True
+                    waiting += reversed(new_ops)
+        return changed
+
+    def _rewrite(self, op: Operation, builder: Builder) -> list[Operation] | None:
+        """The ops that took this one's place, if a rule applied."""
         if type(op) not in self.by_class:
             self.by_class[type(op)] = [rule for kinds, rule in self.rules if isinstance(op, kinds)]
         if not self.by_class[type(op)] or _is_settled(op):
-            return
+            return None
+        builder.location, operands, trial = op.location, builder.wrap(op.operands), builder.block
         for rule in self.by_class[type(op)]:
-            builder = Builder(Block(), location=op.location)
-            results = rule(op, builder, *builder.wrap(op.operands))
-            new_ops = [builder.block.detach_op(new) for new in list(builder.block.ops)]
-            if results is not None:
-                values = [result.value for result in ([results] if isinstance(results, Tensor) else results)]
-                assert list(map(xla.shape_of, values)) == list(map(xla.shape_of, op.results)), rule
-                rewriter.replace(op, new_ops, values)
-                return
-            for new in reversed(new_ops):
-                new.erase()
+            results = rule(op, builder, *operands)
+            if results is None:
+                while trial.last_op:
+                    trial.erase_op(trial.last_op)
+                continue
+            values = [result.value for result in ([results] if isinstance(results, Tensor) else results)]
+            assert list(map(xla.shape_of, values)) == list(map(xla.shape_of, op.results)), rule
+            new_ops = [trial.detach_op(new) for new in list(trial.ops)]
+            Rewriter.replace_op(op, new_ops, values)
+            _erase_unused([x.value for x in operands])
+            return new_ops
+        return None
 
-    def apply(self, root: Operation) -> None:
-        for region in root.regions:
-            PatternRewriteWalker(self).rewrite_region(region)
-        remove_dead_code(root)
+
+def _erase_unused(values: list[SSAValue]) -> None:
+    """At once, so that a rule which counts a value's users sees only the live ones."""
+    while values:
+        op = values.pop().owner
+        unused = isinstance(op, xla.Op) and op.parent and not any(result.first_use for result in op.results)
+        if unused and isinstance(op, xla.Op) and is_pure(op):
+            values += op.operands
+            Rewriter.erase_op(op)
 
 
 def _is_settled(op: Operation) -> bool:
-    """Whether the host runs the op as it is, or a decision on layout or memory rests on it."""
-    around: Operation | None = op
-    while around and not isinstance(around, xla.HostOp):
-        around = around.parent_op()
-    return around is not None or any(tpu.storage_of(result) != tpu.Storage() for result in op.results)
+    """Whether a decision on layout or memory rests on the op."""
+    return any(tpu.storage_of(result) != _PLAIN for result in op.results)
 
 
 def splat_value(tensor: Tensor) -> Any:

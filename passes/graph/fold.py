@@ -11,7 +11,7 @@ from ...frontend.builder import Builder
 from ...frontend.tensor import Tensor
 from ...reference.registry import MEANINGS, evaluate
 from ...support.errors import Error
-from ...support.shapes import Array
+from ...support.shapes import I32, Array
 from ..partition.estimates import flops
 from ..rules import Rules, splat_value
 from .dead_code import is_pure
@@ -65,9 +65,16 @@ def _fold(op: xla.Op, builder: Builder, *_: Tensor) -> list[Tensor] | None:
     if type(op) not in MEANINGS or not is_pure(op) or not _is_affordable(op):
         return None
     try:
-        return [builder.constant(result) for result in _results(op)]
+        return [_constant_or_iota(builder, result) for result in _results(op)]
     except (Error, MemoryError):  # a region that is no scalar function, or a window with vast padding
         return None
+
+
+def _constant_or_iota(builder: Builder, array: Array) -> Tensor:
+    """Positions stay an iota, so that the masks made of them can still be recognised."""
+    if array.dtype == I32 and array.ndim == 1 and array.size > 8 and np.array_equal(array, np.arange(array.size)):
+        return builder.iota(array.shape, 0)
+    return builder.constant(array)
 
 
 def _is_known(value: SSAValue) -> bool:

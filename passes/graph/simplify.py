@@ -4,62 +4,18 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...dialects import xla
-from ...frontend.builder import Builder
-from ...frontend.tensor import Tensor
-from ..rules import splat_value
-from .algebra import RULES
+from .simplifications import RULES
 
 
 @dataclass(frozen=True)
 class Simplify(ModulePass):
-    """Merges ops that only move elements, and applies exact identities such as `x * 1` and `x & 0`.
+    """Applies exact identities, does work before a broadcast, and folds reshapes and transposes away.
 
     NaN, infinities and signed zeros are kept, so `x * 0`, `x - x` and `x + 0` stay on floats. A `convert` there and
-    back goes only if it widens first. A dot absorbs a transpose that leaves the order of its result as it is.
+    back goes only if it widens first. [graph.md](graph.md) lists the rewrites.
     """
 
     name = "xla-simplify"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         RULES.apply(op)
-
-
-@RULES.on(xla.BroadcastOp, xla.ReshapeOp, xla.TransposeOp, xla.ReverseOp, xla.SliceOp)
-def _move_splat(op: xla.Op, builder: Builder, x: Tensor) -> Tensor | None:
-    value = splat_value(x)
-    return None if value is None else builder.full(value, op.shape)
-
-
-@RULES.on(xla.BroadcastOp, xla.TransposeOp)
-def _drop_identity_order(op: xla.BroadcastOp | xla.TransposeOp, _: Builder, x: Tensor) -> Tensor | None:
-    return x if op.shape == x.shape and op.dims == tuple(range(x.rank)) else None
-
-
-@RULES.on(xla.ReshapeOp, xla.ConvertOp, xla.BitcastOp, xla.SliceOp, xla.DynamicSliceOp, xla.ConcatenateOp)
-def _drop_same_shape(op: xla.Op, _: Builder, x: Tensor, *_rest: Tensor) -> Tensor | None:
-    return x if op.shape == x.shape else None
-
-
-@RULES.on(xla.BroadcastOp)
-def _merge_broadcasts(op: xla.BroadcastOp, builder: Builder, x: Tensor) -> Tensor | None:
-    inner = x.value.owner
-    if not isinstance(inner, xla.BroadcastOp):
-        return None
-    return Tensor(builder, inner.operand).broadcast(op.shape.dims, [op.dims[d] for d in inner.dims])
-
-
-@RULES.on(xla.ReshapeOp)
-def _merge_reshapes(op: xla.ReshapeOp, builder: Builder, x: Tensor) -> Tensor | None:
-    inner = x.value.owner
-    if not isinstance(inner, xla.ReshapeOp):
-        return None
-    return Tensor(builder, inner.operand).reshape(op.shape.dims)
-
-
-@RULES.on(xla.TransposeOp)
-def _merge_transposes(op: xla.TransposeOp, builder: Builder, x: Tensor) -> Tensor | None:
-    inner = x.value.owner
-    if not isinstance(inner, xla.TransposeOp):
-        return None
-    return Tensor(builder, inner.operand).transpose(inner.dims[d] for d in op.dims)

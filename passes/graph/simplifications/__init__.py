@@ -1,0 +1,9 @@
+"""The rules of `xla-simplify`, one family to a file. For one op, rules are tried in this order."""
+
+from .table import RULES
+
+# isort: split
+from . import algebra, movement
+
+# isort: split
+from . import broadcasts, dots, reshapes, slices, transposes

@@ -1,0 +1,137 @@
+"""Slices, pads, concatenations and gathers: take only what is needed, from where it first is."""
+
+import math
+from itertools import accumulate, pairwise
+
+from ....dialects import xla
+from ....frontend.builder import Builder
+from ....frontend.tensor import Tensor
+from ...rules import splat_value
+from ..expansions import costs
+from ..expansions.movement import MOST_PARTS_SELECTED
+from .table import RULES, is_plus_zero, operands_of, recomputed
+
+
+@RULES.on(xla.SliceOp)
+def _merge_slices(op: xla.SliceOp, builder: Builder, x: Tensor) -> Tensor | None:
+    inner = x.value.owner
+    if not isinstance(inner, xla.SliceOp) or not op.shape.size:
+        return None
+    starts = [first + start * step for first, start, step in zip(inner.starts, op.starts, inner.strides)]
+    strides = [a * b if n > 1 else 1 for a, b, n in zip(inner.strides, op.strides, op.shape.dims)]
+    limits = [start + (n - 1) * stride + 1 for start, n, stride in zip(starts, op.shape.dims, strides)]
+    return Tensor(builder, inner.operand).slice(starts, limits, strides)
+
+
+@RULES.on(xla.DynamicSliceOp)
+def _fix_starts(op: xla.DynamicSliceOp, _: Builder, x: Tensor, *indices: Tensor) -> Tensor | None:
+    known = [splat_value(index) for index in indices]
+    if any(start is None for start in known):
+        return None
+    starts = [min(max(int(start), 0), n - size) for start, n, size in zip(known, x.dims, op.sizes)]
+    return x.slice(starts, [start + size for start, size in zip(starts, op.sizes)])
+
+
+@RULES.on(xla.SliceOp)
+def _slice_one_part(op: xla.SliceOp, _: Builder, x: Tensor) -> Tensor | None:
+    """Of a concatenation, or of the inside of a pad."""
+    inner = x.value.owner
+    if isinstance(inner, xla.PadOp) and not any(inner.interior):
+        parts = [(operands_of(x)[0], inner.low)]
+    elif isinstance(inner, xla.ConcatenateOp):
+        offsets = accumulate((shape.dims[inner.dim] for shape in inner.shapes), initial=0)
+        parts = zip(operands_of(x), (tuple(at * (d == inner.dim) for d in range(x.rank)) for at in offsets))
+    else:
+        return None
+    for part, corner in parts:
+        starts, limits = ([n - at for n, at in zip(ends, corner)] for ends in (op.starts, op.limits))
+        if all(start >= 0 and limit <= n for start, limit, n in zip(starts, limits, part.dims)):
+            return part.slice(starts, limits, op.strides)
+    return None
+
+
+@RULES.on(xla.ConcatenateOp)
+def _rejoin_slices(op: xla.ConcatenateOp, _: Builder, *parts: Tensor) -> Tensor | None:
+    slices = [x.value.owner for x in parts if isinstance(x.value.owner, xla.SliceOp)]
+    if len(slices) < len(parts) or any(set(s.strides) != {1} or s.operand is not slices[0].operand for s in slices):
+        return None
+    for before, after in pairwise(slices):
+        if after.starts != tuple((before.limits if d == op.dim else before.starts)[d] for d in range(op.shape.rank)):
+            return None
+    return operands_of(parts[0])[0].slice(slices[0].starts, slices[-1].limits)
+
+
+@RULES.on(xla.PadOp)
+def _merge_pads(op: xla.PadOp, _: Builder, x: Tensor, fill: Tensor) -> Tensor | None:
+    if not any(op.low + op.high + op.interior):
+        return x
+    inner = x.value.owner
+    if not isinstance(inner, xla.PadOp) or any(op.interior) or min(inner.low + inner.high, default=0) < 0:
+        return None
+    source, first_fill = operands_of(x)
+    if first_fill.value is not fill.value and not (is_plus_zero(fill) and is_plus_zero(first_fill)):
+        return None
+    low, high = ([a + b for a, b in zip(*ends)] for ends in ((op.low, inner.low), (op.high, inner.high)))
+    return source.pad(fill, low, high, inner.interior) if min(op.low + op.high) >= 0 else None
+
+
+def _zero_padded(x: Tensor) -> xla.PadOp | None:
+    op = x.value.owner
+    plain = isinstance(op, xla.PadOp) and not any(op.interior) and min(op.low + op.high, default=-1) >= 0
+    return op if plain and isinstance(op, xla.PadOp) and is_plus_zero(operands_of(x)[1]) else None
+
+
+def _parts(x: Tensor, dim: int) -> list[Tensor]:
+    """Looks through what `_join_padded` made of an earlier pair."""
+    if isinstance(x.value.owner, xla.AddOp) and is_plus_zero(operands_of(x)[1]):
+        x = operands_of(x)[0]
+    op = x.value.owner
+    has_room = isinstance(op, xla.ConcatenateOp) and op.dim == dim and len(op.operands) < MOST_PARTS_SELECTED
+    return operands_of(x) if has_room else [x]
+
+
+@RULES.on(xla.AddOp)
+def _join_padded(op: xla.AddOp, builder: Builder, lhs: Tensor, rhs: Tensor) -> Tensor | None:
+    """The gradient of a split adds parts that are padded with zeros. Adding 0 stays, as it turns -0 into +0."""
+    if not (first := _zero_padded(lhs)) or not (second := _zero_padded(rhs)):
+        return None
+    first, second = sorted((first, second), key=lambda pad: pad.low)
+    differing = [d for d in range(lhs.rank) if (first.low[d], first.high[d]) != (second.low[d], second.high[d])]
+    if len(differing) != 1 or lhs.dims[dim := differing[0]] - first.high[dim] != second.low[dim]:
+        return None
+    sources = builder.wrap([first.operand, second.operand])
+    parts = [part for source in sources for part in _parts(source, dim)]
+    joined = builder.concatenate(parts if len(parts) <= MOST_PARTS_SELECTED else sources, dim)
+    return (joined + 0).pad(0, first.low, second.high)
+
+
+@RULES.on(xla.TakeOp)
+def _take_fixed_box(op: xla.TakeOp, _: Builder, x: Tensor, *starts: Tensor) -> Tensor | None:
+    known = [splat_value(start) for start in starts]
+    if any(at is None or not 0 <= at <= n - size for at, n, size in zip(known, x.dims, op.sizes)):
+        return None
+    corner = [int(at) for at in known]
+    return x.slice(corner, [at + size for at, size in zip(corner, op.sizes)]).broadcast(op.shape.dims)
+
+
+@RULES.on(xla.TakeOp)
+def _take_before_computing(op: xla.TakeOp, builder: Builder, x: Tensor, *starts: Tensor) -> Tensor | None:
+    """A gather reads HBM, so all of its operand is stored for it: the f32 logits of a cross-entropy, say."""
+    inner, batch = x.value.owner, starts[0].rank
+    if (value := splat_value(x)) is not None:
+        return builder.full(value, op.shape)
+    if isinstance(inner, xla.BroadcastOp):
+        source = operands_of(x)[0]
+        along = [d for d, n in zip(inner.dims, source.dims) if n != 1]
+        source = source.reshape(x.dims[d] for d in along)
+        if not along:
+            return source.broadcast(op.shape.dims)
+        taken = builder.op(xla.TakeOp, [source, *(starts[d] for d in along)], sizes=[op.sizes[d] for d in along])
+        return taken.broadcast(op.shape.dims, [*range(batch), *(batch + d for d in along)])
+    if not isinstance(inner, xla.ElementwiseOp) or isinstance(inner, xla.CopyOp):
+        return None
+    widens = isinstance(inner, xla.ConvertOp) and inner.shapes[0].dtype.itemsize < x.dtype.itemsize
+    one_take = costs.KERNEL + math.prod(op.shape.dims[:-1]) * costs.ROW_COPY + costs.computing(op.shape.size)
+    if not (widens or x.value.has_one_use()) or len(inner.operands) * one_take >= costs.streaming(x.shape.size):
+        return None
+    return recomputed(inner, [builder.op(xla.TakeOp, [y, *starts], sizes=op.sizes) for y in operands_of(x)])
