@@ -1,7 +1,7 @@
 """Chip files: the parameters of the machine model."""
 
 import tomllib
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from functools import cache
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -30,6 +30,8 @@ _LEAST = {
     "launch_us": 0,
     "dma_latency_us": 0,
     "host_call_us": 0,
+    "ici_axes": 2,
+    "ici_wrap": 3,
 }
 _MOST = {
     "cores": 16,
@@ -38,6 +40,9 @@ _MOST = {
     "semaphores": 1024,
     "dma_in_flight": 1024,
     "xlus": 16,
+    "ici_axes": 3,
+    "ici_efficiency": 1,
+    "pod_chips": 1 << 16,
     "smem_bytes": 1 << 26,
     "vmem_bytes": (1 << 31) - 1,
     **{f"{name}_registers": 256 for name in ("matrix", "vector", "scalar", "address", "predicate")},
@@ -99,6 +104,18 @@ class Chip:
     launch_us: float
     host_call_us: float
 
+    # The links between chips. A chip file that does not give them gets those of v5e.
+    ici_axes: int = 2
+    ici_gb_per_s: float = 50
+    """Of one link, one way."""
+    ici_efficiency: float = 0.9
+    ici_latency_us: float = 1
+    """Of one hop."""
+    ici_in_flight: int = 64
+    ici_wrap: int = 16
+    """With two axes, the length at which one wraps around. With three, all wrap if all are multiples of it."""
+    pod_chips: int = 256
+
     def cycles(self, microseconds: float) -> int:
         return round(microseconds * self.clock_ghz * 1000)
 
@@ -122,6 +139,11 @@ class Chip:
     def hbm_bytes_per_cycle(self) -> float:
         """Sustained, for the whole chip."""
         return self.hbm_gb_per_s * self.hbm_efficiency / self.clock_ghz
+
+    @property
+    def link_bytes_per_cycle(self) -> float:
+        """Sustained, one way."""
+        return self.ici_gb_per_s * self.ici_efficiency / self.clock_ghz
 
 
 def chip_names() -> list[str]:
@@ -187,7 +209,7 @@ def chip_from_values(values: dict[str, Any]) -> Chip:
         least, most = _LEAST.get(key, 1 if types[key] is int else 1e-3), _MOST.get(key, 1 << 48)
         if types[key] in (int, float) and not least <= value <= most:
             raise Error(f"'{key}' must be between {least} and {most}")
-    if missing := [field.name for field in fields(Chip) if field.name not in values]:
+    if missing := [field.name for field in fields(Chip) if field.name not in values and field.default is MISSING]:
         raise Error(f"the chip lacks {', '.join(missing)}", notes=['base = "v5e" takes the rest from that chip'])
     chip = Chip(**values)
     if chip.mxu_side not in (128, 256):
