@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..passes.profile import PassProfile
+from ..reports.links import link_statistics
 from ..reports.statistics import static_statistics, timed_statistics
 from ..runtime.assembler import disassemble
 from ..runtime.encoding import decode
 from ..runtime.image import Image
+from ..runtime.pod import whole_shapes
 from ..runtime.program import DEFAULT_MAX_CYCLES, Kernel
 from ..runtime.transfer import checked_arguments
 from ..support.errors import Error
@@ -42,19 +44,19 @@ class Executable:
     @property
     def arguments(self) -> list[Shape]:
         """Each has `dims` and `dtype`."""
-        return [buffer.shape for buffer in self._image.with_role("argument")]
+        return whole_shapes(self._image, "argument")
 
     @property
     def results(self) -> list[Shape]:
-        return [buffer.shape for buffer in self._image.with_role("result")]
+        return whole_shapes(self._image, "result")
 
     def run(self, *arrays: Any, max_cycles: int = DEFAULT_MAX_CYCLES) -> Run:
         """Runs the machine code on the simulator. The arrays are not changed."""
         return self._simulate(checked_arguments(arrays, self.arguments), max_cycles)
 
-    def estimate(self, *, max_cycles: int = DEFAULT_MAX_CYCLES) -> dict[str, Any]:
-        """The statistics of a run, without computing any vector or matrix value."""
-        return self._simulate(None, max_cycles).stats
+    def estimate(self, *, max_cycles: int = DEFAULT_MAX_CYCLES, every_chip: bool | None = None) -> dict[str, Any]:
+        """The statistics of a run, without computing any vector or matrix value. For `every_chip`, see docs/pods.md."""
+        return self._simulate(None, max_cycles, every_chip).stats
 
     def assembly(self) -> str:
         return disassemble(self._image)
@@ -75,12 +77,13 @@ class Executable:
 
         return Simulator(self._image, self._kernels)
 
-    def _simulate(self, arguments: list[Array] | None, max_cycles: int) -> Run:
+    def _simulate(self, arguments: list[Array] | None, max_cycles: int, every_chip: bool | None = None) -> Run:
         if type(max_cycles) is not int or max_cycles < 1:
             raise Error("max_cycles must be a positive integer")
-        outputs, cycles, hbm_bytes, data_dependent = self._simulator.run(arguments, max_cycles)
+        outputs, cycles, hbm_bytes, data_dependent, traffic = self._simulator.run(arguments, max_cycles, every_chip)
         timed = timed_statistics(self._image, cycles, hbm_bytes, data_dependent)
-        return Run(outputs, timed | static_statistics(self._image, self._kernels))
+        links = link_statistics(self._image, self._kernels, traffic)
+        return Run(outputs, timed | static_statistics(self._image, self._kernels) | links)
 
 
 def load(path: str | os.PathLike[str]) -> Executable:

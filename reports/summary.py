@@ -19,6 +19,12 @@ def print_summary(stats: dict[str, Any], stream: TextIO) -> None:
         "HBM traffic": sizes["hbm"],
         "kernels": f"{stats['kernels']} launched, {stats['distinct_kernels']} distinct, {stats['spills']} spills",
     }
+    if "chips" in stats:
+        rows["chips"] = f"{stats['topology']}; the figures are for one of the {stats['chips']}"
+        rows["links"] = (
+            f"{decimal(stats['link_bytes'])} sent, busy for {stats['communication_microseconds']:,.1f} us; "
+            f"{stats['exposed_communication_microseconds']:,.1f} us exposed in {stats['collectives']} collective(s)"
+        )
     if stats["host_ops"]:
         rows["host"] = f"{stats['host_ops']} op(s) in {stats['host_segments']} segment(s)"
     console = Console(file=stream, soft_wrap=True)

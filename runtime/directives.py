@@ -7,6 +7,8 @@
 .argument 8x128xf32 hbm at 0 [linear] [order=1,0]      also .result and .temporary
 .constant 2xi32 hbm at 512 content=0x0100000002000000
 .segment TEXT                                          what a hostcall runs: IR, URL-encoded
+.topology 2x2 [symmetric]                              for several chips
+.split argument 0 32x128 4:1 -                         the whole array, and the size:stride digits of each dimension
 """
 
 import json
@@ -23,10 +25,11 @@ from ..targets.chip import DEFAULT_CHIP, Chip, chip_from_values, differences, lo
 from ..targets.isa import SPACES
 from ..targets.syntax import ADDRESS_BITS, Directive
 from .image import ROLES, Buffer, Image
+from .pod import pod_of
 from .segments import read_segment
 
-_NAMES = ("target", "cores", "memory", "figures", "segment", *ROLES)
-_FIGURES = ("flops", "spills")
+_NAMES = ("target", "cores", "memory", "figures", "segment", "topology", "split", *ROLES)
+_FIGURES = ("flops", "spills", "collectives")
 _BUFFER = re.compile(
     r"((?:\d{1,12}x)*)(\S+) (hbm|cmem|host) at (\d{1,15})( linear)?(?: order=([\d,]+))?(?: content=0x(\w*))?"
 )
@@ -48,6 +51,12 @@ def directives_of(image: Image) -> Iterator[str]:
         yield f".{buffer.role} {buffer.shape} {place}{order}{content}"
     for text in image.segments:
         yield f".segment {quote_plus(text, safe='<>()[]{}=,:#^' + chr(34))}"
+    if pod := pod_of(image):
+        yield f".topology {pod.topology}{' symmetric' * pod.symmetric}"
+        for role, placements in (("argument", pod.arguments), ("result", pod.results)):
+            for place, (dims, split) in enumerate(placements):
+                words = [",".join(f"{size}:{stride}" for size, stride in digits) or "-" for digits in split]
+                yield from [" ".join([".split", role, str(place), "x".join(map(str, dims)), *words])] * any(split)
 
 
 def _settings(words: Sequence[str]) -> dict[str, Any]:
@@ -63,6 +72,8 @@ class Header:
         self.segments: list[str] = []
         self.memory: dict[str, int] = {}
         self.figures: dict[str, int] = {}
+        self.pod: dict[str, Any] = {}
+        self.splits: dict[tuple[str, int], Any] = {}
         for (name, *words), position in directives:
             try:
                 self._read(name[1:], words)
@@ -77,7 +88,7 @@ class Header:
         try:
             if self.memory.get("host", 0) > 1 << ADDRESS_BITS:  # the chip limits the other memories
                 raise Error(f"an address cannot reach {self.memory['host']} bytes of host memory")
-            self.image(b"")
+            pod_of(self.image(b""))
         except Error as error:
             raise Error(error.message, directives[0].position if directives else None) from None
 
@@ -96,6 +107,16 @@ class Header:
         elif name == "segment":
             (text,) = map(unquote_plus, words)
             self._add_segment(text)
+        elif name == "topology":
+            if words[1:] not in ([], ["symmetric"]) or not words:
+                raise ValueError(name)
+            self.pod = {"topology": words[0], "symmetric": len(words) > 1}
+        elif name == "split":
+            role, place, dims, *split = words
+            if not (self.pod and role in ROLES[:2] and 0 <= int(place) < len(self._shapes(role))):
+                raise Error(".split comes after .topology, and after the argument or result that it names")
+            digits = [[[*map(int, d.split(":"))] for d in word.split(",") if word != "-"] for word in split]
+            self.splits[role, int(place)] = [*map(int, dims.split("x"))], digits
         elif name not in ROLES:
             raise Error(f"unknown directive '.{name}'{nearest(name, _NAMES)}")
         elif match := _BUFFER.fullmatch(" ".join(words)):
@@ -117,13 +138,21 @@ class Header:
             raise Error(f"malformed .segment: {error.message}") from None
         self.segments.append(text)
 
+    def _shapes(self, role: str) -> list[Shape]:
+        return [buffer.shape for buffer in self.buffers if buffer.role == role]
+
+    def _placements(self, role: str) -> list[Any]:
+        """Without a .split, each chip has the whole array."""
+        return [self.splits.get((role, n), (s.dims, [()] * s.rank)) for n, s in enumerate(self._shapes(role))]
+
     def image(self, code: bytes) -> Image:
+        pod = self.pod | {f"{role}s": self._placements(role) for role in ROLES[:2]}
         return Image(
             self.chip,
             self.cores,
             code,
             tuple(self.buffers),
             self.memory,
-            metadata=self.figures,
+            metadata=self.figures | ({"pod": pod} if self.pod else {}),
             segments=tuple(self.segments),
         )

@@ -27,6 +27,11 @@ class Kernel:
     def bundles(self) -> list[Bundle]:
         return [item for item in self.items if not isinstance(item, Label)]
 
+    @property
+    def communicates(self) -> bool:
+        """Whether it is the code of a collective."""
+        return self.name != ENTRY and any(i.opcode.name == "rdma" for bundle in self.bundles for i in bundle)
+
 
 def check_bundle(bundle: Bundle, chip: Chip) -> None:
     """Raises unless the chip can issue the instructions together.

@@ -131,7 +131,7 @@ class Instruction:
 
     def __str__(self) -> str:
         operands, defaults = self.operands, self.opcode.defaults
-        group = 3 if self.opcode.name == "dma" else 1  # a DMA's dimensions come in threes
+        group = 3 if self.opcode.name in ("dma", "rdma") else 1  # a DMA's dimensions come in threes
         while defaults and operands[-group:] == defaults[-group:]:
             operands, defaults = operands[:-group], defaults[:-group]
         text = self.opcode.name
@@ -202,5 +202,5 @@ def check_for_chip(instruction: Instruction, chip: Chip) -> None:
         raise Error(f"the column must be a multiple of 8 below {side}")
     elif name.startswith("vunpack") and operands[1] not in range(4 if name.endswith("8") else 2):
         raise Error(f"a packed register has no part {operands[1]}")
-    elif name == "dma" and any(count != 1 for count in operands[4 + 3 * chip.dma_strides :: 3]):
+    elif name in ("dma", "rdma") and any(count != 1 for count in operands[-9::3][chip.dma_strides :]):
         raise Error(f"a DMA on {chip.name} has at most {chip.dma_strides} stride(s)")

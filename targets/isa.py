@@ -220,6 +220,14 @@ _rows("misc", "scalar_latency", {
     "barrier": "wait for all cores",
     "hostcall #": "run host segment x and wait for it",
 }, effect=Effect.SYNC)
+
+_rows("scalar", "scalar_latency", {"chipid -> s": "this chip's number, from 0"})
+_rows("misc", "scalar_latency", {
+    "rdma i i mem[] mem[] i i i # # i # # i # #":
+        "the `dma` of the operands from z on, into the memory of chip x; on arrival it adds its 512-byte granules to "
+        "semaphore y there. `dmawait` waits until the source has been read.",
+}, effect=Effect.SYNC, defaults=(1, 0, 0) * 3)
+_rows("misc", "scalar_latency", {"rsignal i i": "add 1 to semaphore y of this core on chip x"}, effect=Effect.SYNC)
 # fmt: on
 
 

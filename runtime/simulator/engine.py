@@ -4,6 +4,8 @@ It computes no vector or matrix value. For a run with values it writes each such
 operands, to a trace that `values.py` replays, and pauses where a scalar must come back from there. For an
 estimate it goes on with 0 instead. Either way that scalar is marked, and so is all that is computed from it.
 
+A remote instruction returns to Python too, where `network.py` carries it out.
+
 Numba's cache notices changes to this file only, so everything that it compiles is here.
 """
 
@@ -17,14 +19,14 @@ from ...support.shapes import Array
 
 _NAMES = (  # noqa: SIM905
     "smov sadd ssub smul smin smax sminu smaxu sand sor sxor sshl sshr ssar seq sne slt sle sltu sleu ssel "
-    "sdiv srem sdivu sremu lea pnot coreid sld ald sst ast jump leave call ret halt "
-    "vld vst vtos dma dmawait signal semwait barrier hostcall"
+    "sdiv srem sdivu sremu lea pnot chipid coreid sld ald sst ast jump leave call ret halt "
+    "vld vst vtos dma dmawait signal semwait barrier hostcall rdma rsignal"
 ).split()
 # fmt: off
 (
     SMOV, SADD, SSUB, SMUL, SMIN, SMAX, SMINU, SMAXU, SAND, SOR, SXOR, SSHL, SSHR, SSAR, SEQ, SNE, SLT, SLE, SLTU, SLEU,
-    SSEL, SDIV, SREM, SDIVU, SREMU, LEA, PNOT, COREID, SLD, ALD, SST, AST, JUMP, LEAVE, CALL, RET, HALT,
-    VLD, VST, VTOS, DMA, DMAWAIT, SIGNAL, SEMWAIT, BARRIER, HOSTCALL, VALUE_ONLY,
+    SSEL, SDIV, SREM, SDIVU, SREMU, LEA, PNOT, CHIPID, COREID, SLD, ALD, SST, AST, JUMP, LEAVE, CALL, RET, HALT,
+    VLD, VST, VTOS, DMA, DMAWAIT, SIGNAL, SEMWAIT, BARRIER, HOSTCALL, RDMA, RSIGNAL, VALUE_ONLY,
 ) = range(len(_NAMES) + 1)
 CODES = {name: code for code, name in enumerate(_NAMES)}
 CODES |= {"peq": SEQ, "pne": SNE, "plt": SLT, "ple": SLE, "pand": SAND, "por": SOR, "ptos": SMOV}
@@ -32,13 +34,13 @@ CODES |= {"peq": SEQ, "pne": SNE, "plt": SLT, "ple": SLE, "pand": SAND, "por": S
 # Columns of an instruction's row.
 (
     CODE, RESULT, GUARD, LATENCY, HOLD, UNIT, UNIT_END, TILE, SOURCE, DESTINATION,
-    OPERANDS, OPERANDS_END, READS, READS_END, BUNDLE_END, COLUMNS,
-) = range(16)
+    OPERANDS, OPERANDS_END, READS, READS_END, BUNDLE_END, COMMUNICATES, COLUMNS,
+) = range(17)
 NO_TILE, FILLS_TILE, SETS_TILE, ADDS_TO_TILE = range(4)
 VMEM, SMEM, CMEM, HBM, HOST = range(5)
 
 # Columns of a core's state.
-PC, NOW, ISSUED, STATUS, DEPTH, WAITS_ON, WAITS_FOR, CORE_COLUMNS = range(8)
+PC, NOW, ISSUED, STATUS, DEPTH, WAITS_ON, WAITS_FOR, CALLED_AT, COMMUNICATING, CORE_COLUMNS = range(10)
 RUNNING, AWAITING_DMA, AT_BARRIER, AT_SEMAPHORE, HALTED = range(5)  # a core in the first two can go on by itself
 
 # The whole machine's counters.
@@ -46,9 +48,9 @@ DMAS, HBM_BYTES, DATA_DEPENDENT, TRACED, STOPPED_CORE, STOPPED_AT, DETAIL, BUNDL
 
 # Why `advance` returned. From OUT_OF_BOUNDS on, these are traps.
 (
-    CONTINUE, FINISHED, PAUSED, NEEDS_VALUES, OUT_OF_BOUNDS, MISALIGNED, READ_IN_FLIGHT, WRITE_IN_FLIGHT,
+    CONTINUE, FINISHED, PAUSED, NEEDS_VALUES, REMOTE, OUT_OF_BOUNDS, MISALIGNED, READ_IN_FLIGHT, WRITE_IN_FLIGHT,
     BAD_SEMAPHORE, BAD_CALL, BAD_SEGMENT, DMA_AT_HALT, DEADLOCK, OUT_OF_CYCLES,
-) = range(14)
+) = range(15)
 # fmt: on
 
 REGISTERS = 1 + 5 * 256
@@ -99,6 +101,8 @@ class Machine(NamedTuple):
     """When each of the DMAs in flight ends."""
     channels: Array
     """For each memory space, when its bandwidth is free."""
+    link_load: Array
+    """The bytes per cycle that remote copies take of HBM's bandwidth, and the cycle until which they do."""
     written_by: Array
     """For each granule, the stamp of the last DMA to it. A stamp says which semaphore, and how recent."""
     read_by: Array
@@ -121,6 +125,7 @@ class Timing(NamedTuple):
     launch: int
     host_call: int
     max_cycles: int
+    chip: int
 
 
 @_compiled
@@ -221,7 +226,9 @@ def _start_dma(m: Machine, timing: Timing, core: int, source: int, destination: 
     m.cores[core, ISSUED] = max(m.cores[core, ISSUED], m.queue[core, slot])
     channel = m.channels[0 if timing.shared_bandwidth else core]
     channel[space] = max(channel[space], m.cores[core, ISSUED] + timing.dma_latency)
-    channel[space] += granules * GRANULE / m.bytes_per_cycle[space]
+    size, rate, load = granules * GRANULE, m.bytes_per_cycle[space], m.link_load[0] * (space == HBM)
+    beside_links = min(max(m.link_load[1] - channel[space], 0), size / (rate - load))
+    channel[space] += (size + load * beside_links) / rate
     m.queue[core, slot] = math.ceil(channel[space])
     m.dma_done[semaphore] = max(m.dma_done[semaphore], m.queue[core, slot])
     m.dma_last[semaphore] = stamp
@@ -337,7 +344,10 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                 held[reads[read]] = max(held[reads[read]], now + rows[pc, HOLD])
 
         if code <= COREID:
-            registers[result] = x[0] if code == LEA else core if code == COREID else _arithmetic(code, x[0], x[1], x[2])
+            if code >= CHIPID:
+                registers[result] = core if code == COREID else timing.chip
+            else:
+                registers[result] = x[0] if code == LEA else _arithmetic(code, x[0], x[1], x[2])
             marked[result] = mark
             continue
         if code <= AST:
@@ -372,7 +382,9 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
             if (code == CALL and state[DEPTH] == DEEPEST_CALLS) or (code == RET and state[DEPTH] == 0):
                 return BAD_CALL
             if code == CALL:
-                m.stack[core, state[DEPTH]] = pc + 1
+                m.stack[core, state[DEPTH]], state[CALLED_AT] = pc + 1, now
+            if code == RET and rows[pc, COMMUNICATES]:
+                state[COMMUNICATING] += state[NOW] - state[CALLED_AT]
             state[DEPTH] += int(code == CALL) - int(code == RET)
             state[PC] = m.stack[core, state[DEPTH]] if code == RET else x[0]
             continue
@@ -395,6 +407,8 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
             registers[result], marked[result] = 0, True
         elif code != VALUE_ONLY:
             counters[DATA_DEPENDENT] |= mark
+            if code == RDMA or code == RSIGNAL:
+                return REMOTE
             if code == DMA and not 0 <= x[2] < m.semaphores.shape[1]:
                 return BAD_SEMAPHORE
             if code == DMA and min(x[3], x[4], x[7], x[10]) <= 0:
@@ -417,6 +431,16 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
             uses_smem = code == DMA and (rows[pc, SOURCE] == SMEM or rows[pc, DESTINATION] == SMEM)
             if code == VTOS or code == HOSTCALL or uses_smem:
                 return NEEDS_VALUES
+
+
+@_compiled_entry
+def visit(m: Machine, core: int, space: int, side: int, semaphore: int) -> tuple[int, int]:
+    """Checks and marks this chip's side of a remote copy. Gives a trap or CONTINUE, and the copy's stamp."""
+    m.counters[DMAS] += 1
+    stamp = m.counters[DMAS] * m.dma_waited.size + core * m.semaphores.shape[1] + semaphore
+    trap, granules = _walk(m, core, space, side, stamp)
+    m.counters[HBM_BYTES] += GRANULE * granules * (space == HBM)
+    return trap, stamp
 
 
 @_compiled_entry

@@ -58,6 +58,7 @@ def build_tables(kernels: list[Kernel], chip: Chip) -> Tables:
 
     rows, operands, reads, instructions, places = [], [], [], [], []
     for kernel in kernels:
+        communicates = kernel.communicates
         for number, bundle in enumerate(kernel.bundles):
             try:
                 check_bundle(bundle, chip)
@@ -68,6 +69,7 @@ def build_tables(kernels: list[Kernel], chip: Chip) -> Tables:
             bundle_end = len(rows) + len(bundle)
             for instruction in bundle:
                 row = _row(instruction, chip)
+                row[engine.COMMUNICATES] = communicates
                 row[engine.BUNDLE_END], row[engine.OPERANDS], row[engine.READS] = bundle_end, len(operands), len(reads)
                 for operand in instruction.operands:
                     if type(operand) is Label:
@@ -110,8 +112,8 @@ def _row(instruction: Instruction, chip: Chip) -> list[int]:
     if opcode.unit:
         first = {"eup": 0, "xlu": 1, "mxu": 1 + chip.xlus + (result.unit(chip) if result else 0)}[opcode.unit]
         row[engine.UNIT], row[engine.UNIT_END] = first, first + (chip.xlus if opcode.unit == "xlu" else 1)
-    if opcode.name == "dma":
+    if opcode.name in ("dma", "rdma"):
         row[engine.SOURCE], row[engine.DESTINATION] = (
-            SPACES.index(address.space) for address in instruction.operands[:2]
+            SPACES.index(operand.space) for operand in instruction.operands if type(operand) is Address
         )
     return row

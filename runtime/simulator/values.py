@@ -139,6 +139,14 @@ def poisoned(size: int) -> Array:
     return np.full(-(-size // 4), POISON, U).view(np.uint8)
 
 
+def copy_runs(source: Array, destination: Array, operands: list[int]) -> None:
+    """What a `dma` with these operands does."""
+    start, to, _, run, *dims = operands
+    shape = (*dims[6::-3], run)
+    data = np.ndarray(shape, np.uint8, source, start, (*dims[7::-3], 1))
+    np.ndarray(shape, np.uint8, destination, to, (*dims[8::-3], 1))[...] = data
+
+
 def _written_tile(instruction: Instruction) -> int:
     assert instruction.result is not None
     return instruction.result.number
@@ -278,9 +286,6 @@ class Core:
         fixed: list[Any] = [None if is_dynamic(operand) else operand for operand in instruction.operands]
 
         def step(trace: Iterator[int]) -> None:
-            start, to, _, run, *dims = [next(trace) if value is None else value for value in fixed]
-            shape = (*dims[6::-3], run)
-            data = np.ndarray(shape, np.uint8, source, start, (*dims[7::-3], 1))
-            np.ndarray(shape, np.uint8, destination, to, (*dims[8::-3], 1))[...] = data
+            copy_runs(source, destination, [next(trace) if value is None else value for value in fixed])
 
         return step

@@ -1,0 +1,45 @@
+"""The figures that only a program for several chips has."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..runtime.image import Image
+from ..runtime.pod import pod_of
+from ..runtime.program import Kernel
+
+if TYPE_CHECKING:
+    from ..runtime.simulator.network import LinkUse, Traffic
+
+
+def link_statistics(image: Image, kernels: Sequence[Kernel], traffic: "Traffic") -> dict[str, Any]:
+    if (pod := pod_of(image)) is None:
+        return {}
+    routines = {kernel.name for kernel in kernels if kernel.communicates}
+    calls = [i.operands[0].name for k in kernels for bundle in k.bundles for i in bundle if i.opcode.name == "call"]
+    carried, by_chip = Counter[Any](), defaultdict(list)
+    for use in traffic.uses:
+        carried[use.link] += use.bytes
+        by_chip[use.link.chip].append(use)
+    cycles_per_us = image.chip.clock_ghz * 1000
+    return {
+        "kernels": sum(name not in routines for name in calls),
+        "distinct_kernels": len(kernels) - 1 - len(routines),
+        "chips": pod.topology.chips,
+        "topology": str(pod.topology),
+        "chips_simulated": traffic.chips_simulated,
+        "chip_memory_bytes": image.memory.get("hbm", 0),
+        "collectives": image.metadata.get("collectives", 0),
+        "link_bytes": traffic.sent_bytes,
+        "busiest_link_bytes": max(carried.values(), default=0),
+        "communication_microseconds": max(map(_busy_cycles, by_chip.values()), default=0) / cycles_per_us,
+        "exposed_communication_microseconds": traffic.exposed_cycles / cycles_per_us,
+    }
+
+
+def _busy_cycles(uses: list["LinkUse"]) -> float:
+    """During which at least one of them goes on."""
+    total = reached = 0.0
+    for start, end in sorted((use.start, use.end) for use in uses):
+        total, reached = total + max(end - max(start, reached), 0), max(reached, end)
+    return total

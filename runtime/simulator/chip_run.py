@@ -1,0 +1,185 @@
+"""One chip's part in a run: loading it, driving the two engines, and explaining traps."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from ...support.shapes import Array, ceil_div, round_up
+from ...targets.instruction import Register
+from ...targets.isa import SPACES
+from ..image import Image
+from ..program import Trap
+from ..segments import segments_of
+from ..transfer import read_buffer, write_buffer
+from . import engine
+from .host import run_segment
+from .tables import Tables, register_id
+from .values import POISON, Core, Step, poisoned
+
+_LATEST = 1 << 56
+_TRACE_WORDS = 1 << 17
+_TRAPS = {
+    engine.OUT_OF_BOUNDS: "access out of bounds, at address {detail}",
+    engine.MISALIGNED: "misaligned access, at address {detail}",
+    engine.READ_IN_FLIGHT: "memory is read while a DMA to it is in flight",
+    engine.WRITE_IN_FLIGHT: "memory is written while a DMA to or from it is in flight",
+    engine.BAD_SEMAPHORE: "there is no such semaphore or core",
+    engine.BAD_CALL: f"a return without a call, or calls nested more than {engine.DEEPEST_CALLS} deep",
+    engine.BAD_SEGMENT: "the executable has no host segment with that number",
+    engine.DMA_AT_HALT: "the core halts without having waited for a DMA",
+}
+
+
+class ChipRun:
+    def __init__(self, image: Image, tables: Tables, with_values: bool, max_cycles: int, number: int) -> None:
+        self.image, self.tables, chip = image, tables, image.chip
+        self.segments = segments_of(image)
+        self.sizes = {space: round_up(image.memory.get(space, 0), engine.GRANULE) for space in SPACES}
+        dma, launch, call = map(chip.cycles, (chip.dma_latency_us, chip.launch_us, chip.host_call_us))
+        self.timing = engine.Timing(
+            with_values, chip.cores_share_bandwidth, dma, launch, call, min(max_cycles, _LATEST), number
+        )
+        self.machine = self._new_machine()
+        self.shared = {space: poisoned(self.sizes[space] * with_values) for space in ("cmem", "hbm", "host")}
+        self.cores = [self._new_core(core) for core in range(image.cores if with_values else 0)]
+        self.steps: list[Step] = [partial(self._first_step, n) for n in range(len(self.cores) * len(tables.rows))]
+
+    def _new_machine(self) -> engine.Machine:
+        chip, cores = self.image.chip, self.image.cores
+        first_granule, granules = np.full((cores, len(SPACES)), -1), 0
+        for place, space in enumerate(SPACES):
+            is_local = space in ("vmem", "smem")
+            if is_local or self.timing.with_values:
+                count = ceil_div(self.sizes[space], engine.GRANULE)
+                first_granule[:, place] = granules + count * is_local * np.arange(cores)
+                granules += count * (cores if is_local else 1)
+        bandwidths = {"cmem": chip.cmem_gb_per_s, "host": chip.pcie_gb_per_s}
+        bytes_per_cycle = np.array([bandwidths.get(space, chip.hbm_gb_per_s * chip.hbm_efficiency) for space in SPACES])
+        bytes_per_cycle /= chip.clock_ghz * (1 if chip.cores_share_bandwidth else chip.cores)
+
+        segments = [
+            (min(chip.cycles(segment.op.nanoseconds / 1e3), _LATEST), ceil_div(segment.end, engine.GRANULE))
+            for segment in self.segments
+        ]
+
+        def per_core(count: int, dtype: type = np.int64) -> Array:
+            return np.zeros((cores, count), dtype)
+
+        machine = engine.Machine(
+            cores=per_core(engine.CORE_COLUMNS),
+            **{name: per_core(engine.REGISTERS) for name in ("registers", "ready", "filled", "held")},
+            marked=per_core(engine.REGISTERS, np.bool_),
+            units=per_core(1 + chip.xlus + chip.mxus),
+            stack=per_core(engine.DEEPEST_CALLS),
+            smem=np.full((cores, self.sizes["smem"] // 4), POISON, np.int32),
+            smem_marked=per_core(self.sizes["smem"] // 4, np.bool_),
+            assumed=per_core(len(self.tables.rows), np.bool_),
+            semaphores=per_core(chip.semaphores),
+            signalled_at=per_core(chip.semaphores),
+            **{name: per_core(chip.semaphores).ravel() for name in ("dma_done", "dma_last", "dma_waited")},
+            queue=per_core(chip.dma_in_flight),
+            channels=per_core(len(SPACES), np.float64),
+            link_load=np.zeros(2),
+            written_by=np.zeros(granules, np.int64),
+            read_by=np.zeros(granules, np.int64),
+            first_granule=first_granule,
+            sizes=np.array(list(self.sizes.values())),
+            bytes_per_cycle=bytes_per_cycle,
+            segments=np.array(segments, np.int64).reshape(-1, 2),
+            counters=np.zeros(engine.COUNTERS, np.int64),
+            trace=np.zeros(_TRACE_WORDS, np.int64),
+            arguments=np.zeros(16, np.int64),
+        )
+        machine.cores[:, engine.PC] = self.tables.entry
+        machine.registers[:, 1 : register_id(Register("p", 0))] = POISON
+        return machine
+
+    def _new_core(self, core: int) -> Core:
+        def set_scalar(register: Register, value: int) -> None:
+            self.machine.registers[core, register_id(register)] = value
+
+        local = {"vmem": poisoned(self.sizes["vmem"]), "smem": self.machine.smem[core].view(np.uint8)}
+        return Core(self.image.chip, self.shared | local, set_scalar)
+
+    def _first_step(self, number: int, trace: Iterator[int]) -> None:
+        core, index = divmod(number, len(self.tables.rows))
+        instruction = self.tables.instructions[index]
+        if instruction.opcode.name == "hostcall":
+            self.steps[number] = lambda _: run_segment(self.segments[instruction.operands[0]], self.shared["host"])
+        else:
+            self.steps[number] = self.cores[core].step(instruction)
+        self.steps[number](trace)
+
+    def load(self, arguments: Sequence[Array]) -> None:
+        for buffer in self.image.with_role("constant") if self.timing.with_values else ():
+            elements = np.frombuffer(buffer.content, buffer.shape.dtype)
+            array = elements.reshape(buffer.shape.dims if elements.size == buffer.shape.size else ())
+            write_buffer(self.shared[buffer.space], buffer, np.broadcast_to(array, buffer.shape.dims))
+        for buffer, array in zip(self.image.with_role("argument"), arguments):
+            write_buffer(self.shared[buffer.space], buffer, array)
+
+    def advance(self) -> int:
+        """Runs until the chip has FINISHED, has issued a REMOTE instruction, or by itself is in DEADLOCK."""
+        counters, steps = self.machine.counters, self.steps
+        while True:
+            reason = engine.advance(self.machine, self.timing, *self.tables[:3])
+            if reason >= engine.OUT_OF_BOUNDS and reason != engine.DEADLOCK:
+                raise self.trap(reason)
+            trace = iter(self.machine.trace[: counters[engine.TRACED]].tolist())
+            for number in trace:
+                steps[number](trace)
+            counters[engine.TRACED] = 0
+            if reason in (engine.FINISHED, engine.REMOTE, engine.DEADLOCK):
+                return reason
+
+    @property
+    def cycles(self) -> int:
+        return int(self.machine.cores[:, engine.NOW].max())
+
+    @property
+    def stopped_row(self) -> Array:
+        return self.tables.rows[self.machine.counters[engine.STOPPED_AT]]
+
+    def memory(self, core: int, space: int) -> Array:
+        return self.cores[core].memories[SPACES[space]]
+
+    def output(self, place: int) -> Array:
+        buffer = self.image.with_role("result")[place]
+        return read_buffer(self.shared[buffer.space], buffer)
+
+    def waits(self) -> list[tuple[int, int, int, int]]:
+        """For each core that waits at a semaphore: the core, the semaphore, what it needs, and what it holds."""
+        return [
+            (
+                core,
+                state[engine.WAITS_ON],
+                state[engine.WAITS_FOR],
+                self.machine.semaphores[core, state[engine.WAITS_ON]],
+            )
+            for core, state in enumerate(self.machine.cores.tolist())
+            if state[engine.STATUS] == engine.AT_SEMAPHORE
+        ]
+
+    def place_of(self, core: int) -> str:
+        return self.tables.describe(self.machine.cores[core, engine.PC] - 1)
+
+    @property
+    def where(self) -> str:
+        core, index = self.machine.counters[[engine.STOPPED_CORE, engine.STOPPED_AT]]
+        chip = f" of chip {self.timing.chip}" if "pod" in self.image.metadata else ""
+        return f"core {core}{chip} was at {self.tables.describe(index)}"
+
+    def trap(self, reason: int, accessed: "ChipRun | None" = None) -> Trap:
+        """`accessed` is the chip whose memory is at fault, if it is another."""
+        cores = self.machine.cores
+        if reason == engine.DEADLOCK:
+            doing = {engine.AT_BARRIER: "waits at", engine.AT_SEMAPHORE: "waits at", engine.HALTED: "has stopped at"}
+            notes = [f"core {n} {doing[c[engine.STATUS]]} {self.place_of(n)}" for n, c in enumerate(cores)]
+            return Trap("deadlock", notes=notes)
+        if reason == engine.OUT_OF_CYCLES:
+            message = f"the program is still running after {self.timing.max_cycles} cycles"
+            return Trap(message, notes=[self.where, "if its loops do end, raise max_cycles"])
+        accessed = accessed or self
+        notes = [self.where] + [f"the memory is that of chip {accessed.timing.chip}"] * (accessed is not self)
+        return Trap(_TRAPS[reason].format(detail=accessed.machine.counters[engine.DETAIL]), notes=notes)

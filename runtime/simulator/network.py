@@ -1,0 +1,239 @@
+"""The links between chips, as events in the order of their time.
+
+Each chip runs on its own engine until it sends something, or waits for a semaphore that nothing has raised yet. No
+event can reach a chip before the earliest one that is queued, so no chip ever has to go back.
+
+A mirrored network has one chip that stands for all. What it sends comes back to it, as its neighbour on the other
+side would have sent it, and all the links that point one way are one link.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from itertools import count
+from typing import Any, NamedTuple
+
+from ...support.shapes import ceil_div
+from ...targets.topology import Link, Topology
+from ..program import Trap
+from . import engine
+from .chip_run import ChipRun
+from .values import copy_runs
+
+_ARRIVES, _HOPS, _SENDS, _RESUMES = range(4)
+"""The order of events at one time. With it, chips that are alike stay alike."""
+_MOST_LISTED_CHIPS = 16
+_MOST_LINK_SHARE = 0.9
+"""Of HBM's bandwidth."""
+
+
+class LinkUse(NamedTuple):
+    """One copy on one link. Times are in cycles."""
+
+    link: Link
+    start: float
+    end: float
+    bytes: int
+    source: int
+    destination: int
+
+
+class Traffic(NamedTuple):
+    uses: list[LinkUse]
+    """In a mirrored network, those of chip 0's own copies."""
+    sent_bytes: int
+    """The most that any chip sent."""
+    exposed_cycles: int
+    """The most that any chip spent in collectives, rather than in kernels."""
+    chips_simulated: int
+
+
+@dataclass
+class _Message:
+    source: int
+    destination: int
+    number: int
+    """Among those of its source."""
+    core: int
+    semaphore: int
+    route: Sequence[Link | None]
+    """None is a hop that only takes time."""
+    granules: int = 0
+    stamp: int = 0
+
+
+class Network:
+    def __init__(self, chips: list[ChipRun], topology: Topology) -> None:
+        self.chips, self.topology, self.chip = chips, topology, chips[0].image.chip
+        self.mirrored = len(chips) < topology.chips
+        self.hop = self.chip.cycles(self.chip.ici_latency_us)
+        self.events: list[tuple[Any, ...]] = []
+        self.serial = count()
+        self.free_at: dict[Link, float] = {}
+        self.routes: dict[tuple[int, int], list[Link | None]] = {}
+        self.uses: list[LinkUse] = []
+        self.sent, self.sent_bytes = [0] * len(chips), [0] * len(chips)
+        self.queues: list[list[int]] = [[] for _ in chips]
+        """When each chip's remote copies will have left."""
+        self.flows: list[list[tuple[float, float, int]]] = [[] for _ in chips]
+        """The start, end and bytes of the remote copies that use each chip's HBM."""
+        self.blocked: set[int] = set()
+        self.signallers: dict[tuple[int, int], set[int]] = {}
+
+    def run(self) -> Traffic:
+        for number in range(len(self.chips)):
+            self._at(0, (_RESUMES,), self._resume, number)
+        while self.events:
+            time, _, _, action, arguments = heappop(self.events)
+            action(time, *arguments)
+        if self.blocked:
+            raise self._deadlock()
+        exposed = max(int(run.machine.cores[:, engine.COMMUNICATING].max()) for run in self.chips)
+        return Traffic(self.uses, max(self.sent_bytes), exposed, len(self.chips))
+
+    def _at(self, time: float, order: tuple[int, ...], action: Callable[..., None], *arguments: Any) -> None:
+        heappush(self.events, (time, order, next(self.serial), action, arguments))
+
+    def _resume(self, time: float, number: int) -> None:
+        run, queue = self.chips[number], self.queues[number]
+        self._load_hbm(number, time)
+        reason = run.advance()
+        if reason == engine.DEADLOCK:
+            self.blocked.add(number)
+        elif reason == engine.REMOTE:
+            state = run.machine.cores[run.machine.counters[engine.STOPPED_CORE]]
+            if run.stopped_row[engine.CODE] == engine.RDMA and len(queue) == self.chip.ici_in_flight:
+                state[engine.ISSUED] = max(state[engine.ISSUED], heappop(queue))
+                state[engine.NOW] = state[engine.ISSUED] + 1
+            self._at(int(state[engine.ISSUED]), (_SENDS,), self._send, number, run.machine.arguments.tolist())
+
+    def _load_hbm(self, number: int, now: float) -> None:
+        """Spreads what the links still have to read and write evenly over the time that they will take."""
+        self.flows[number] = flows = [flow for flow in self.flows[number] if flow[1] > now]
+        if flows:
+            until, machine = max(end for _, end, _ in flows), self.chips[number].machine
+            left = math.fsum(size * min((end - now) / (end - start), 1) for start, end, size in flows)
+            rate = left / (until - now) / (1 if self.chip.cores_share_bandwidth else self.chip.cores)
+            machine.link_load[:] = min(rate, _MOST_LINK_SHARE * machine.bytes_per_cycle[engine.HBM]), until
+
+    def _route(self, source: int, destination: int) -> list[Link | None]:
+        if (source, destination) not in self.routes:
+            links = self.topology.route(source, destination)
+            self.routes[source, destination] = self._mirrored(links) if self.mirrored else [*links]
+        return self.routes[source, destination]
+
+    def _mirrored(self, links: list[Link]) -> list[Link | None]:
+        """When all chips of a line of n send k along, no link carries more than n - k of the copies."""
+        route: list[Link | None] = []
+        for place, link in enumerate(links):
+            before, hops = (sum(other.axis == link.axis for other in part) for part in (links[:place], links))
+            shared = self.topology.wraps[link.axis] or before < self.topology.dims[link.axis] - hops
+            route.append(link._replace(chip=0) if shared else None)
+        return route
+
+    def _receiver(self, message: _Message) -> int:
+        return 0 if self.mirrored else message.destination
+
+    def _send(self, now: int, number: int, x: list[int]) -> None:
+        """`x` has the operands of the instruction that the chip stopped at."""
+        run = self.chips[number]
+        core = int(run.machine.counters[engine.STOPPED_CORE])
+        is_copy = run.stopped_row[engine.CODE] == engine.RDMA
+        destination, semaphore = x[:2]
+        if not (0 <= destination < self.topology.chips and 0 <= semaphore < self.chip.semaphores):
+            raise Trap("there is no such semaphore or chip", notes=[run.where])
+        self.sent[number] += 1
+        message = _Message(number, destination, self.sent[number], core, semaphore, self._route(number, destination))
+        self.signallers.setdefault((destination, semaphore), set()).add(number)
+        if not is_copy:  # a signal is one flit, which passes between those of a copy
+            self._at(now + 1 + len(message.route) * self.hop, (_ARRIVES,), self._arrive, message)
+        elif not 0 <= x[4] < self.chip.semaphores:
+            raise run.trap(engine.BAD_SEMAPHORE)
+        elif min(x[5], x[6], x[9], x[12]) > 0:
+            self._copy(now, message, x[2:15])
+        self._at(now, (_RESUMES,), self._resume, number)
+
+    def _copy(self, now: int, message: _Message, copy: list[int]) -> None:
+        """`copy` has the operands of a local DMA. The values land at once, but cannot be used until they arrive."""
+        ends = message.source, self._receiver(message)
+        sender, receiver = (self.chips[end] for end in ends)
+        spaces = sender.stopped_row[engine.SOURCE], sender.stopped_row[engine.DESTINATION]
+        if engine.SMEM in spaces or engine.HOST in spaces:
+            raise Trap("a remote DMA reaches only VMEM, CMEM and HBM", notes=[sender.where])
+        stamps = []
+        for side, (run, semaphore) in enumerate(((sender, copy[2]), (receiver, message.semaphore))):
+            run.machine.arguments[: len(copy)] = copy
+            trap, stamp = engine.visit(run.machine, message.core, spaces[side], side, semaphore)
+            if trap:
+                raise sender.trap(trap, run)
+            stamps.append(stamp)
+        if sender.cores:
+            copy_runs(*(run.memory(message.core, space) for run, space in zip((sender, receiver), spaces)), copy)
+        message.granules, message.stamp = ceil_div(copy[3], engine.GRANULE) * math.prod(copy[4::3]), stamps[1]
+        size, start = message.granules * engine.GRANULE, now + sender.timing.dma_latency
+        if message.route:
+            start, end = self._cross(start, message, 0)
+            self.sent_bytes[message.source] += size
+        else:
+            end = start + 2 * size / sender.machine.bytes_per_cycle[engine.HBM]
+            self._at(end, (_ARRIVES,), self._arrive, message)
+        for number, space in zip(ends, spaces):
+            self.flows[number] += [(start, end, size)] * int(space == engine.HBM)
+        heappush(self.queues[message.source], math.ceil(end))
+        semaphore, machine = message.core * self.chip.semaphores + copy[2], sender.machine
+        machine.dma_done[semaphore] = max(machine.dma_done[semaphore], math.ceil(end))
+        machine.dma_last[semaphore] = stamps[0]
+
+    def _cross(self, now: float, message: _Message, hop: int) -> tuple[float, float]:
+        """A link carries one copy at a time, in the order of their coming. The head goes on before the tail is in."""
+        link, size = message.route[hop], message.granules * engine.GRANULE
+        start = max(now, self.free_at.get(link, 0)) if link else now
+        end = start + size / self.chip.link_bytes_per_cycle
+        if link:
+            self.free_at[link] = end
+            self.uses.append(LinkUse(link, start, end, size, message.source, message.destination))
+        if hop + 1 < len(message.route):
+            self._at(start + self.hop, (_HOPS, message.number, hop), self._cross, message, hop + 1)  # pyright: ignore[reportArgumentType]
+        else:
+            self._at(end + self.hop, (_ARRIVES,), self._arrive, message)
+        return start, end
+
+    def _arrive(self, now: float, message: _Message) -> None:
+        number, place = self._receiver(message), (message.core, message.semaphore)
+        machine = self.chips[number].machine
+        machine.semaphores[place] += message.granules or 1
+        machine.signalled_at[place] = max(machine.signalled_at[place], math.ceil(now))
+        semaphore = message.core * self.chip.semaphores + message.semaphore
+        for stamps in (machine.dma_waited, machine.dma_last):
+            stamps[semaphore] = max(stamps[semaphore], message.stamp)
+        if number in self.blocked and any(held >= wanted for _, _, wanted, held in self.chips[number].waits()):
+            self.blocked.remove(number)
+            self._at(now, (_RESUMES,), self._resume, number)
+
+    def _deadlock(self) -> Trap:
+        if self.topology.chips == 1:
+            return self.chips[0].trap(engine.DEADLOCK)
+        notes = []
+        for number in sorted(self.blocked)[:_MOST_LISTED_CHIPS]:
+            run = self.chips[number]
+            for core, semaphore, wanted, held in run.waits():
+                awaited = self._awaited(number, semaphore)
+                whom = f"chip {', '.join(map(str, awaited))}" if awaited else "a chip that has never sent to it"
+                notes.append(f"chip {number} waits for {whom}: semaphore {semaphore} holds {held} of {wanted}")
+                notes.append(f"  its core {core} is at {run.place_of(core)}")
+            notes += [f"chip {number}: {note}" for note in run.trap(engine.DEADLOCK).notes if not run.waits()]
+        if len(self.blocked) > _MOST_LISTED_CHIPS:
+            notes.append(f"{len(self.blocked) - _MOST_LISTED_CHIPS} more chips wait")
+        halted = [str(number) for number in range(len(self.chips)) if number not in self.blocked]
+        notes += [f"halted: chip {', '.join(halted[:_MOST_LISTED_CHIPS])}"] * bool(halted)
+        return Trap("deadlock", notes=notes)
+
+    def _awaited(self, number: int, semaphore: int) -> list[int]:
+        """Who has raised the semaphore before; or else, as all run one program, who stands where others' senders do."""
+        if known := self.signallers.get((number, semaphore)):
+            return sorted(known)
+        gaps = {
+            source - to for (to, which), sources in self.signallers.items() if which == semaphore for source in sources
+        }
+        return sorted({(number + gap) % self.topology.chips for gap in gaps})[:_MOST_LISTED_CHIPS]
