@@ -9,16 +9,22 @@ from ..passes.remarks import Remark, collect_remarks
 from ..reference.custom_calls import register_custom_call
 from ..runtime.program import Trap
 from ..support.errors import Error
+from .batch import Batch, Job, JobStatus
 from .cache import CacheInfo, cache_info, clear_cache
 from .compilation import compile
 from .compiler import interpret, pack_buffers
 from .executable import Executable, Run, load
+from .job_runner import Cancelled
 
 __all__ = [
+    "Batch",
     "CacheInfo",
+    "Cancelled",
     "Error",
     "Executable",
     "Graph",
+    "Job",
+    "JobStatus",
     "Options",
     "PassProfile",
     "Remark",

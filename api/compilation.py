@@ -12,6 +12,7 @@ from ..dialects.fingerprint import digest, location_digest, structure_digest
 from ..passes import remarks
 from ..passes.driver import Driver
 from ..passes.options import Options
+from ..passes.profile import PassProfile
 from ..reference.custom_calls import function_for
 from ..reports.statistics import matmul_flops, modelled_microseconds
 from ..runtime.assembler import assemble, is_assembly
@@ -52,10 +53,14 @@ class Compilation:
         kernels = driver.share_of_kernels_done if isinstance(driver, KernelDriver) and stage == "lowered" else 0
         return stage, shares[stage] + kernels * (shares["scheduled"] - shares["lowered"])
 
+    @property
+    def profile(self) -> list[PassProfile]:
+        return self._driver.profile or []
+
     def run(self) -> Executable:
         image = self.image()
         check_custom_calls(image, self.source)
-        return Executable(image, self._driver.profile or ())
+        return Executable(image, self.profile)
 
     def image(self, check: Callable[[], Error | None] = lambda: None) -> Image:
         """Another thread calls `check` often. An error that it gives stops the work."""

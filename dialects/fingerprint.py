@@ -53,7 +53,7 @@ def structure_digest(root: Operation, ignored: Container[str] = ()) -> str:
 
 
 def location_digest(root: Operation) -> tuple[str, list[Position]]:
-    """Separates the form of the locations, which it digests, from the positions in them, which it lists.
+    """Separates the form of the locations inside `root`, which it digests, from their positions, which it lists.
 
     If two programs have the same structure and the same form, their lists correspond item by item.
     """
@@ -78,4 +78,4 @@ def location_digest(root: Operation) -> tuple[str, list[Position]]:
                 return ("fused", *map(number, location.locations))
         return ()
 
-    return digest([number(op.location) for op in root.walk()], list(forms)), list(places)
+    return digest([number(op.location) for op in root.walk() if op is not root], list(forms)), list(places)

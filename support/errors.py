@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _LONGEST_EXCERPT = 160
 
@@ -28,6 +28,10 @@ class Error(Exception):
         self.notes = tuple(notes)
         self.source_line: str | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that an error crosses between processes whatever its class's constructor takes."""
+        return _blank_error, (type(self), self.message), vars(self)
+
     def quote(self, file: str, text: str) -> None:
         """Remembers the offending line, if the error lies in `text`."""
         if self.position and self.position.file == file and self.source_line is None:
@@ -43,6 +47,10 @@ class Error(Exception):
             lines.append("".join(c if c.isprintable() else " " for c in excerpt))
             lines.append(" " * (self.position.column - 1 - first) + "^")
         return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
+
+
+def _blank_error(kind: type[Error], message: str) -> Error:
+    return kind.__new__(kind, message)
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

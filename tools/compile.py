@@ -1,40 +1,93 @@
-"""tpu-compile: from a program to an executable, its assembly or HLO text."""
+"""tpu-compile: from a program to an executable, its assembly or HLO text. It also sweeps, and tends the cache."""
 
+import argparse
+import json
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from ..api import Error
+from .. import api
 from ..api.sources import opened
 from ..frontend.hlo import write_hlo
-from .common import Parser, as_text, exit_status, remarks_shown, write_output
+from . import sweep
+from .common import Parser, as_text, exit_status, remarks_shown, shaping_flags, write_output
 from .programs import executable_from, is_executable
+
+_TABLES = {"csv": sweep.as_csv, "json": sweep.as_json}
+
+
+def _parser() -> Parser:
+    description = "Compiles StableHLO, HLO, tpu-opt's own IR or assembly. Given an executable, it can disassemble it."
+    parser = Parser("tpu-compile", description, "tpu-compile [input] [-o model.tpux] [--emit FORM] [flags]")
+    forms = ("executable", "asm", "hlo", "metadata", *_TABLES)
+    parser.add_argument("--emit", choices=forms, help="what to write; csv and json are for --sweep")
+    parser.add_argument("--dask", metavar="ADDRESS", help="run the sweep on the Dask cluster with this scheduler")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--sweep", action="append", metavar="OPTION=A,B", help="estimate every combination; may be repeated")
+    add("--cache-info", action="store_true", help="print the cache's folder, size, hits, misses and evictions")
+    add("--clear-cache", action="store_true", help="empty the cache")
+    return parser
 
 
 def _run(argv: Sequence[str] | None) -> int:
-    description = "Compiles StableHLO, HLO, tpu-opt's own IR or assembly. Given an executable, it can disassemble it."
-    parser = Parser("tpu-compile", description, "tpu-compile [input] [-o model.tpux] [--emit FORM] [flags]")
-    parser.add_argument("--emit", choices=("executable", "asm", "hlo"), default="executable", help="what to write")
+    parser = _parser()
     args, options = parser.parse(argv)
-    if args.emit == "executable" and args.output is None and sys.stdout.isatty():
+    if args.sweep:
+        return _sweep(parser, args, options)
+    if args.dask or args.emit in _TABLES:
+        parser.error(f"{'--dask' if args.dask else f'--emit={args.emit}'} needs --sweep")
+    if args.cache_info or args.clear_cache:
+        if args.input != "-" or args.emit:
+            parser.error("--cache-info and --clear-cache compile nothing, so they take no input and no --emit")
+        write_output(args.output, _tend_cache(api.Options.of(**options), args.clear_cache).encode())
+    else:
+        write_output(args.output, _compile(parser, args, options))
+    return 0
+
+
+def _compile(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) -> bytes:
+    if args.emit in (None, "executable") and args.output is None and sys.stdout.isatty():
         parser.error("an executable is binary: name a file with -o, or use --emit=asm")
-    if args.emit == "hlo" and options:
-        flag = next(iter(options)).replace("_", "-")
-        parser.error(f"--emit=hlo writes the program as it was read, so --{flag} cannot apply; tpu-opt runs passes")
+    if args.emit == "hlo" and (flags := shaping_flags(options)):
+        parser.error(f"--emit=hlo writes the program as it was read, so {flags[0]} cannot apply; tpu-opt runs passes")
     content, file = parser.read_input(args.input)
     if args.emit == "hlo":
-        write_output(args.output, _hlo(content, file).encode())
-    else:
-        with remarks_shown(args.remarks):
-            executable = executable_from(content, file, options)
-        write_output(args.output, executable.assembly().encode() if args.emit == "asm" else executable.to_bytes())
-    return 0
+        return _hlo(content, file).encode()
+    with remarks_shown(args.remarks):
+        executable = executable_from(content, file, options)
+    if args.emit == "metadata":
+        return json.dumps(executable.metadata, indent=2, sort_keys=True).encode() + b"\n"
+    return executable.assembly().encode() if args.emit == "asm" else executable.to_bytes()
 
 
 def _hlo(content: bytes, file: str) -> str:
     if is_executable(content):
-        raise Error(f"'{file}' is already compiled, so it has no HLO", notes=["give the program's source instead"])
+        raise api.Error(f"'{file}' is already compiled, so it has no HLO", notes=["give the program's source instead"])
     with opened(as_text(content, file)) as module:
         return write_hlo(module)
+
+
+def _sweep(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) -> int:
+    axes = sweep.read_axes(args.sweep, parser)
+    form = args.emit or ("json" if args.output and args.output.suffix.lower() == ".json" else "csv")
+    if form not in _TABLES or args.remarks or options.get("profile"):
+        parser.error("a sweep writes only its table: with --emit=csv or --emit=json, and no remarks or profile")
+    if "input" in axes and args.input != "-":
+        parser.error("give the input either by itself or in --sweep input=A,B")
+    text = None if "input" in axes else as_text(*parser.read_input(args.input))
+    rows = sweep.sweep(text, axes, api.Options.of(**options), args.dask)
+    write_output(args.output, _TABLES[form](rows).encode(errors="replace"))
+    if failed := [row for row in rows if row["error"]]:
+        print(f"{failed[0]['error']}\nnote: {len(failed)} of {len(rows)} failed; the table has all", file=sys.stderr)
+    return 1 if failed else 0
+
+
+def _tend_cache(options: api.Options, clear: bool) -> str:
+    info = api.cache_info(options.cache_dir, options.cache_bytes)
+    if not clear:
+        return "".join(f"{name.replace('_', ' '):14} {value}\n" for name, value in info._asdict().items())
+    api.clear_cache(options.cache_dir)
+    return f"removed {info.programs} program(s) and {info.kernels} kernel(s), {info.bytes} bytes, from {info.folder}\n"
 
 
 def main(argv: Sequence[str] | None = None) -> int:

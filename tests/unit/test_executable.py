@@ -1,5 +1,7 @@
 """The `.tpux` file."""
 
+from importlib.metadata import version
+
 import numpy as np
 import pytest
 from tpu_opt import api
@@ -69,3 +71,17 @@ def test_missing_files_and_folders_are_errors(tmp_path, content):
         api.load(tmp_path / "missing.tpux")
     with pytest.raises(api.Error, match="cannot write"):
         loaded(tmp_path, content).save(tmp_path / "missing" / "model.tpux")
+
+
+def test_the_metadata_describes_the_program(tmp_path):
+    def product(rows):
+        graph = api.Graph()
+        return graph.finish(graph.argument((rows, 512), "bf16") @ graph.argument((512, 512), "bf16"))
+
+    executable = api.compile(product(2048), target="v6e")
+    metadata = loaded(tmp_path, executable.to_bytes()).metadata
+    assert (metadata["chip"], metadata["flops"]) == ("v6e", 2 * 2048 * 512 * 512)
+    assert metadata["compiler"] == version("tpu-opt") and "tpu-lower" in metadata["passes"]
+    assert metadata["memory"]["hbm"] == 2 * (2 * 2048 + 512) * 512
+    assert 0.5 < metadata["estimated_microseconds"] / executable.estimate()["microseconds"] < 2
+    assert len(metadata["hash"]) == 64 and metadata["hash"] != api.compile(product(8), target="v6e").metadata["hash"]

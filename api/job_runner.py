@@ -1,0 +1,96 @@
+"""The side of a batch that runs wherever the executor puts it.
+
+It talks back through files: it writes its progress to one, and stops when another appears. Where it cannot see the
+folder, it just compiles.
+"""
+
+import json
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..passes.options import Options
+from ..runtime.image import Image
+from ..support.errors import Error
+from ..support.files import write_whole
+from ..support.watchdog import run_watched
+from .cache import compiler_key
+from .compilation import Compilation
+from .executable import Executable
+from .sources import Text
+
+_THIS_PROCESS = secrets.token_hex(16)
+
+
+class Cancelled(Error):
+    """The job was cancelled."""
+
+
+class Order(NamedTuple):
+    text: Text
+    options: Options
+    estimate: bool
+    mailbox: Path
+    compiler: str | None
+    """What `compiler_identity` must give, if the submitter has extensions."""
+
+
+class Outcome(NamedTuple):
+    executable: bytes = b""
+    profile: tuple[Any, ...] = ()
+    statistics: dict[str, Any] | None = None
+    seconds: float = 0.0
+    error: Error | None = None
+
+
+def compiler_identity() -> str:
+    return compiler_key() or _THIS_PROCESS
+
+
+def ask_to_stop(mailbox: Path) -> None:
+    with suppress(OSError):
+        mailbox.with_suffix(".stop").touch()
+
+
+def read_progress(mailbox: Path) -> tuple[str, float] | None:
+    with suppress(OSError, ValueError):
+        phase, share = json.loads(mailbox.read_bytes())
+        return phase, share
+
+
+def run_order(order: Order) -> Outcome:
+    start, told, image = time.thread_time(), None, None
+
+    def tell(progress: tuple[str, float]) -> None:
+        nonlocal told
+        if progress != told:
+            told = progress
+            with suppress(Error):
+                write_whole(order.mailbox, json.dumps(progress).encode())
+
+    def check() -> Error | None:
+        tell(compilation.progress() if image is None else ("estimating", 0.99))
+        return Cancelled("the job was cancelled") if order.mailbox.with_suffix(".stop").exists() else None
+
+    try:
+        if order.compiler is not None and compiler_identity() != order.compiler:
+            note = "register the same ones in every worker, or use a ThreadPoolExecutor"
+            raise Error("the worker lacks the patterns or plug-ins that are registered here", notes=[note])
+        compilation = Compilation(order.text, order.options)
+        if reason := check():
+            raise reason
+        image = compilation.image(check)
+        seconds = time.thread_time() - start
+        statistics = _estimate(image, check) if order.estimate else None
+        return Outcome(image.to_bytes(), tuple(compilation.profile), statistics, seconds)
+    except Error as error:
+        return Outcome(seconds=time.thread_time() - start, error=error)
+
+
+def _estimate(image: Image, check: Callable[[], Error | None]) -> dict[str, Any]:
+    import_module("..runtime.simulator", __package__)  # an import that is stopped half-way can break numba for good
+    return run_watched(Executable(image).estimate, check)

@@ -1,0 +1,216 @@
+"""Kernels in worker processes, batches and sweeps."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from cache_support import PROGRAM, Crash, Spin, assert_right
+from test_kernels import many_live_vectors
+from tpu_opt import api
+from tpu_opt.api import kernel_workers, kernels
+from tpu_opt.dialects import tpu
+from tpu_opt.support.workers import Worker, WorkerLost
+from tpu_opt.targets.chip import load_chip
+from tpu_opt.tools import compile
+
+MANY_KERNELS = """
+from tpu_opt import api
+graph = api.Graph()
+module = graph.finish(*(graph.argument([8 * n, 128]) * n for n in range(2, 7)))
+"""
+# It has no __main__ guard, and holds its own second kernel back until a worker has taken the rest.
+SCRIPT = """
+import sys, time
+from tpu_opt.api import kernels
+print("started", file=sys.stderr)
+kernels.SECONDS_PER_WORKER, here = 1e-6, []
+def work_through(self, pending, *rest, original=kernels.KernelDriver._work_through):
+    here.append(pending)
+    original(self, pending, *rest)
+def compile_alone(*arguments, original=kernels.compile_alone):
+    print("here", file=sys.stderr)
+    here.append(None)
+    while len(here) > 2 and here[0]:
+        time.sleep(0.01)
+    return original(*arguments)
+kernels.KernelDriver._work_through, kernels.compile_alone = work_through, compile_alone
+sys.stdout.buffer.write(api.compile(module, jobs=2).to_bytes())
+"""
+
+
+def many_kernels():
+    exec(MANY_KERNELS, scope := {})
+    return scope["module"]
+
+
+def test_workers_give_the_same_bytes_and_do_not_run_the_users_script(tmp_path):
+    (tmp_path / "script.py").write_text(MANY_KERNELS + SCRIPT)
+    run = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, timeout=200)
+    assert run.stderr.split() == [b"started", b"here", b"here"]
+    assert run.stdout == api.compile(many_kernels(), jobs=1, cache=False).to_bytes()
+
+
+def test_no_worker_starts_for_a_small_program_or_with_one_job(monkeypatch):
+    monkeypatch.setattr(kernel_workers, "Worker", lambda: pytest.fail("a worker was started"))
+    api.compile(PROGRAM, jobs=8)
+    monkeypatch.setattr(kernels, "SECONDS_PER_WORKER", 1e-6)
+    api.compile(many_kernels(), jobs=1)
+
+
+def test_the_caller_takes_over_from_a_worker_that_dies(monkeypatch):
+    class Dying:
+        note, calls = None, 0
+
+        def call(self, function, *arguments):
+            Dying.calls += 1
+            if arguments:
+                raise WorkerLost("killed")
+            return function()
+
+        def stop(self):
+            pass
+
+    def start_and_wait(self, count, start=kernel_workers.Helpers.start):
+        start(self, count)
+        wait_until(lambda: Dying.calls == 2)
+
+    expected = api.compile(many_kernels(), cache=False).to_bytes()
+    monkeypatch.setattr(kernel_workers, "Worker", Dying)
+    monkeypatch.setattr(kernel_workers.Helpers, "start", start_and_wait)
+    monkeypatch.setattr(kernels, "SECONDS_PER_WORKER", 1e-6)
+    assert api.compile(many_kernels(), jobs=2).to_bytes() == expected
+
+
+def test_a_worker_reports_a_bug_and_its_own_end():
+    worker = Worker()
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        worker.call(divmod, 1, 0)
+    assert worker.call(divmod, 7, 2) == (3, 1)
+    with pytest.raises(WorkerLost, match="ended with status 3"):
+        worker.call(os._exit, 3)
+
+
+def test_a_retry_compiles_only_the_kernel_that_overran(monkeypatch):
+    def noting(driver, module, passes):
+        names.append(next(iter(tpu.kernels_of(module))))
+        return kernel_workers.compile_alone(driver, module, passes)
+
+    module, names = many_live_vectors(26, 96)[0], []
+    function = module.ops.first
+    other = api.Graph()
+    (source,) = other.finish(-other.argument([4, 4])).ops
+    negate, value = source.body.block.first_op.clone(), source.args[0]
+    negate.operands = [function.body.block.insert_arg(value.type, len(function.args))]
+    function.body.block.insert_op_before(negate, end := function.body.block.last_op)
+    end.operands = [*end.operands, negate.result]
+    function.update_function_type()
+    tpu.set_target(module, tpu.Target.of(replace(load_chip("v5e"), vector_registers=8), 1, 1 << 17))
+    monkeypatch.setattr(kernels, "compile_alone", noting)
+    api.compile(module, opt_level=1, cache=False, jobs=1)
+    assert len(names) > len(set(names)) and sum("negate" in name for name in names) == 1
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def held(batch, place="after imported", **more):
+    job = batch.submit(PROGRAM, extra_passes=[(spin := Spin(), place)], **more)
+    return job, spin
+
+
+def test_jobs_start_by_priority_and_tell_their_phase_and_finish():
+    with ThreadPoolExecutor(1) as pool, api.Batch(pool) as batch:
+        first, spin = held(batch, "after tpu-tile")
+        wait_until(lambda: first.status().phase == "tiled")
+        (low, low_spin), (high, high_spin) = held(batch), held(batch, priority=1)
+        status = batch.status()
+        assert [found.state for found in status.values()] == ["running", "queued", "queued"]
+        assert 0 < status[first].seconds_left < status[high].seconds_left < status[low].seconds_left
+        spin.release.set()
+        assert high_spin.entered.wait(60) and not low_spin.entered.is_set()
+        high_spin.release.set()
+        low_spin.release.set()
+    assert {found.state for found in batch.status().values()} == {"done"}
+    assert_right(low.result())
+
+
+def test_cancelling_stops_a_running_job_and_drops_a_waiting_one():
+    with api.Batch(jobs=1) as batch:
+        (running, spin), (waiting, never), last = held(batch), held(batch), batch.submit(PROGRAM)
+        assert spin.entered.wait(60) and waiting.cancel() and running.cancel()
+        assert_right(last.result())
+        assert spin.left.is_set() and not never.entered.is_set() and not last.cancel()
+    assert [job.status().state for job in batch.jobs] == ["cancelled", "cancelled", "done"]
+    with pytest.raises(api.Cancelled, match="'program 0' was cancelled"):
+        running.result()
+
+
+def test_an_exception_in_the_block_cancels_the_batch():
+    with pytest.raises(KeyboardInterrupt), api.Batch(jobs=1) as batch:
+        job, spin = held(batch)
+        spin.entered.wait(60)
+        raise KeyboardInterrupt
+    assert job.status().state == "cancelled" and spin.left.is_set()
+
+
+def test_failures_of_every_kind_lose_no_other_job(capsys):
+    with api.Batch(jobs=2) as batch:
+        batch.submit(PROGRAM.replace("%x, %two", "%x, %three"))
+        batch.submit(Path("missing.mlir"))
+        batch.submit(PROGRAM, fuson=True)
+        batch.submit(PROGRAM, extra_passes=[(Crash(), "after tiled")])
+        good = batch.submit(many_kernels(), name="[bold]good")
+        errors = [str(job.error()) for job in batch.wait(progress=True)]
+    for error, part in zip(errors, ["<text>:3:", "cannot read", "'fusion'", "ZeroDivisionError: a bug"]):
+        assert part in error
+    assert good.result().to_bytes() == api.compile(many_kernels(), cache=False).to_bytes()
+    assert "1/5 done, 4 failed" in capsys.readouterr().err
+
+
+def test_threads_compile_side_by_side():
+    texts = [PROGRAM.replace("2.0", f"{n}.0") for n in range(2, 6)]
+    with ThreadPoolExecutor(4) as pool, api.Batch(pool) as batch:
+        jobs = [batch.submit(text) for text in texts]
+    assert [job.result().to_bytes() for job in jobs] == [api.compile(text, cache=False).to_bytes() for text in texts]
+
+
+def test_a_sweep_writes_every_combination_and_keeps_text_as_text(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("=1+1.mlir").write_text(PROGRAM)
+    axes = ["--sweep", "target=v4,v9", "--sweep", "fusion=true,false", "--jobs=1"]
+    assert compile.main(["=1+1.mlir", *axes, "-o", "out.csv"]) == 1
+    assert "2 of 4 failed" in capsys.readouterr().err
+    rows = list(csv.DictReader(Path("out.csv").read_text().splitlines()))
+    assert [(row["input"], row["fusion"]) for row in rows] == [("'=1+1.mlir", "true"), ("'=1+1.mlir", "false")] * 2
+    assert int(rows[0]["cycles"]) == api.compile(PROGRAM, target="v4").estimate()["cycles"]
+    assert rows[2]["status"] == "failed" and "unknown target 'v9'" in rows[2]["error"]
+    assert compile.main(["--sweep", "input==1+1.mlir", "--jobs=1", "-o", "out.json"]) == 0
+    assert [(row["input"], row["kernels"]) for row in json.loads(Path("out.json").read_text())] == [("=1+1.mlir", 2)]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--sweep", "traget=v4"], "did you mean 'target'"),
+        (["--sweep", "opt-level=1,x"], "must be of type int"),
+        (["--sweep", "opt-level=9"], "must be one of"),
+        (["--sweep", "target"], "give the values"),
+        (["--sweep", "target=v4", "--emit=asm"], "only its table"),
+        (["--emit=csv"], "needs --sweep"),
+    ],
+)
+def test_a_bad_sweep_is_bad_usage(flags, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        compile.main(["in.mlir", *flags])
+    assert message in capsys.readouterr().err

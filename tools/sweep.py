@@ -1,0 +1,95 @@
+"""tpu-compile --sweep: every combination of inputs and options, as a table."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import fields
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from .. import api
+from ..api.sources import Text
+from ..support.errors import nearest
+from .common import Parser
+
+STATISTICS = ("cycles", "microseconds", "roofline_microseconds", "kernels", "temp_bytes", "hbm_bytes", "spills")
+Row = dict[str, Any]
+
+
+def read_axes(specs: Sequence[str], parser: Parser) -> dict[str, list[Any]]:
+    """Each is `option=value,value`, where `input` counts as an option."""
+    kinds = {option.name: option.metadata["kind"] for option in fields(api.Options)} | {"input": str}
+    axes: dict[str, list[Any]] = {}
+    for spec in specs:
+        name, _, words = spec.partition("=")
+        if (name := name.replace("-", "_")) not in kinds:
+            parser.error(f"cannot sweep '{name}', which is no option{nearest(name, kinds)}")
+        if not words or name in axes:
+            parser.error(f"give the values of '{name}' once, as --sweep {name}=A,B")
+        try:
+            axes[name] = [_value(word.strip(), kinds[name]) for word in words.split(",")]
+            for value in axes[name] if name != "input" else ():
+                api.Options.of(**{name: value})
+        except (ValueError, KeyError):
+            parser.error(f"each value of '{name}' must be of type {kinds[name].__name__}, and '{words}' has another")
+        except api.Error as error:
+            parser.error(error.message)
+    return axes
+
+
+def _value(word: str, kind: type) -> Any:
+    return {"true": True, "false": False}[word.lower()] if kind is bool else word if kind is tuple else kind(word)
+
+
+def sweep(text: Text | None, axes: dict[str, list[Any]], options: api.Options, dask: str | None) -> list[Row]:
+    points = [dict(zip(axes, values)) for values in product(*axes.values())]
+    with _executor(dask) as (executor, width), api.Batch(executor, options.jobs or width) as batch:
+        for point in points:
+            given = {"jobs": 1} | {name: value for name, value in point.items() if name != "input"}
+            name = " ".join(f"{name}={value}" for name, value in point.items())
+            batch.submit(text or Path(point["input"]), name=name, estimate=True, options=options, **given)
+        jobs = batch.wait()
+    return [{"input": text and text.file} | point | _figures(job) for point, job in zip(points, jobs)]
+
+
+def _figures(job: api.Job) -> Row:
+    error, statistics = job.error(), job.statistics or {}
+    row = {"status": "failed" if error else "done"} | {key: statistics.get(key) for key in STATISTICS}
+    return row | {"compile_seconds": round(job.seconds, 3), "error": error and str(error).partition("\n")[0]}
+
+
+@contextmanager
+def _executor(dask: str | None) -> Iterator[tuple[Executor | None, int | None]]:
+    if dask is None:
+        yield None, None
+        return
+    try:
+        from distributed import Client  # pyright: ignore[reportMissingImports]
+    except ImportError:
+        raise api.Error("--dask needs Dask", notes=["pip install 'tpu-opt[dask]'"]) from None
+    try:
+        client: Any = Client(dask, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise api.Error(f"cannot reach the Dask scheduler at '{dask}': {error}") from None
+    with client:
+        yield client.get_executor(pure=False), sum(client.nthreads().values()) or None
+
+
+def as_json(rows: list[Row]) -> str:
+    return json.dumps(rows, indent=2) + "\n"
+
+
+def as_csv(rows: list[Row]) -> str:
+    stream = io.StringIO()
+    csv.writer(stream).writerows([rows[0], *(map(_cell, row.values()) for row in rows)])
+    return stream.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from taking text for a formula."""
+    is_formula = isinstance(value, str) and (value.lstrip()[:1] in tuple("=+-@") or value[:1] in tuple("\t\r\n"))
+    return f"'{value}" if is_formula else str(value).lower() if isinstance(value, bool) else value
