@@ -9,12 +9,14 @@ from ..passes.remarks import Remark, collect_remarks
 from ..reference.custom_calls import register_custom_call
 from ..runtime.program import Trap
 from ..support.errors import Error
+from . import patterns
 from .batch import Batch, Job, JobStatus
 from .cache import CacheInfo, cache_info, clear_cache
 from .compilation import compile
 from .compiler import interpret, pack_buffers
 from .executable import Executable, Run, load
 from .job_runner import Cancelled
+from .patterns import Pattern, list_patterns, register_pattern, unregister_pattern
 
 __all__ = [
     "Batch",
@@ -27,6 +29,7 @@ __all__ = [
     "JobStatus",
     "Options",
     "PassProfile",
+    "Pattern",
     "Remark",
     "Run",
     "Tensor",
@@ -37,7 +40,11 @@ __all__ = [
     "collect_remarks",
     "compile",
     "interpret",
+    "list_patterns",
     "load",
     "pack_buffers",
+    "patterns",
     "register_custom_call",
+    "register_pattern",
+    "unregister_pattern",
 ]

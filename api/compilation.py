@@ -12,6 +12,7 @@ from ..dialects.fingerprint import digest, location_digest, structure_digest
 from ..passes import remarks
 from ..passes.driver import Driver
 from ..passes.options import Options
+from ..passes.patterns import fused_patterns
 from ..passes.profile import PassProfile
 from ..reference.custom_calls import function_for
 from ..reports.statistics import matmul_flops, modelled_microseconds
@@ -100,6 +101,7 @@ class Compilation:
             "compiler": compiler_version(),
             "options": settings,
             "flops": matmul_flops(module),
+            "patterns": fused_patterns(module),
             "estimated_microseconds": modelled_microseconds(module),
         }
         module = driver.advance(module, "scheduled", self.options)

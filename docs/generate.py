@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import Field, fields
 from pathlib import Path
 
-from tpu_opt.api import Options
+from tpu_opt.api import Options, list_patterns
 from tpu_opt.passes.pipeline import PASSES, PIPELINE, STAGES, Step
 from tpu_opt.targets.chip import chip_names, load_chip
 from tpu_opt.targets.isa import OPCODES, OPERAND_KINDS, Opcode
@@ -79,6 +79,10 @@ def _options() -> str:
     return _table(["Option", "Default", "Values", "Meaning"], map(row, fields(Options)))
 
 
+def _patterns() -> str:
+    return _table(["Family", "Pattern", "Finds"], ((p.family, f"`{p.name}`", p.description) for p in list_patterns()))
+
+
 TABLES: dict[str, Callable[[], str]] = {
     "instructions": _instructions,
     "operands": _operands,
@@ -86,6 +90,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "pipeline": _pipeline,
     "passes": _passes,
     "options": _options,
+    "patterns": _patterns,
 }
 
 

@@ -75,35 +75,38 @@ def compiler_fingerprint() -> list[Any]:
     ]
 
 
-def fingerprint(value: Any) -> Any:
+def fingerprint(value: Any, seen: dict[int, str] | None = None) -> Any:
     """Plain data stands for itself, and a class or a function for all the source of the package that defines it."""
+    seen = {} if seen is None else seen
     if value is None or type(value) in (bool, int, float, str, bytes):
         return value
     if type(value) in (tuple, list):
-        return [*map(fingerprint, value)]
+        return [fingerprint(item, seen) for item in value]
     if type(value) is dict:
-        return fingerprint([*value.items()])
+        return fingerprint([*value.items()], seen)
     if type(value) in (set, frozenset):
-        return sorted(map(repr, map(fingerprint, value)))
+        return sorted(repr(fingerprint(item, seen)) for item in value)
     if isinstance(value, FunctionType):
         state = [value.__defaults__, value.__kwdefaults__, value.__closure__]
-        return _definition(value), value.__code__.co_firstlineno, _nested(state)
+        return _definition(value), value.__code__.co_firstlineno, _nested(state, seen)
     if isinstance(value, CellType):
-        return fingerprint(value.cell_contents)
+        return fingerprint(value.cell_contents, seen)
     if isinstance(value, type):
         return _definition(value)
     if isinstance(value, tuple):
-        return _definition(type(value)), fingerprint([*value])
+        return _definition(type(value)), fingerprint([*value], seen)
     if is_dataclass(value):
-        return _definition(type(value)), _nested([getattr(value, field.name) for field in fields(value)])
+        return _definition(type(value)), _nested([getattr(value, field.name) for field in fields(value)], seen)
     if hasattr(value, "__dict__"):
-        return _definition(type(value)), _nested(vars(value))
+        if id(value) not in seen:  # a pattern's matchers share their parts many times over
+            seen[id(value)] = hashlib.sha256(repr(_nested(vars(value), seen)).encode()).hexdigest()
+        return _definition(type(value)), seen[id(value)]
     raise NoFingerprint
 
 
-def _nested(state: Any) -> Any:
+def _nested(state: Any, seen: dict[int, str]) -> Any:
     try:
-        return fingerprint(state)
+        return fingerprint(state, seen)
     except (RecursionError, ValueError):  # it refers to itself, or to a variable that has no value yet
         raise NoFingerprint from None
 

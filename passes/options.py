@@ -16,6 +16,7 @@ from ..support.files import read_bytes
 from ..targets.chip import chip_names, load_chip
 from .machine.schedule import STRATEGIES
 from .partition.estimates import HOST_GB_PER_S, HOST_GFLOPS, check_speed
+from .patterns.registry import Selection, split
 
 TARGET_OPTIONS = ("target", "pcie_gb_per_s", "num_cores", "vmem_bytes")
 """These travel in the module, so they reach a pass that runs alone too."""
@@ -97,10 +98,17 @@ class Options:
     cache_bytes: int | None = _option(
         None, int, "the cache's size limit (TPU_OPT_CACHE_BYTES, or else 1 GB)", least=1, affects_code=False
     )
+    family: tuple[str, ...] = _option((), tuple, "the model's families, whose patterns apply (detected by default)")
+    enable_patterns: tuple[str, ...] = _option((), tuple, "fusion patterns or families to switch on, or 'all'")
+    disable_patterns: tuple[str, ...] = _option((), tuple, "fusion patterns or families to switch off, or 'all'")
 
     def __post_init__(self) -> None:
         for option in fields(self):
             object.__setattr__(self, option.name, _checked(option, getattr(self, option.name)))
+        self.pattern_selection()
+
+    def pattern_selection(self) -> Selection:
+        return Selection(*map(split, (self.family, self.enable_patterns, self.disable_patterns)))
 
     @staticmethod
     def of(options: "Options | str | os.PathLike[str] | None" = None, **given: Any) -> "Options":

@@ -91,7 +91,7 @@ PIPELINE = (
     Step("optimized", Simplify, level=1),
     Step("optimized", EliminateCommonSubexpressions, level=1),
     Step("optimized", CheckDevice),
-    Step("optimized", MatchPatterns, level=1, switch="fusion"),
+    Step("optimized", MatchPatterns, level=1, options=lambda o: vars(o.pattern_selection()), switch="fusion"),
     Step("optimized", AssignLayouts, options=lambda o: {"orders": o.opt_level > 0 and o.layout_optimization}),
     Step("optimized", Fuse, options=lambda o: {"producers": o.opt_level > 0 and o.fusion}),
     Step("optimized", ReorderTemporaries, level=1, switch="layout_optimization"),

@@ -64,6 +64,7 @@ def static_statistics(image: Image, kernels: Sequence[Kernel]) -> dict[str, Any]
         "temp_bytes": image.memory.get("hbm", 0) - sum(size for _, size in {(b.offset, b.layout.bytes) for b in ends}),
         "vmem_bytes": image.memory.get("vmem", 0),
         "flops": flops,
+        "patterns": dict(image.metadata.get("patterns", {})),
     }
 
 

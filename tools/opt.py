@@ -17,6 +17,7 @@ from ..frontend.hlo import write_hlo
 from ..passes.driver import Driver
 from ..passes.options import TARGET_OPTIONS
 from ..passes.pass_text import BadPipeline, flag_as_pipeline, parse_passes, pass_list
+from ..passes.patterns import registry
 from ..passes.pipeline import PASSES, STAGES, stage_of
 from ..passes.profile import profile_table
 from ..support.errors import nearest
@@ -46,6 +47,7 @@ def _parser() -> Parser:
     )
     add("--emit", choices=("ir", "hlo"), default="ir", help="print the IR, or HLO text")
     add("--list-passes", action="store_true", help="list the passes, each of which is also a flag")
+    add("--list-patterns", action="store_true", help="list the fusion patterns by family")
     add("--split-input-file", action="store_true", help=f"treat the parts between '{_SPLIT}' lines as separate inputs")
     add("--verify-diagnostics", action="store_true", help="errors must match the expected-error comments")
     add("--print-ir-after", action="append", default=[], metavar="PASS", help="dump the IR after these passes")
@@ -102,8 +104,8 @@ def _run(argv: Sequence[str]) -> int:
     parser = _parser()
     spelt_out = [f"--pass-pipeline={pipeline}" if (pipeline := flag_as_pipeline(flag)) else flag for flag in argv]
     args, given = parser.parse(spelt_out, [f"--{name}" for name in PASSES])
-    if args.list_passes:
-        print(pass_list())
+    if args.list_passes or args.list_patterns:
+        print(pass_list() if args.list_passes else registry.listing())
         return 0
     try:
         passes = [step for pipeline in args.pass_pipeline for step in parse_passes(pipeline)]

@@ -55,6 +55,13 @@ class MatchPatterns(ModulePass):
                 _settle(block, by_block[block], tpu.target_of(op), numbers)
 
 
+def fused_patterns(module: ModuleOp) -> dict[str, int]:
+    """After fusion: how many kernels and loops come from each pattern."""
+    names = [op.label.rpartition("_")[0] for op in module.walk() if isinstance(op, xla.FusionOp)]
+    names += [(marks.mark_of(op) or "").rpartition(".")[0] for op in module.walk() if isinstance(op, xla.WhileOp)]
+    return dict(sorted(Counter(name for name in names if name in PATTERNS).items()))
+
+
 def _matches(function: FuncOp, patterns: Iterable[Pattern]) -> Iterator[tuple[Pattern, xla.Op, Match]]:
     """For each op, the preferred match of each pattern that ends in it."""
     by_kind: dict[type[Operation], list[Pattern]] = defaultdict(list)

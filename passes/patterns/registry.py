@@ -30,6 +30,14 @@ class Pattern:
 PATTERNS: dict[str, Pattern] = {}
 
 
+def listing() -> str:
+    width = max(map(len, PATTERNS))
+    lines = []
+    for family in families():
+        lines += [family, *(f"  {p.name:{width}}  {p.description}" for p in PATTERNS.values() if p.family == family)]
+    return "\n".join(lines)
+
+
 def families() -> list[str]:
     return list(dict.fromkeys(pattern.family for pattern in PATTERNS.values()))
 
@@ -49,8 +57,9 @@ def add(pattern: Pattern) -> Pattern:
     return pattern
 
 
-def split(names: str | None) -> tuple[str, ...]:
-    return tuple(name.strip() for name in (names or "").split(",") if name.strip())
+def split(entries: Iterable[str]) -> tuple[str, ...]:
+    """Each entry may hold several names, with commas."""
+    return tuple(name.strip() for entry in entries for name in entry.split(",") if name.strip())
 
 
 @dataclass(frozen=True)
