@@ -60,7 +60,7 @@ class Spot(NamedTuple):
         return self.lane is None or self.start[self.lane].is_multiple_of(LANES)
 
 
-def _unrounded(e: Emitter, word: Word) -> Word:
+def unrounded(e: Emitter, word: Word) -> Word:
     """What a value was before it was rounded to bf16, for an instruction that rounds anyway."""
     unpack = e.definitions.get(word) if isinstance(word, Register) else None
     pack = unpack and unpack.opcode.name == "vunpack.bf16" and e.definitions.get(unpack.operands[0])
@@ -185,7 +185,7 @@ class VmemArray:
         """The words that hold the values, which belong to the `parts` of a spot."""
         x = [values[min(part, len(values) - 1)] for part in range(4)]
         if self.shape.dtype == BF16:
-            words = e.pure("vpack.bf16", _unrounded(e, x[0]), _unrounded(e, x[self.packed - 1]))
+            words = e.pure("vpack.bf16", unrounded(e, x[0]), unrounded(e, x[self.packed - 1]))
             return words if self.packed == 2 else e.pure("vshr", e.pure("vunpack.bf16", words, 0), 16)
         if self.packed == 1:
             return e.vector(x[0])

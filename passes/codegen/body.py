@@ -25,7 +25,8 @@ from .sweep import unroll_budget as unroll_budget
 
 Key = SSAValue | tuple[SSAValue, str]
 """A value, or another form of it."""
-Write = Callable[["Body", SSAValue, VmemArray], None]
+Write = Callable[["Body", Sequence[tpu.WriteOp]], None]
+"""Does writes of whole blocks of one shape."""
 _SCALAR = Spot((), None, None)
 _INDEX_ARITHMETIC = (xla.AddOp, xla.SubtractOp, xla.MultiplyOp, xla.MinimumOp, xla.MaximumOp)
 
@@ -116,16 +117,13 @@ class Body:
 
     def _write(self, group: Sequence[tpu.WriteOp], write: Write) -> None:
         first, array = group[0], self.refs[group[0].ref]
-        if len(group) == 1 and not first.offsets:
-            write(self, first.value, array)
-            return
-        work, sizes = self.stages.work(*(op.value for op in group)), xla.shape_of(first.value).dims
+        work, sizes = self.stages.work(first.value), xla.shape_of(first.value).dims
         with self.stage():
             if first.offsets:
                 starts = self.starts(first.offsets, sizes, array.shape.dims)
                 store_part(self.e, array, starts, sizes, partial(self.evaluate, first.value), work)
             else:
-                fill_together(self.e, [(self.refs[op.ref], partial(self.evaluate, op.value)) for op in group], work)
+                write(self, group)
 
     def scalar(self, value: SSAValue) -> Word:
         with self.stage():

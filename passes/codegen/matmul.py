@@ -1,49 +1,43 @@
-"""Dots and convolutions on the matrix units.
+"""Dots and convolutions on the matrix units, as `passes/matmul_cost.py` plans them.
 
-One loop of the nest becomes the columns, one the depth, and any number of them the rows. Each iteration keeps one
-accumulator tile on each unit, streams the whole depth through them, and hands the popped registers to a sink.
+One loop of the nest becomes the columns, one the depth, and any number of them the rows. A matmul runs on beside
+later instructions, so the time until its unit is free again goes to the next step's pushes, and to a slice of the
+drain of an earlier group. Conditions on the group's number stand in for a prologue and an epilogue.
 """
 
-from collections.abc import Callable, Sequence
-from itertools import chain, count, product
-from typing import NamedTuple
-
-from xdsl.ir import SSAValue
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from typing import NamedTuple, Protocol, TypeVar
 
 from ...dialects import xla
 from ...support.affine import Affine
-from ...support.shapes import BF16, F32, Shape, ceil_div
+from ...support.shapes import ceil_div
 from ...targets.chip import LANES, SUBLANES
-from ...targets.instruction import Register, float_bits
+from ...targets.instruction import Register
 from ..index_maps import loop_nest
-from .arrays import Spot, VmemArray, widest
+from ..matmul_cost import Product, plan_product
+from .arrays import Spot, widest
 from .body import Body
-from .elementwise import MAGNITUDE_BITS, integer
-from .emitter import Word
-from .reduction import operand_spot
-from .sweep import Point, in_order, plan_axes, sweep, unrolled_size
+from .emitter import Emitter
+from .matmul_operands import Operands, Roles
+from .sweep import Point, in_order
 
-# An f32 is the sum of three bf16 parts. A product with a lower part takes the high one as 0 where it is not
-# finite, or an infinity times a part that happens to be 0 would give NaN.
-_HIGH, _FINITE_HIGH, _MIDDLE, _LOW = range(4)
-_HIGH_PASSES = [(_FINITE_HIGH, _MIDDLE), (_MIDDLE, _FINITE_HIGH), (_HIGH, _HIGH)]
-_PASSES = {
-    "high": _HIGH_PASSES,
-    "highest": [(_FINITE_HIGH, _LOW), (_LOW, _FINITE_HIGH), (_MIDDLE, _MIDDLE), *_HIGH_PASSES],
-}
-_BF16_BITS = -(1 << 16)
-
-Sink = Callable[[Spot, Callable[[Spot], Register]], None]
-"""Takes a spot of the result, and a function that pops it or the registers below it."""
+_MOST_STEPS_UNROLLED = 3
+T = TypeVar("T")
+Popped = list[list[tuple[Spot, Register]]]
+"""Some rows of a group: for each run of 128 columns, the registers that are packed together."""
 
 
-class Roles(NamedTuple):
-    """Which loops of the nest run along what."""
+class Sink(Protocol):
+    """What becomes of the results."""
 
-    lhs: int
-    """The operand whose rows are streamed."""
-    row: int | None
-    column: int | None
+    packed: int
+    cycles: float
+    leaves_chip: bool
+    may_repeat: bool
+
+    def take(self, popped: Popped) -> None: ...
 
 
 def free_loops(op: xla.ContractionOp, operand: int) -> list[int]:
@@ -59,172 +53,240 @@ def choose_roles(op: xla.ContractionOp, sublane: int | None, lane: int | None) -
     return Roles(lhs, sublane if sublane in rows else widest(rows, dims), column)
 
 
-def lower_contraction(body: Body, op: xla.ContractionOp, lane: int | None) -> list[VmemArray]:
-    roles = choose_roles(op, None, lane)
-    array = body.temporary(op.shape, roles.column, roles.row, replicated=False)
-    Matmul(body, op, roles).emit(lambda spot, pop: array.store(body.e, spot, [pop(spot)]), packed=1)
-    return [array]
-
-
-def _chunks(items: Sequence[Point], size: int) -> list[Sequence[Point]]:
+def _chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
+class _Group(NamedTuple):
+    """The units are numbered by batch, then by row tile, then by column tile."""
+
+    batches: list[Point]
+    row_tiles: list[Sequence[list[Point]]]
+    """Each holds runs of registers that are packed together."""
+    column_tiles: list[Sequence[Point]]
+
+    def unit(self, batch: int, row_tile: int, column_tile: int) -> int:
+        return (batch * len(self.row_tiles) + row_tile) * len(self.column_tiles) + column_tile
+
+
 class Matmul:
-    def __init__(self, body: Body, op: xla.ContractionOp, roles: Roles) -> None:
-        self.body, self.e, self.op, self.roles = body, body.e, op, roles
-        nest = loop_nest(op)
-        self.nest = nest if nest.reduced else nest._replace(sizes=(*nest.sizes, 1))
-        self.lhs, self.rhs = roles.lhs, 1 - roles.lhs
-        depths = [loop for loop in self.nest.reduced if not self.nest.slides(loop)]
-        on_lanes = body.natural_axes(op.operands[self.lhs])[1]
-        natural = [
-            loop for loop in depths if self.nest.dim_of(loop, self.lhs) == on_lanes and self.nest.sizes[loop] >= LANES
+    def __init__(self, body: Body, op: xla.ContractionOp, roles: Roles, sink: Sink) -> None:
+        self.e, self.op, self.roles, self.sink = body.e, op, roles, sink
+        self.operands = operands = Operands(body, op, roles)
+        self.sizes = sizes = operands.nest.sizes
+        self.row_loops: list[int | None] = [loop for loop in free_loops(op, roles.lhs) if loop != roles.row]
+        self.batch_loops = [n for n in range(op.shape.rank) if n not in (*self.row_loops, roles.row, roles.column)]
+        self.row_loops.append(roles.row)
+        self.product = Product(
+            tuple(1 if loop is None else sizes[loop] for loop in self.row_loops),
+            sizes[operands.depth],
+            1 if roles.column is None else sizes[roles.column],
+            tuple(sizes[loop] for loop in self.batch_loops),
+            math.prod(operands.taps.values()),
+            operands.transposed,
+            operands.rate,
+            operands.prologue_cycles(),
+            sink.cycles,
+            sink.leaves_chip,
+            max(sink.packed, 2 * operands.rate),
+            sink.may_repeat,
+        )
+        self.plan = plan = plan_product(self.product, self.e.chip)
+        spans = zip([*self.batch_loops, *self.row_loops, roles.column], [*plan.batches, *plan.rows, plan.columns])
+        operands.settle([loop for loop, span in spans if loop is not None and span.trips > 1])
+        if not any(operands.inline):
+            self.plan = plan_product(self.product._replace(prologues=operands.prologue_cycles()), self.e.chip)
+
+    def emit(self) -> None:
+        e, plan, first = self.e, self.plan, self._group(Affine())
+        units = range(len(first.batches) * len(first.row_tiles) * len(first.column_tiles))
+
+        def tiles(count: int) -> list[list[Register]]:
+            return [[e.fresh("mclear", mxu=unit) for unit in units] for _ in range(count)]
+
+        self.sums = tiles(min(plan.accumulators, plan.groups))
+        self.lefts, self.rights = (tiles(min(plan.operand_sets, plan.groups * plan.steps)) for _ in range(2))
+        self.streamed = [SUBLANES * sum(map(len, tile)) for tile in first.row_tiles]
+        self.items = [
+            (batch, down, run)
+            for batch, (down, tile) in product(range(len(first.batches)), enumerate(first.row_tiles))
+            for run in range(len(tile))
         ]
-        self.depth = max(natural or depths, key=lambda loop: (self.nest.sizes[loop], loop))
-        on_lanes = body.natural_axes(op.operands[self.rhs])[1]
-        self.transposed = roles.column is None or (
-            on_lanes is not None and self.nest.dim_of(self.depth, self.rhs) == on_lanes
-        )
-        """Whether the weights come with the depth on their lanes, and are turned as they are latched."""
-        self.passes = [] if op.shapes[0].dtype == op.shapes[1].dtype == BF16 else _PASSES.get(op.precision, [])
-        self.parts: dict[int, VmemArray] = {}
-        """For each operand, its bf16 parts."""
-        self.part_now: dict[int, Affine] = {}
-        """For each operand, which part the current pass takes."""
-        self.group = 1
-        """Registers of rows that stay together, to be packed into one store."""
+        if not plan.slices:
+            with e.loop(plan.groups) as number:
+                self._phase(number, 0, 0)
+                with e.scope(sealed=True):
+                    self._drain(self._group(number), Affine(), self.items, clear=plan.groups > 1)
+            return
+        # Short depths are unrolled over the sets of accumulators. Long ones have the time to branch on the set.
+        count = plan.groups + 1 + plan.slices[-1] // plan.steps
+        phases = plan.accumulators if plan.steps <= _MOST_STEPS_UNROLLED else 1
+        phases = count if plan.groups <= phases else phases
+        with e.loop(ceil_div(count, phases)) as iteration:
+            for phase in range(phases):
+                self._phase(iteration * phases + phase, phase, phases)
 
-    def emit(self, sink: Sink, packed: int) -> None:
-        """`packed` registers of rows go to the sink together."""
-        e, chip, sizes, (_, row, column) = self.e, self.e.chip, self.nest.sizes, self.roles
-        panels = chip.mxu_side // LANES
-        row_loops = free_loops(self.op, self.lhs)
-        rest = [loop for loop in range(self.nest.kept) if loop not in (*row_loops, column)]
-        across = plan_axes([] if column is None else [column], sizes, None, column, chip.mxus * panels)
-        units_across = ceil_div(unrolled_size(across), panels)
-        self.group = 1 if row is None else min(packed, ceil_div(sizes[row], SUBLANES))
-        per_tile = chip.mxu_side // (SUBLANES * self.group)
-        down = plan_axes(row_loops, sizes, row, None, per_tile * (chip.mxus // units_across), SUBLANES * packed)
-        with sweep(e, plan_axes(rest, sizes, None, None, 1) + down) as rows, sweep(e, across) as columns:
-            row_tiles, column_tiles = _chunks(rows, per_tile), _chunks(columns, panels)
-            units = count()
-            sums = [[e.fresh("mclear", mxu=next(units)) for _ in column_tiles] for _ in row_tiles]
-            self._accumulate(row_tiles, column_tiles, sums)
-            for (tile_rows, tile_columns), tile in zip(product(row_tiles, column_tiles), chain(*sums)):
-                for (i, row_point), (j, column_point) in product(enumerate(tile_rows), enumerate(tile_columns)):
-                    self._drain(sink, tile, row_point | column_point, i * self.group * SUBLANES, j * LANES)
+    def _phase(self, number: Affine, phase: int, phases: int) -> None:
+        """The steps of group `number`, with the slices of earlier drains that fall between them."""
+        e, plan = self.e, self.plan
+        unrolled = plan.steps if plan.steps <= _MOST_STEPS_UNROLLED else 2
+        is_multiplied = e.less(number, plan.groups)
+        group = self._group(_assumed_below(e, number, plan.groups))
+        slices = []
+        for index, offset in enumerate(plan.slices):
+            earlier = number - (1 + offset // plan.steps)
+            exists = e.minimum(e.less(-1, earlier), e.less(earlier, plan.groups))
+            start, end = (len(self.items) * n // len(plan.slices) for n in (index, index + 1))
+            slices.append((offset % plan.steps, exists, earlier, self.items[start:end], end == len(self.items)))
+        drained = {earlier: self._group(_assumed_below(e, earlier, plan.groups)) for _, _, earlier, _, _ in slices}
+        trips = ceil_div(plan.steps, unrolled)
+        needed = 1 + max((step for step, *_ in slices), default=0) // unrolled
+        with e.scope(), e.loop(is_multiplied * (trips - needed) + needed) as trip:
+            for place in range(unrolled):
+                step = trip * unrolled + place
+                exists = e.minimum(is_multiplied, e.less(step, plan.steps))
+                operand_set = (phase * unrolled + place) % len(self.lefts)
+                for _ in _only_if(e, exists):
+                    self._push(group, _assumed_below(e, step, plan.steps), operand_set)
+                for at, is_due, earlier, items, is_last in slices:
+                    if at % unrolled == place:
+                        for _ in _only_if(e, e.minimum(is_due, e.equal(trip, at // unrolled))):
+                            self._drain(drained[earlier], self._set_of(earlier), items, is_last)
+                for _ in _only_if(e, exists):
+                    with_sums = self._set_of(number)
+                    _switch(e, with_sums, len(self.sums), lambda n, s=operand_set: self._multiply(group, s, n))
 
-    def _drain(self, sink: Sink, tile: Register, point: Point, row: int, column: int) -> None:
-        first = Spot.of(self.op.shape.dims, in_order(point, self.nest.kept), self.roles.row, self.roles.column)
+    def _set_of(self, number: Affine) -> Affine:
+        sets = self.plan.accumulators
+        if number.varies_by_multiples_of(sets):
+            return Affine(number.constant % sets)
+        return Affine.of(self.e.pure("sand", self.e.word(number), sets - 1))
 
-        def pop(spot: Spot) -> Register:
-            below = 0 if first.sublane is None else (spot.start[first.sublane] - first.start[first.sublane]).constant
-            return self.e.fresh("mpop", tile, row + below, column)
+    def _group(self, number: Affine) -> _Group:
+        e, plan, (_, row, column) = self.e, self.plan, self.roles
+        spans, packed = [*plan.batches, *plan.rows, plan.columns], self.product.packed
+        loops = [*self.batch_loops, *self.row_loops, column]
+        units = [1] * (len(spans) - 2) + [SUBLANES * packed, LANES]
+        choices: list[list[Point]] = []
+        for loop, span, unit, digit in zip(loops, spans, units, _digits(e, number, [span.trips for span in spans])):
+            first = e.minimum(digit * span.unrolled, span.count - span.unrolled)
+            choices.append([{} if loop is None else {loop: (first + n) * unit} for n in range(span.unrolled)])
 
-        sink(first, pop)
+        def points(choices: list[list[Point]]) -> list[Point]:
+            return [{loop: index for part in parts for loop, index in part.items()} for parts in product(*choices)]
 
-    def _accumulate(
-        self, row_tiles: list[Sequence[Point]], column_tiles: list[Sequence[Point]], sums: list[list[Register]]
-    ) -> None:
-        e, sizes, panels = self.e, self.nest.sizes, self.e.chip.mxu_side // LANES
-        taps = plan_axes([loop for loop in self.nest.reduced if loop != self.depth], sizes, None, None, 1)
-        # Two steps to an iteration let one be pushed while the other is multiplied.
-        depth = plan_axes([self.depth], sizes, None, self.depth, panels * (1 if self.passes else 2))
-        with sweep(e, taps + depth) as steps, e.loop(len(self.passes) or 1) as number:
-            for side, operand in enumerate((self.lhs, self.rhs) if self.passes else ()):
-                table = sum(parts[side] << 4 * place for place, parts in enumerate(self.passes))
-                self.part_now[operand] = Affine.of(e.pure("sand", e.pure("sshr", table, e.word(number * 4)), 3))
-                e.ranges[self.part_now[operand].variables[0]] = (0, 3)
-            for chunk in _chunks(steps, panels):
-                left = [self._rows(rows, chunk, [tile.mxu for tile in tiles]) for rows, tiles in zip(row_tiles, sums)]
-                for j, columns in enumerate(column_tiles):
-                    weights = self._weights(row_tiles[0][0], columns, chunk, [tiles[j].mxu for tiles in sums])
-                    for i, rows in enumerate(row_tiles):
-                        streamed = len(rows) * self.group * SUBLANES
-                        e.do("matmul.acc", left[i][j], weights[i], streamed, int(self.transposed), into=sums[i][j])
+        def run(point: Point) -> list[Point]:
+            if row is None:
+                return [point]
+            least = 0 if plan.rows[-1].trips > 1 else point[row].constant
+            offsets = range(0, min(self.sizes[row] - least, packed * SUBLANES), SUBLANES)
+            return [point | {row: point[row] + offset} for offset in offsets]
 
-    def _rows(self, rows: Sequence[Point], steps: Sequence[Point], units: list[int]) -> list[Register]:
-        row, tiles = self.roles.row, [self.e.fresh("mclear", mxu=unit) for unit in units]
-        below = [p if row is None else p | {row: p[row] + n * SUBLANES} for p in rows for n in range(self.group)]
-        for panel, step in enumerate(steps):
-            self._push(
-                tiles,
-                [lambda p=p, step=step: self._element(self.lhs, p | step, row, self.depth) for p in below],
-                0,
-                panel,
-            )
-        return tiles
+        batches = len(plan.batches)
+        runs = [run(point) for point in points(choices[batches:-1])]
+        panels = e.chip.mxu_side // LANES
+        return _Group(points(choices[:batches]), _chunks(runs, plan.rows_per_tile), _chunks(choices[-1], panels))
 
-    def _weights(
-        self, place: Point, columns: Sequence[Point], steps: Sequence[Point], units: list[int]
-    ) -> list[Register]:
-        tiles = [self.e.fresh("mclear", mxu=unit) for unit in units]
-        down, along = (self.roles.column, self.depth) if self.transposed else (self.depth, self.roles.column)
-        for i, row_point in enumerate(columns if self.transposed else steps):
-            for j, lane_point in enumerate(steps if self.transposed else columns):
-                point = place | row_point | lane_point
-                left = 1 if down is None else self.nest.sizes[down] - self.e.bounds(point[down])[0]
-                below = [
-                    point if down is None else point | {down: point[down] + n}
-                    for n in range(0, int(min(left, LANES)), SUBLANES)
-                ]
-                self._push(tiles, [lambda p=p: self._element(self.rhs, p, down, along) for p in below], i * LANES, j)
-        return tiles
+    def _push(self, group: _Group, number: Affine, operand_set: int) -> None:
+        operands, lefts, rights = self.operands, self.lefts[operand_set], self.rights[operand_set]
+        counts = [*operands.taps.values(), self.plan.steps // self.product.taps]
+        *taps, chunk = _digits(self.e, number, counts)
+        step, downs, acrosses = dict(zip(operands.taps, taps)), len(group.row_tiles), len(group.column_tiles)
+        for b, batch in enumerate(group.batches):
+            for i, runs in enumerate(group.row_tiles):
+                tiles = [lefts[group.unit(b, i, j)] for j in range(acrosses)]
+                operands.push_rows(tiles, [batch | step | point for run in runs for point in run], chunk)
+            for j, columns in enumerate(group.column_tiles):
+                tiles = [rights[group.unit(b, i, j)] for i in range(downs)]
+                operands.push_weights(tiles, [batch | step | point for point in columns], chunk)
 
-    def _push(self, tiles: list[Register], registers: list[Callable[[], Word]], row: int, panel: int) -> None:
-        """Two halves of one packed register go in as they were loaded."""
-        e = self.e
-        for pair in (registers[start : start + 2] for start in range(0, len(registers), 2)):
-            words = [e.vector(make()) for make in pair]
-            made_by = [e.definitions.get(word) for word in words]
-            halves = [i.operands for i in made_by if i and i.opcode.name == "vunpack.bf16"]
-            for tile in tiles:
-                if halves and halves == [(halves[0][0], 0), (halves[0][0], 1)]:
-                    e.do("mpush.bf16", halves[0][0], row, panel * LANES, into=tile)
-                else:
-                    for n, word in enumerate(words):
-                        e.do("mpush", word, row + n * SUBLANES, panel * LANES, into=tile)
-            row += 2 * SUBLANES
+    def _multiply(self, group: _Group, operand_set: int, sums: int) -> None:
+        operands = self.operands
+        for unit, tiles in enumerate(zip(self.lefts[operand_set], self.rights[operand_set])):
+            rows = self.streamed[unit // len(group.column_tiles) % len(group.row_tiles)]
+            self.e.do(operands.opcode, *tiles, rows, int(operands.transposed), into=self.sums[sums][unit])
 
-    def _element(self, operand: int, point: Point, sublane: int | None, lane: int | None) -> Word:
-        """One register of an operand, with zeros beyond the end of the depth."""
-        value = self.op.operands[operand]
-        spot = operand_spot(self.nest, operand, xla.shape_of(value).dims, point, sublane, lane)
-        if self.passes:
-            if operand not in self.parts:
-                self.parts[operand] = self._split(value, spot)
-            word = self.parts[operand].load(self.e, _with_part(spot, self.part_now[operand]))
-        else:
-            word = self.body.evaluate(value, spot)
-        mask = self.body.inside(point[self.depth], self.nest.sizes[self.depth], self.depth == lane)
-        return word if mask is None else integer(self.e, "ssel", mask, word, 0)
+    def _drain(self, group: _Group, sums: Affine, items: Sequence[tuple[int, int, int]], clear: bool) -> None:
+        """Where the set of accumulators is not known here, only the pops are written out for each."""
+        e, (_, row, column) = self.e, self.roles
+        per_item = self.product.packed * self.plan.columns.unrolled
+        parts = _chunks(items, max(e.chip.vector_registers // 2 // per_item, 1) if sums.terms else 1)
+        for part in parts:
+            pops: list[tuple[int, int, int, Register]] = []
+            popped: list[Popped] = []
+            for b, i, n in part:
+                runs = group.row_tiles[i]
+                popped.append([])
+                for j, columns in enumerate(group.column_tiles):
+                    for panel, across in enumerate(columns):
+                        popped[-1].append([])
+                        for below, point in enumerate(runs[n], sum(map(len, runs[:n]))):
+                            index, word = (
+                                in_order(group.batches[b] | point | across, self.op.shape.rank),
+                                e.register("v"),
+                            )
+                            pops.append((group.unit(b, i, j), below * SUBLANES, panel * LANES, word))
+                            popped[-1][-1].append((Spot.of(self.op.shape.dims, index, row, column), word))
 
-    def _split(self, value: SSAValue, wanted: Spot) -> VmemArray:
-        """The operand's bf16 parts, along a new last dimension. Truncation cannot overflow, as rounding could."""
-        e, body, dims = self.e, self.body, xla.shape_of(value).dims
-        kinds = 1 + max(map(max, self.passes))
-        sublane = (
-            wanted.sublane
-            if wanted.sublane is not None
-            else widest([d for d in range(len(dims)) if d != wanted.lane], dims)
-        )
-        with body.stage():
-            array = body.arena.allocate(Shape((*dims, kinds), F32), wanted.lane, sublane)
-            with sweep(e, plan_axes(range(len(dims)), dims, sublane, wanted.lane, 4)) as points:
-                for point in points:
-                    spot = Spot.of(dims, in_order(point, len(dims)), sublane, wanted.lane)
-                    x = body.evaluate(value, spot)
-                    is_finite = e.pure("vlt", integer(e, "sand", x, MAGNITUDE_BITS), float_bits(float("inf")))
-                    finite = e.pure("vsel", is_finite, x, 0)
-                    high = e.pure("vand", finite, _BF16_BITS)
-                    rest = e.pure("vsub", finite, high)
-                    middle = e.pure("vand", rest, _BF16_BITS) if kinds > _LOW else rest
-                    parts = [e.pure("vsel", is_finite, high, x), high, middle, e.pure("vsub", rest, middle)]
-                    for number, part in enumerate(parts[:kinds]):
-                        array.store(e, _with_part(spot, Affine(number)), [part])
-        return array
+            def pop(number: int, pops: list[tuple[int, int, int, Register]] = pops, part: object = part) -> None:
+                for unit, *place, word in pops:
+                    e.do("mpop", self.sums[number][unit], *place, into=word)
+                for tile in self.sums[number] if clear and part is parts[-1] else ():
+                    e.do("mclear", into=tile)
+
+            _switch(e, sums, len(self.sums), pop)
+            for rows in popped:
+                self.sink.take(rows)
 
 
-def _with_part(spot: Spot, part: Affine) -> Spot:
-    return spot._replace(start=(*spot.start, part))
+def _only_if(e: Emitter, condition: Affine) -> Iterator[None]:
+    """A loop whose body is emitted under the condition, or not at all if that cannot hold."""
+    if condition != Affine():
+        with e.when(condition), e.scope(sealed=True):
+            yield
+
+
+def _switch(e: Emitter, index: Affine, count: int, case: Callable[[int], None]) -> None:
+    """Every path runs one of the cases, so what they all write is not live before."""
+    if not index.terms:
+        case(index.constant)
+        return
+    end = e.label("joined")
+    for number in range(count - 1):
+        e.do("jump", other := e.label("case"), guard=e.fresh("pne", e.word(index), number))
+        case(number)
+        e.do("jump", end)
+        e.place(other)
+    case(count - 1)
+    e.place(end)
+
+
+def _assumed_below(e: Emitter, x: Affine, limit: int) -> Affine:
+    """For code that runs only if `x` is from 0 up to the limit."""
+    low, high = e.bounds(x)
+    if limit == 1 or high < 0 or low >= limit:
+        return Affine()
+    if low >= 0 and high < limit:
+        return x
+    register = e.fresh("smov", e.word(x))
+    e.ranges[register] = (0, limit - 1)
+    return Affine.of(register)
+
+
+def _digits(e: Emitter, number: Affine, counts: Sequence[int]) -> list[Affine]:
+    """The indices of a nest of loops at its iteration `number`."""
+    digits = []
+    for place in reversed(range(len(counts))):
+        count, total = counts[place], math.prod(counts[: place + 1])
+        if count == total:
+            number, digit = Affine(), number
+        elif count & (count - 1) == 0 or not number.terms or total >= 1 << 15:
+            number, digit = e.divmod(number, count)
+        else:  # a multiplication by the reciprocal, since a division is slow
+            shift = 15 + count.bit_length()
+            rest = e.pure("sshr", e.pure("smul", e.word(number), ceil_div(1 << shift, count)), shift)
+            remainder = e.pure("ssub", e.word(number), e.pure("smul", rest, count))
+            e.ranges[rest], e.ranges[remainder] = (0, total // count - 1), (0, count - 1)
+            number, digit = Affine.of(rest), Affine.of(remainder)
+        digits.append(digit)
+    return digits[::-1]

@@ -1,21 +1,22 @@
 """Joins the block primitives to the body: writes, which may absorb a matmul, and gathers."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import partial
 
 from xdsl.ir import Block, BlockArgument, SSAValue
 
 from ...dialects import tpu, xla
 from ...dialects.locations import error_at
 from ...support.affine import Affine
-from ...support.shapes import BF16
 from ...targets.instruction import Address, Register
 from ..vmem import ARGUMENT_BYTES
 from .arrays import Spot, VmemArray, widest
 from .body import PRIMITIVES, Body
 from .dma import Transfer, start_transfer
-from .emitter import Emitter, Word, as_affine
-from .matmul import Matmul, choose_roles, lower_contraction
+from .emitter import Emitter, as_affine
 from .reduction import lower_reduction
+from .riders import lower_contraction, lower_reduce, write_from_matmul
+from .stores import fill_together
 from .sweep import in_order, plan_axes, sweep
 
 
@@ -25,45 +26,10 @@ def load_argument(e: Emitter, arg: SSAValue, file: str = "a") -> Register:
     return e.pure(f"{file}ld", Address(arg.index * ARGUMENT_BYTES))
 
 
-def lower_write(body: Body, value: SSAValue, array: VmemArray) -> None:
-    producer = value.owner
-    if isinstance(producer, xla.ConvertOp) and array.shape.dtype == BF16 and producer.shapes[0].kind == "f":
-        value = producer.operand  # the store rounds
-    with body.stage():
-        dot = _epilogue_of(body, value)
-        roles = dot and choose_roles(dot, array.sublane, array.lane)
-        if not (
-            dot and roles and roles.column == array.lane is not None and (array.packed == 1 or roles.row == array.row)
-        ):
-            body.fill(array, lambda spot: body.evaluate(value, spot), body.stages.work(value))
-            return
-
-        def sink(spot: Spot, pop: Callable[[Spot], Register]) -> None:
-            words: list[Word] = []
-            for part in array.parts(spot):
-                body.e.remember((dot.result, part), pop(part))
-                words.append(body.evaluate(value, part))
-            array.store(body.e, spot, words)
-
-        Matmul(body, dot, roles).emit(sink, array.packed)
-
-
-def _epilogue_of(body: Body, value: SSAValue) -> xla.ContractionOp | None:
-    """The matmul whose results can go straight from the matrix unit through elementwise ops into this write."""
-    inline = body.stages.inline_ops(value)
-    dots = [op for op in inline if isinstance(op, xla.ContractionOp) and op.result not in body.arrays]
-    if len(dots) != 1 or len(body.stages.users[dots[0]]) != 1:
-        return None
-    pending, seen = [dots[0].result], set()
-    while pending:
-        for user in {use.operation for use in pending.pop().uses} - seen:
-            seen.add(user)
-            if body.stages.is_stage(user) != isinstance(user, tpu.WriteOp):
-                return None
-            if not isinstance(user, xla.ElementwiseOp | tpu.WriteOp):
-                return None
-            pending += user.results
-    return dots[0]
+def lower_write(body: Body, writes: Sequence[tpu.WriteOp]) -> None:
+    if not write_from_matmul(body, writes):
+        targets = [(body.refs[op.ref], partial(body.evaluate, op.value)) for op in writes]
+        fill_together(body.e, targets, body.stages.work(*(op.value for op in writes)))
 
 
 def _lower_take(body: Body, op: xla.TakeOp, _lane: int | None) -> list[VmemArray]:
@@ -86,7 +52,7 @@ def _lower_take(body: Body, op: xla.TakeOp, _lane: int | None) -> list[VmemArray
 
 
 PRIMITIVES.update({
-    xla.ReduceOp: lower_reduction,
+    xla.ReduceOp: lower_reduce,
     xla.ReduceWindowOp: lower_reduction,
     xla.DotOp: lower_contraction,
     xla.ConvolutionOp: lower_contraction,

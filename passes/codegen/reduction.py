@@ -1,9 +1,11 @@
 """Reductions and sliding windows: combine registers first, and cross sublanes and lanes once at the end."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ...dialects import xla
 from ...frontend.tensor import identity
+from ...support.affine import Affine
 from ...targets.chip import LANES, SUBLANES
 from ..index_maps import LoopNest, loop_nest
 from .arrays import Spot, VmemArray, widest
@@ -84,6 +86,54 @@ def lower_reduction(body: Body, op: xla.ReductionOp, _lane: int | None) -> list[
             for array, word in zip(results, total):
                 array.store(e, spot, [word])
     return results
+
+
+def is_row_reduction(body: Body, op: xla.ReduceOp, dim: int | None) -> bool:
+    """Whether `RowReduction` can still do the op, on registers that have `dim` on their lanes."""
+    simple = identity(op.combiner, op.shape.dtype) is not None and not body.holds(op.results[0])
+    from_constant = isinstance(op.inits[0].owner, xla.ConstantOp)
+    return simple and from_constant and dim is not None and op.dims == (dim,) and op.shapes[0].dims[dim] > 1
+
+
+class RowReduction:
+    """Takes its input's registers as another stage makes them, and keeps a register of partial results for each row."""
+
+    def __init__(self, body: Body, op: xla.ReduceOp, sublane: int | None) -> None:
+        self.body, self.op, (self.dim,) = body, op, op.dims
+        dims = [LANES if d == self.dim else n for d, n in enumerate(op.shapes[0].dims)]
+        self.partial = body.temporary(op.shape.with_dims(dims), self.dim, sublane)
+        self.fill = immediate(xla.Literal.splat(identity(op.combiner, op.shape.dtype), op.shape).elements[0])
+
+    def _combine(self, x: Words, y: Words) -> Words:
+        return lower_region(self.body.e, self.op.body, [*x, *y])
+
+    def add(self, registers: Sequence[tuple[Spot, Affine]]) -> None:
+        """Neighbours along the lanes, each with its place in the row. A row begins anew at place 0."""
+        body, e, size = self.body, self.body.e, self.op.shapes[0].dims[self.dim]
+
+        def masked(spot: Spot, place: Affine) -> Words:
+            word, mask = body.evaluate(self.op.inputs[0], spot), body.inside(place, size, on_lanes=True)
+            return [word if mask is None else integer(e, "ssel", mask, word, self.fill)]
+
+        total = _tree(self._combine, [partial(masked, *register) for register in registers])
+        spot, begun = registers[0][0].at(self.dim, Affine()), e.less(0, registers[0][1])
+        if begun != Affine():
+            before = self.partial.load(e, spot)
+            total = self._combine([e.pure("vsel", e.word(begun), before, self.fill) if begun.terms else before], total)
+        self.partial.store(e, spot, total)
+
+    def finish(self) -> VmemArray:
+        body, e, op, dims, sublane = self.body, self.body.e, self.op, self.partial.shape.dims, self.partial.sublane
+        kept = [d for d in range(len(dims)) if d != self.dim]
+        row = None if sublane is None else kept.index(sublane)
+        result, init = body.temporary(op.shape, None, row), body.evaluate(op.inits[0], Spot((), None, None))
+        with sweep(e, plan_axes(kept, dims, sublane, None, e.chip.vector_registers // 2)) as points:
+            for point in points:
+                spot = Spot.of(dims, in_order(point | {self.dim: Affine()}, len(dims)), sublane, self.dim)
+                total = _across(body, op, [self.partial.load(e, spot)], self._combine, False, True)
+                total = total if init == self.fill else self._combine([init], total)
+                result.store(e, Spot.of(op.shape.dims, [point[d] for d in kept], row, None), total)
+        return result
 
 
 def _tree(combine: Callable[[Words, Words], Words], leaves: list[Callable[[], Words]]) -> Words:

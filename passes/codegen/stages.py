@@ -4,9 +4,9 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...dialects import tpu, xla
 from ..fusion.legality import HEAVY
+from ..matmul_cost import TRANSCENDENTAL
 from .effects import body_ops, loops_around, needs_snapshot, write_groups
 
-_TRANSCENDENTAL = (xla.ExponentialOp, xla.LogOp, xla.TanhOp, xla.RsqrtOp, xla.ReciprocalOp)
 _PASS_WORK_ON = (xla.TransposeOp, xla.ReshapeOp, xla.SliceOp, xla.DynamicSliceOp, xla.ConcatenateOp)
 _WORTH_STORING = 4
 """The work, in vector instructions, above which a store and a load beat computing a value again."""
@@ -17,6 +17,8 @@ class Stages:
 
     def __init__(self, kernel: tpu.KernelOp) -> None:
         self.ops = [op for op in body_ops(kernel.body) if isinstance(op, xla.Op)]
+        self.places = {op: place for place, op in enumerate(self.ops)}
+        self.has_contractions = any(isinstance(op, xla.ContractionOp) for op in self.ops)
         self.groups = write_groups(kernel.body)
         self.stored: set[Operation] = set()
         self.users: dict[Operation, set[Operation]] = {}
@@ -72,7 +74,7 @@ class Stages:
 def _own_work(op: Operation) -> int:
     if isinstance(op, xla.ConvertOp) and op.shape.kind == op.shapes[0].kind and op.shape.dtype.itemsize == 4:
         return 0
-    return 4 if isinstance(op, _TRANSCENDENTAL) else int(isinstance(op, xla.ElementwiseOp))
+    return 4 if isinstance(op, TRANSCENDENTAL) else int(isinstance(op, xla.ElementwiseOp))
 
 
 def _reads_many_times(op: Operation) -> bool:

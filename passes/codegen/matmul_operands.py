@@ -1,0 +1,224 @@
+"""Fills the matrix units' tiles with a contraction's operands, which may be computed on the way."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from ...dialects import xla
+from ...support.affine import Affine
+from ...support.shapes import BF16, F32, Shape, ceil_div
+from ...targets.chip import LANES, SUBLANES
+from ...targets.instruction import Register, float_bits
+from ..index_maps import loop_nest
+from ..matmul_cost import vector_cycles
+from .arrays import Spot, VmemArray, unrounded, widest
+from .body import Body
+from .cones import dependents, elementwise_cone, evaluate_through, users_of
+from .elementwise import MAGNITUDE_BITS, integer
+from .emitter import Word
+from .reduction import RowReduction, is_row_reduction, operand_spot
+from .sweep import Point, in_order, plan_axes, sweep
+
+# An f32 is the sum of three bf16 parts. A product with a lower part takes the high one as 0 where it is not
+# finite, or an infinity times a part that happens to be 0 would give NaN.
+_HIGH, _FINITE_HIGH, _MIDDLE, _LOW = range(4)
+_HIGH_PASSES = [(_FINITE_HIGH, _MIDDLE), (_MIDDLE, _FINITE_HIGH), (_HIGH, _HIGH)]
+_PASSES = {
+    "high": _HIGH_PASSES,
+    "highest": [(_FINITE_HIGH, _LOW), (_LOW, _FINITE_HIGH), (_MIDDLE, _MIDDLE), *_HIGH_PASSES],
+}
+_BF16_BITS = -(1 << 16)
+_PASS = -1
+"""The number of the loop over the passes."""
+
+
+class Roles(NamedTuple):
+    """Which loops of the nest run along what."""
+
+    lhs: int
+    """The operand whose rows are streamed."""
+    row: int | None
+    column: int | None
+
+
+class Operands:
+    """Side 0 is the operand that is streamed, and side 1 the weights."""
+
+    def __init__(self, body: Body, op: xla.ContractionOp, roles: Roles) -> None:
+        self.body, self.e, self.op, self.roles = body, body.e, op, roles
+        nest = loop_nest(op)
+        self.nest = nest = nest if nest.reduced else nest._replace(sizes=(*nest.sizes, 1))
+        self.numbers = lhs, rhs = roles.lhs, 1 - roles.lhs
+        self.values = [op.operands[number] for number in self.numbers]
+        lanes = [body.natural_axes(value)[1] for value in self.values]
+        depths = [loop for loop in nest.reduced if not nest.slides(loop)]
+        natural = [loop for loop in depths if nest.dim_of(loop, lhs) == lanes[0] and nest.sizes[loop] >= LANES]
+        self.depth = max(natural or depths, key=lambda loop: (nest.sizes[loop], loop))
+        self.transposed = roles.column is None or (lanes[1] is not None and nest.dim_of(self.depth, rhs) == lanes[1])
+        """Whether the weights come with the depth on their lanes, and are turned as they are latched."""
+        self.passes = [] if op.shapes[0].dtype == op.shapes[1].dtype == BF16 else _PASSES.get(op.precision, [])
+        self.taps = {loop: nest.sizes[loop] for loop in nest.reduced if loop != self.depth}
+        self.taps |= {_PASS: len(self.passes)} if self.passes else {}
+        self.rate, self.opcode = 1, "matmul.acc"
+        self.parts: dict[int, VmemArray] = {}
+        """For each side, its bf16 parts."""
+        self.reductions: list[xla.ReduceOp] = []
+        self.inline = [self._inline(side) for side in range(2)]
+        """For each side, the ops that are computed as it is pushed, although they are worth storing."""
+        self.riders: list[RowReduction] = []
+
+    def _inline(self, side: int) -> list[xla.Op]:
+        """Only if nothing else needs them, except reductions along the depth, which can ride along."""
+        body, cone = self.body, elementwise_cone(self.body, [self.values[side]])
+        if self.taps or self.op.lhs is self.op.rhs or any(op.parent is not self.op.parent for op in cone):
+            return []
+        stored = [op for op in cone if op in body.stages.stored]
+        others = [user for user in users_of(dependents(cone, stored)) if user not in (self.op, *cone)]
+        along = self.nest.dim_of(self.depth, self.numbers[side])
+        reductions = [
+            user
+            for user in others
+            if isinstance(user, xla.ReduceOp) and side == 0 and is_row_reduction(body, user, along)
+        ]
+        if len(reductions) < len(others):
+            return []
+        self.reductions += reductions
+        return stored
+
+    def prologue_cycles(self) -> tuple[float, float]:
+        def cycles(side: int) -> float:
+            body, value = self.body, self.values[side]
+            ops = elementwise_cone(body, [value], through_stored=bool(self.inline[side]))
+            return 0 if self.passes else vector_cycles(ops, self.e.chip)
+
+        return cycles(0), cycles(1)
+
+    def settle(self, rolled: Sequence[int]) -> None:
+        """An operand is pushed again on each trip of the loops that it does not vary with, so is better stored."""
+        for side, number in enumerate(self.numbers):
+            if any(self.nest.dim_of(loop, number) is None for loop in rolled):
+                self.inline[side] = []
+        sublane, lhs = self.nest.dim_of(self.roles.row, self.roles.lhs), self.roles.lhs
+        columns = [loop for loop in range(self.nest.kept) if self.nest.dim_of(loop, lhs) is None]
+        if self.reductions and any(self.nest.sizes[loop] > 1 for loop in columns if loop != self.roles.column):
+            self.inline[0] = []
+        self.riders = [RowReduction(self.body, op, sublane) for op in self.reductions if self.inline[0]]
+
+    def push_rows(self, tiles: list[Register], rows: Sequence[Point], chunk: Affine) -> None:
+        """`chunk` counts tiles along the depth."""
+        starts = self._depths(tiles, chunk)
+        for first in range(0, len(rows), 2 * self.rate):
+            points = rows[first : first + 2 * self.rate]
+            for panel, start in enumerate(starts):
+                self._push(tiles, 0, points, self.roles.row, start, first * SUBLANES, panel)
+            for rider, point in ((rider, point) for rider in self.riders for point in points):
+                spots = [self._spot(0, point | {self.depth: self._held(start)}, self.roles.row) for start in starts]
+                rider.add(list(zip(spots, starts)))
+
+    def push_weights(self, tiles: list[Register], columns: Sequence[Point], chunk: Affine) -> None:
+        e, column, together = self.e, self.roles.column, 2 * self.rate
+        down = column if self.transposed else self.depth
+        for i, start in enumerate(self._depths(tiles, chunk)):
+            for j, point in enumerate(columns):
+                top = point if self.transposed else point | {self.depth: start}
+                left = 1 if down is None else int(min(self.nest.sizes[down] - e.bounds(top[down])[0], LANES))
+                rows = [top if down is None else top | {down: top[down] + n} for n in range(0, left, SUBLANES)]
+                row, panel = (j, i) if self.transposed else (i, j)
+                for first in range(0, len(rows), together):
+                    self._push(tiles, 1, rows[first : first + together], down, start, row * LANES + first * 8, panel)
+
+    def _depths(self, tiles: list[Register], chunk: Affine) -> list[Affine]:
+        """Where each run of 128 starts. What an earlier step left beyond the end of the depth is cleared."""
+        e, side, size = self.e, self.e.chip.mxu_side, self.nest.sizes[self.depth]
+        left = size - side * e.bounds(chunk)[0]
+        for tile in tiles if left < side < size else ():
+            e.do("mclear", into=tile)
+        return [chunk * side + n for n in range(0, int(min(left, side)), LANES)]
+
+    def _held(self, start: Affine) -> Affine:
+        """A run that is wholly beyond the end reads the last one instead, and is masked."""
+        panel, _ = self.e.divmod(start, LANES)
+        return self.e.minimum(panel, ceil_div(self.nest.sizes[self.depth], LANES) - 1) * LANES
+
+    def _spot(self, side: int, point: Point, sublane: int | None) -> Spot:
+        lane = self.roles.column if sublane == self.depth else self.depth
+        return operand_spot(self.nest, self.numbers[side], xla.shape_of(self.values[side]).dims, point, sublane, lane)
+
+    def _push(
+        self,
+        tiles: list[Register],
+        side: int,
+        points: Sequence[Point],
+        sublane: int | None,
+        start: Affine,
+        row: int,
+        panel: int,
+    ) -> None:
+        """Registers that are below each other, with zeros beyond the end of the depth."""
+        e, size, held, words = self.e, self.nest.sizes[self.depth], self._held(start), list[Word]()
+        for point in points:
+            position = point[self.depth] if sublane == self.depth else start
+            word = self._element(side, point | {self.depth: held + (position - start)}, sublane)
+            mask = self.body.inside(position, size, on_lanes=False) if sublane == self.depth else None
+            words.append(word if mask is None else integer(e, "ssel", mask, unrounded(e, word), 0))
+        mask = None if sublane == self.depth else self.body.inside(start, size, on_lanes=True)
+        name, registers = self._packed(words)
+        for n, register in enumerate(registers):
+            register = register if mask is None else e.pure("vsel", mask, register, 0)
+            for tile in tiles:
+                e.do(name, register, row + n * SUBLANES, panel * LANES, into=tile)
+
+    def _packed(self, words: Sequence[Word]) -> tuple[str, list[Register]]:
+        """The parts of one packed register go in as they were loaded."""
+        e = self.e
+        made_by = [e.definitions.get(word) if isinstance(word, Register) else None for word in words]
+        parts = [i.operands for i in made_by if i and i.opcode.name == "vunpack.bf16"]
+        if parts and parts == [(parts[0][0], n) for n in range(2)]:
+            return "mpush.bf16", [parts[0][0]]
+        if len(words) == 2:
+            return "mpush.bf16", [e.pure("vpack.bf16", *(unrounded(e, word) for word in words))]
+        return "mpush", [e.vector(unrounded(e, word)) for word in words]
+
+    def _element(self, side: int, point: Point, sublane: int | None) -> Word:
+        e, spot = self.e, self._spot(side, point, sublane)
+        if not self.passes:
+            return evaluate_through(self.body, self.inline[side], self.values[side], spot)
+        if side not in self.parts:
+            self.parts[side] = self._split(self.values[side], spot)
+        if point[_PASS].terms:
+            table = sum(parts[side] << 4 * place for place, parts in enumerate(self.passes))
+            part = Affine.of(e.pure("sand", e.pure("sshr", table, e.word(point[_PASS] * 4)), 3))
+            e.ranges[part.variables[0]] = (0, 3)
+        else:
+            part = Affine(self.passes[point[_PASS].constant][side])
+        return self.parts[side].load(e, _with_part(spot, part))
+
+    def _split(self, value: SSAValue, wanted: Spot) -> VmemArray:
+        """The operand's bf16 parts, along a new last dimension. Truncation cannot overflow, as rounding could."""
+        e, body, dims = self.e, self.body, xla.shape_of(value).dims
+        kinds = 1 + max(map(max, self.passes))
+        sublane = (
+            wanted.sublane
+            if wanted.sublane is not None
+            else widest([d for d in range(len(dims)) if d != wanted.lane], dims)
+        )
+        with body.stage():
+            array = body.arena.allocate(Shape((*dims, kinds), F32), wanted.lane, sublane)
+            with sweep(e, plan_axes(range(len(dims)), dims, sublane, wanted.lane, 4)) as points:
+                for point in points:
+                    spot = Spot.of(dims, in_order(point, len(dims)), sublane, wanted.lane)
+                    x = body.evaluate(value, spot)
+                    is_finite = e.pure("vlt", integer(e, "sand", x, MAGNITUDE_BITS), float_bits(float("inf")))
+                    finite = e.pure("vsel", is_finite, x, 0)
+                    high = e.pure("vand", finite, _BF16_BITS)
+                    rest = e.pure("vsub", finite, high)
+                    middle = e.pure("vand", rest, _BF16_BITS) if kinds > _LOW else rest
+                    parts = [e.pure("vsel", is_finite, high, x), high, middle, e.pure("vsub", rest, middle)]
+                    for number, part in enumerate(parts[:kinds]):
+                        array.store(e, _with_part(spot, Affine(number)), [part])
+        return array
+
+
+def _with_part(spot: Spot, part: Affine) -> Spot:
+    return spot._replace(start=(*spot.start, part))

@@ -1,0 +1,166 @@
+"""Finds the work that can ride along with a matmul's drain: elementwise ops, writes and reductions along the rows.
+
+Whatever needs a contraction through elementwise ops alone is done on the registers as they are popped.
+"""
+
+from collections.abc import Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import tpu, xla
+from ...support.affine import Affine
+from ...support.shapes import BF16
+from ..matmul_cost import vector_cycles
+from .arrays import VmemArray
+from .body import Body
+from .cones import dependents, elementwise_cone, evaluate_through, pending_ops, users_of
+from .effects import loops_around
+from .matmul import Matmul, Popped, choose_roles
+from .matmul_operands import Roles
+from .reduction import RowReduction, is_row_reduction, lower_reduction
+
+_MOST_KEPT = 2
+"""If more values than these are needed later, the product is kept instead, and they are computed again."""
+
+
+class _Epilogue:
+    """Serves some writes or a reduction, and keeps in VMEM the values on the way that something else needs."""
+
+    def __init__(
+        self, body: Body, dot: xla.ContractionOp, roles: Roles, values: Sequence[SSAValue], served: Sequence[Operation]
+    ) -> None:
+        self.body, self.dot, self.roles, chip = body, dot, roles, body.e.chip
+        cone = elementwise_cone(body, values)
+        path = dependents(cone, [dot])
+        self.stored = [op for op in path if op in body.stages.stored]
+        inside = {*path, *served}
+        needed = [op for op in (dot, *path) if not inside.issuperset(users_of([op]))]
+        needed = needed if len(needed) <= _MOST_KEPT or not served else [dot]
+        self.kept = [(op.result, self._temporary(op)) for op in needed]
+        self.targets = [(op.value, body.refs[op.ref]) for op in served if isinstance(op, tpu.WriteOp)]
+        self.reductions = [RowReduction(body, op, roles.row) for op in served if isinstance(op, xla.ReduceOp)]
+
+        arrays = [array for _, array in self.targets + self.kept]
+        self.packed = max([1, *(array.packed for array in arrays)])
+        stores = sum(1 / array.packed for array in arrays) + len(self.reductions) / 4
+        self.cycles = max(vector_cycles(cone, chip) + 1 / chip.vector_slots, stores / chip.store_slots)
+        refs = {op.ref for op in served if isinstance(op, tpu.WriteOp)}
+        self.leaves_chip = any(isinstance(ref.owner, tpu.WindowOp) for ref in refs)
+        self.may_repeat = not any(isinstance(use.operation, tpu.ReadOp) for ref in refs for use in ref.uses)
+
+    def _temporary(self, op: xla.Op) -> VmemArray:
+        """Packed if only dots read it."""
+        body, (_, row, column), rank = self.body, self.roles, op.shape.rank
+        for_dots = op.shape.dtype == BF16 and all(isinstance(user, xla.DotOp) for user in users_of([op]))
+        if not (for_dots and (row, column) == (rank - 2, rank - 1)):
+            return body.temporary(op.shape, column, row, replicated=False)
+        array = VmemArray.block(body.arena.top, op.shape, True, Affine(), 1)
+        body.arena.top = array.within[1]
+        return array
+
+    def take(self, popped: Popped) -> None:
+        body, e = self.body, self.body.e
+        for run in popped:
+            for spot, word in run:
+                e.remember((self.dot.result, spot), word)
+            # All are computed before any is stored, as a write may replace what another reads.
+            stores = [
+                (array, [evaluate_through(body, self.stored, value, spot) for spot, _ in run])
+                for value, array in self.targets + self.kept
+            ]
+            for array, words in stores:
+                for first in range(0, len(run), array.packed):
+                    array.store(e, run[first][0], words[first : first + array.packed])
+        for reduction in self.reductions:
+            for row in zip(*popped):
+                for spot, _ in row:
+                    evaluate_through(body, self.stored, reduction.op.inputs[0], spot)
+                reduction.add([(spot, spot.start[reduction.dim]) for spot, _ in row])
+
+    def emit(self) -> None:
+        body = self.body
+        _lower_earlier_products(body, self.dot)
+        (matmul := Matmul(body, self.dot, self.roles, self)).emit()
+        for value, array in self.kept:
+            body.keep(value, array)
+        for reduction in self.reductions + matmul.operands.riders:
+            body.keep(reduction.op.result, reduction.finish())
+
+
+def _lower_earlier_reductions(body: Body, values: Sequence[SSAValue]) -> None:
+    """They go first, so that a product is not stored as it is before they have had their chance to ride on it."""
+    if not body.stages.has_contractions:
+        return
+    for op in pending_ops(body, values):
+        if isinstance(op, xla.ReduceOp) and not body.holds(op.results[0]):
+            with body.stage(op.results[0]):
+                for result, array in zip(op.results, lower_reduce(body, op, None)):
+                    body.keep(result, array)
+
+
+def _lower_earlier_products(body: Body, dot: xla.ContractionOp) -> None:
+    """An operand that is computed from another product is that one's epilogue."""
+    for operand in dot.operands:
+        if (earlier := _carrier(body, [operand], operand.owner)) is not None:
+            roles = choose_roles(earlier, None, earlier.shape.rank - 1)
+            with body.stage(operand):
+                _Epilogue(body, earlier, roles, [operand], ()).emit()
+
+
+def _carrier(body: Body, values: Sequence[SSAValue], place: object) -> xla.ContractionOp | None:
+    """The last contraction that the values need through elementwise ops alone, if it is in the same loop as `place`."""
+    if not (body.stages.has_contractions and isinstance(place, Operation)):
+        return None
+    _lower_earlier_reductions(body, values)
+    cone = elementwise_cone(body, values)
+    inputs = [value for value in (*values, *(x for op in cone for x in op.operands)) if value.owner not in cone]
+    for op in reversed(pending_ops(body, inputs)):
+        if not (isinstance(op, xla.ContractionOp) and op.result in inputs and loops_around(op) == loops_around(place)):
+            continue
+        if op not in pending_ops(body, [value for value in inputs if value is not op.result]):
+            return op
+    return None
+
+
+def write_from_matmul(body: Body, writes: Sequence[tpu.WriteOp]) -> bool:
+    """Does writes of one shape as a matmul's epilogue, if it can."""
+    values, arrays = [op.value for op in writes], [body.refs[op.ref] for op in writes]
+    if (dot := _carrier(body, values, writes[0])) is None:
+        return False
+    roles = choose_roles(dot, max(arrays, key=lambda array: array.packed).sublane, arrays[0].lane)
+    if not all(roles.column == x.lane is not None and (x.packed == 1 or roles.row == x.row) for x in arrays):
+        return False
+    _Epilogue(body, dot, roles, values, writes).emit()
+    return True
+
+
+def lower_contraction(body: Body, op: xla.ContractionOp, lane: int | None) -> list[VmemArray]:
+    """Like the next function, it keeps its results itself, with those of its riders."""
+    _lower_earlier_reductions(body, op.operands)
+    _Epilogue(body, op, choose_roles(op, None, lane), [op.result], ()).emit()
+    return []
+
+
+def lower_reduce(body: Body, op: xla.ReduceOp, lane: int | None) -> list[VmemArray]:
+    value, last = op.inputs[0], op.shapes[0].rank - 1
+    if body.stages.has_contractions and is_row_reduction(body, op, last):
+        dot = _carrier(body, [value], op)
+        if dot is not None and (roles := choose_roles(dot, None, last)).column == last:
+            _Epilogue(body, dot, roles, [value], [op]).emit()
+        elif dot is None and (later := _later_dot(body, op)) is not None:
+            lower_contraction(body, later, later.shape.rank - 1)
+    return [] if body.holds(op.results[0]) else lower_reduction(body, op, lane)
+
+
+def _later_dot(body: Body, reduction: xla.ReduceOp) -> xla.DotOp | None:
+    """One that streams what is reduced and can run now, so that the reduction may ride along with its pushes."""
+    source = reduction.inputs[0]
+    if body.holds(source) or source.owner not in body.stages.stored:
+        return None
+    for op in body.stages.ops:
+        is_due = isinstance(op, xla.DotOp) and op.parent is reduction.parent and not body.holds(op.result)
+        if isinstance(op, xla.DotOp) and is_due and source.owner in elementwise_cone(body, [op.lhs]):
+            before = pending_ops(body, op.operands)
+            if reduction not in before and not any(isinstance(other, tpu.ReadOp) for other in before):
+                return op
+    return None

@@ -1,0 +1,159 @@
+"""How a block's matmul is laid over the matrix units, and the cycles that it then takes. From shapes alone.
+
+A *group* is one tile of the result on each unit, and a *step* adds one tile of the depth to a group. The code
+generator follows the plan that is chosen here, and tiling asks for its cycles.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from ..dialects import xla
+from ..support.shapes import ceil_div
+from ..targets.chip import LANES, SUBLANES, VREG_BYTES, Chip
+
+TRANSCENDENTAL = (xla.ExponentialOp, xla.LogOp, xla.TanhOp, xla.RsqrtOp, xla.ReciprocalOp)
+_STEP_OVERHEAD, _SLICE_OVERHEAD = 16, 24
+"""Cycles for the addresses, the branches and the latencies of one step's pushes, and of one slice of a drain."""
+_WORTH_MORE_CODE = 0.97
+"""A plan with more accumulators must take at most this share of the time."""
+
+
+class Product(NamedTuple):
+    rows: tuple[int, ...]
+    """The sizes of the loops that are streamed. The last is on the sublanes."""
+    depth: int
+    columns: int
+    batches: tuple[int, ...] = ()
+    taps: int = 1
+    """How often the depth is gone through: for a convolution's window, and for the passes of an f32 product."""
+    transposed: bool = False
+    """Whether the weights have the depth on their lanes."""
+    rate: int = 1
+    """How many times as fast as bf16 the unit runs."""
+    prologues: tuple[float, float] = (0, 0)
+    """The `vector_cycles` for a register of the rows, and for one of the weights."""
+    epilogue: float = 1
+    """Likewise for a register of the result."""
+    leaves_chip: bool = False
+    """Whether the result goes to HBM, which bounds how fast it is worth making."""
+    packed: int = 2
+    """Registers of rows that stay together."""
+    may_repeat: bool = True
+    """Whether rows may be computed twice, so that the last group can overlap the one before."""
+
+
+class Span(NamedTuple):
+    """A loop, cut into the parts that one group covers."""
+
+    count: int
+    """In registers, or in packed registers."""
+    unrolled: int
+
+    @property
+    def trips(self) -> int:
+        return ceil_div(self.count, self.unrolled)
+
+
+class Plan(NamedTuple):
+    batches: tuple[Span, ...]
+    rows: tuple[Span, ...]
+    columns: Span
+    rows_per_tile: int
+    """In packed registers."""
+    groups: int
+    steps: int
+    accumulators: int
+    """The sets of them that groups take in turn. With several, a group is drained while later ones are multiplied."""
+    operand_sets: int
+    slices: tuple[int, ...]
+    """For each slice of a group's drain, how many steps of later groups start before it."""
+    cycles: float
+
+
+def vector_cycles(ops: Iterable[Operation], chip: Chip) -> float:
+    """For one register's worth of some elementwise ops."""
+    ops = [op for op in ops if isinstance(op, xla.ElementwiseOp) and not isinstance(op, xla.ConvertOp)]
+    return max(len(ops) / chip.vector_slots, chip.eup_cycles * sum(isinstance(op, TRANSCENDENTAL) for op in ops))
+
+
+@lru_cache(maxsize=1 << 14)
+def plan_product(product: Product, chip: Chip) -> Plan:
+    """The fastest way to share the units among batches, rows and columns."""
+    plans = [
+        _plan(product, chip, across, down, chip.mxus // (across * down))
+        for across in range(chip.mxus, 0, -1)
+        for down in range(chip.mxus // across, 0, -1)
+    ]
+    return min(plans, key=lambda plan: plan.cycles)
+
+
+def _spans(counts: Sequence[int], budget: int, may_repeat: bool) -> tuple[Span, ...]:
+    """Unrolls the last loops first."""
+    spans = []
+    for count in reversed(counts):
+        evenly = ceil_div(count, ceil_div(count, budget))
+        unrolled = evenly if may_repeat else max(n for n in range(1, min(count, budget) + 1) if count % n == 0)
+        spans.append(Span(count, unrolled))
+        budget //= unrolled
+    return tuple(reversed(spans))
+
+
+def _plan(product: Product, chip: Chip, across: int, down: int, batched: int) -> Plan:
+    side, panels = chip.mxu_side, chip.mxu_side // LANES
+    *outer, last = product.rows or (1,)
+    together = min(product.packed, ceil_div(last, SUBLANES))
+    counts = (*outer, ceil_div(last, SUBLANES * product.packed))
+    batches = _spans(product.batches, batched, False)
+    rows = _spans(counts, down * (side // (SUBLANES * together)), product.may_repeat)
+    (columns,) = _spans([ceil_div(product.columns, LANES)], across * panels, False)
+    batched, points = (math.prod(span.unrolled for span in spans) for spans in (batches, rows))
+    groups = math.prod(span.trips for span in (*batches, *rows, columns))
+    steps = product.taps * ceil_div(product.depth, side)
+
+    # Fewer rows than the latch takes cycles gain nothing.
+    latch = chip.mxu_latch_cycles * (2 if product.transposed else 1)
+    per_tile = max(ceil_div(points, down), min(points, latch * chip.mxu_rows_per_cycle // (SUBLANES * together)))
+    per_tile = min(per_tile, side // (SUBLANES * together))
+    hold = max(per_tile * together * SUBLANES / chip.mxu_rows_per_cycle, latch) / product.rate
+    down, across, deep = ceil_div(points, per_tile), ceil_div(columns.unrolled, panels), min(product.depth, side)
+    left = batched * points * together * ceil_div(deep, LANES)
+    right = batched * columns.unrolled * ceil_div(deep, SUBLANES)
+    per_push = 2 * product.rate
+    push = _STEP_OVERHEAD + max(
+        (left * across + right * down) / per_push / chip.push_slots,
+        (left + right) / per_push / chip.load_slots,
+        left * product.prologues[0] + right * product.prologues[1],
+    )
+    results = batched * points * together * columns.unrolled
+    drain, step = results * max(product.epilogue, 1 / chip.pop_slots), max(hold, push)
+    floor = results * VREG_BYTES / product.packed / chip.hbm_bytes_per_cycle * product.leaves_chip
+    latency, operand_sets = hold + chip.mxu_latency, 2 if chip.tiles_per_mxu >= 5 else 1
+    step = step if operand_sets > 1 else hold + push
+
+    def timed(accumulators: int) -> Plan:
+        slices: tuple[int, ...] = ()
+        period = (steps - 1) * step + push + latency + drain + _SLICE_OVERHEAD
+        total = groups * period
+        if accumulators > 1:
+            latest = (accumulators - 1) * steps
+            first = min(max(math.ceil((latency - push) / step), 0), latest)
+            room = max(latest - first + (first >= steps or accumulators > 2), 1)
+            slack = step - push - _SLICE_OVERHEAD
+            wanted = math.ceil(drain / slack) if slack >= _SLICE_OVERHEAD else 1
+            slices = tuple(range(first, first + min(wanted, room, steps, batched * points)))
+            busy = max(step, push + drain / len(slices) + _SLICE_OVERHEAD)
+            working = len(slices) * busy + (steps - len(slices)) * step
+            waiting = ((steps - 1) * step + latency + drain + _SLICE_OVERHEAD) / accumulators
+            total = period + (groups - 1) * max(working, waiting)
+        return Plan(batches, rows, columns, per_tile, groups, steps, accumulators, operand_sets, slices, total)
+
+    best = timed(1)
+    for accumulators in (2, 4) if steps == 1 else (2,):
+        if groups > 1 and accumulators + 2 * operand_sets <= chip.tiles_per_mxu:
+            plan, least = timed(accumulators), groups * floor * (accumulators > 2)
+            best = plan if max(plan.cycles, least) < _WORTH_MORE_CODE * best.cycles else best
+    return best

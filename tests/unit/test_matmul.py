@@ -1,0 +1,117 @@
+"""The matrix units' pipeline and what rides along with it: values against the interpreter, and simulated cycles."""
+
+import numpy as np
+import pytest
+from test_kernel_bodies import Kernel
+from tpu_opt import api
+from tpu_opt.dialects import xla
+from tpu_opt.examples.transformer_block import gelu
+from tpu_opt.support.shapes import I32
+from tpu_opt.targets.chip import load_chip
+
+
+def product(m, k, n, epilogue=None, contract=((1,), (0,)), dtype="bf16"):
+    kernel = Kernel((m, k) if contract[0] == (1,) else (k, m), (k, n) if contract[1] == (0,) else (n, k), dtype=dtype)
+    x, w = kernel.inputs
+    y = x.dot(w, contract, dtype="i32" if dtype == "i8" else "f32")
+    kernel.output(epilogue(y) if epilogue else y)
+    return kernel
+
+
+def attention(queries, keys, size, heads=(), causal=False):
+    kernel, last = Kernel(*((*heads, n, size) for n in (queries, keys, keys)), dtype="bf16"), len(heads) + 1
+    (q, k, v), b, batch = kernel.inputs, kernel.b, (range(len(heads)),) * 2
+    scores = q.dot(k, ((last,), (last,)), batch, dtype="f32") * (1 / 256)
+    if causal:
+        rows, columns = (b.op(xla.IotaOp, [], scores.shape.with_dtype(I32), dim=d) for d in (last - 1, last))
+        scores = b.op(xla.SelectOp, [rows >= columns, scores, b.constant(np.float32(-1e30)).broadcast(scores.dims, [])])
+    weights = (scores - scores.max([last]).broadcast(scores.dims, range(last))).exp()
+    mixed = weights.astype("bf16").dot(v, ((last,), (last - 1,)), batch, dtype="f32")
+    kernel.output(mixed * b.op(xla.ReciprocalOp, [weights.sum([last])]).broadcast(mixed.dims, range(last)))
+    return kernel
+
+
+def convolution(batch, side, channels, features):
+    kernel = Kernel((batch, side + 2, side + 2, channels), (3, 3, channels, features), dtype="bf16")
+    window = {"strides": [1, 1], "low": [0, 0], "high": [0, 0], "lhs_dilation": [1, 1], "rhs_dilation": [1, 1]}
+    kernel.output(kernel.b.op(xla.ConvolutionOp, kernel.inputs, **window))
+    return kernel
+
+
+def accumulation(m, k, n):
+    """In place, so no row may be done twice."""
+    kernel = Kernel((m, k), (k, n), (m, n))
+    x, w, start = kernel.inputs
+    total = kernel.output(start)
+    kernel.write(kernel.read(total) * 2 + x @ w, total)
+    return kernel
+
+
+def gated(m, k, n):
+    kernel = Kernel((m, k), (k, n), (k, n), dtype="bf16")
+    x, gate, up = kernel.inputs
+    kernel.output(x.dot(gate, ((1,), (0,)), dtype="f32").maximum(0) * x.dot(up, ((1,), (0,)), dtype="f32"))
+    return kernel
+
+
+def two_layers(m, k, n):
+    kernel = Kernel((m, k), (k, n), (n, k), dtype="bf16")
+    x, first, second = kernel.inputs
+    hidden = x.dot(first, ((1,), (0,)), dtype="f32").maximum(0).minimum(7).astype("bf16")
+    kernel.output(hidden.dot(second, ((1,), (0,)), dtype="f32"))
+    return kernel
+
+
+def two_writes_and_a_sum(m, k, n):
+    kernel = Kernel((m, k), (k, n))
+    y = kernel.inputs[0] @ kernel.inputs[1]
+    kernel.output((y + 1).sum([1]))
+    kernel.output(y.astype("bf16"))
+    kernel.output(y.maximum(0))
+    return kernel
+
+
+def check(kernel, target, tolerance=0.0):
+    text, random = kernel.text(), np.random.default_rng(0)
+    arguments = [*(random.integers(-9, 9, shape.dims).astype(shape.dtype) for shape in kernel.shapes), np.int32(0)]
+    outputs = api.compile(text, target=target, opt_level=1).run(*arguments).outputs
+    for ours, theirs in zip(outputs, api.interpret(text, *arguments), strict=True):
+        np.testing.assert_allclose(ours.astype(np.float64), theirs.astype(np.float64), rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("build", "arguments", "target"),
+    [
+        (product, (197, 600, 600), "v5e"),
+        (product, (530, 70, 130), "v3"),
+        (product, (300, 300, 130, None, ((1,), (1,))), "v2"),
+        (product, (520, 1100, 130, None, ((0,), (0,))), "v6e"),
+        (product, (3, 700, 1024), "v5e"),
+        (convolution, (5, 7, 130, 20), "v2"),
+        (accumulation, (300, 400, 130), "v2"),
+        (gated, (140, 140, 140), "v2"),
+        (two_layers, (140, 130, 260), "v3"),
+        (two_writes_and_a_sum, (270, 20, 300), "v2"),
+    ],
+)
+def test_awkward_shapes(build, arguments, target):
+    check(build(*arguments), target)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "target"),
+    [((197, 197, 64, (2,)), "v3"), ((270, 600, 16, (), True), "v2"), ((20, 1100, 16), "v6e")],
+)
+def test_attention(arguments, target):
+    check(attention(*arguments), target, tolerance=0.02)
+
+
+def busy_share(kernel, products, target="v5e"):
+    """The share of the time, apart from the copies before and after, in which the matrix units work."""
+    chip, stats = load_chip(target), api.compile(kernel.text(), target=target, num_cores=1).estimate()
+    copying = stats["hbm_bytes"] / chip.hbm_bytes_per_cycle + chip.cycles(chip.launch_us + 3 * chip.dma_latency_us)
+    return products / (chip.mxus * chip.mxu_side**2 * chip.mxu_rows_per_cycle) / (stats["cycles"] - copying)
+
+
+def test_the_epilogue_runs_beside_the_matmuls():
+    assert busy_share(product(1024, 1024, 1024, lambda y: gelu(y).astype("bf16")), 1024**3) > 0.88
