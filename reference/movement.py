@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..dialects import xla
+from ..dialects import tpu, xla
 from ..support.shapes import I64, U64, Array
 from .registry import meaning
 
 meaning(xla.ConstantOp)(lambda op: op.literal.array)
+meaning(tpu.StartCopyOp)(lambda _, source: source)
+meaning(tpu.AwaitCopyOp)(lambda _, copy, _source: copy)
 meaning(xla.ReshapeOp)(lambda op, x: x.reshape(op.shape.dims))
 meaning(xla.ReinterpretOp)(lambda op, x: x.ravel().view(op.shape.dtype).reshape(op.shape.dims))
 meaning(xla.TransposeOp)(lambda op, x: x.transpose(op.dims))

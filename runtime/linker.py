@@ -1,11 +1,12 @@
 """From a scheduled module to an executable image."""
 
+from itertools import islice
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import tpu
-from ..dialects.locations import error_at
+from ..dialects.locations import error_at, positions
 from ..support.errors import Error
 from ..targets.instruction import Label
 from .encoding import encode
@@ -21,8 +22,15 @@ def link(module: ModuleOp, metadata: dict[str, Any]) -> Image:
     if names.count(ENTRY) != 1 or len(set(names)) != len(names):
         raise error_at(module, f"the module needs a tpu.code @{ENTRY}, and no two of one name")
     kernels = [_kernel(code, target, set(names)) for code in codes]
-    buffers = tuple(_buffer(op) for op in module.ops if isinstance(op, tpu.BufferOp))
-    memory = {"vmem": max(code.vmem[0] for code in codes), "smem": chip.smem_bytes}
+    table = [op for op in module.ops if isinstance(op, tpu.BufferOp)]
+    in_vmem = [op for op in table if op.storage.space == "vmem" and op.role == "temporary"]
+    # Temporaries that share a place are one entry; the plan in the metadata tells them apart.
+    temporaries = {
+        op.storage: op for op in sorted(table, key=_end) if op.role == "temporary" and op.storage.space != "vmem"
+    }
+    buffers = tuple(map(_buffer, [*(op for op in table if op.role != "temporary"), *temporaries.values()]))
+    metadata = metadata | {"buffers": [_planned(op) for op in table if op.live]}
+    memory = {"vmem": max([*(code.vmem[0] for code in codes), *map(_end, in_vmem)]), "smem": chip.smem_bytes}
     segments = [op for op in module.ops if isinstance(op, tpu.SegmentOp)]
     for buffer in (*buffers, *(buffer for op in segments for buffer in Segment.of(op).buffers)):
         memory[buffer.space] = max(memory.get(buffer.space, 0), buffer.end)
@@ -47,6 +55,24 @@ def _kernel(code: tpu.CodeOp, target: tpu.Target, names: set[str]) -> Kernel:
         elif isinstance(op, tpu.LabelOp):
             items.append(Label(op.symbol))
     return Kernel(code.symbol, items)
+
+
+def _end(op: tpu.BufferOp) -> int:
+    return op.storage.offset + tpu.layout_of(op.result).bytes
+
+
+def _planned(op: tpu.BufferOp) -> dict[str, Any]:
+    return {
+        "role": op.role,
+        "shape": str(op.shape),
+        "space": op.storage.space,
+        "offset": op.storage.offset,
+        "bytes": tpu.layout_of(op.result).bytes,
+        "unpadded_bytes": op.shape.size * op.shape.dtype.itemsize,
+        "live": list(op.live),
+        "launches": list(op.launches),
+        "positions": [str(position) for position in islice(positions(op.location), 2)],
+    }
 
 
 def _buffer(op: tpu.BufferOp) -> Buffer:

@@ -102,3 +102,9 @@ class Shape(NamedTuple):
 
     def __str__(self) -> str:
         return "".join(f"{n}x" for n in self.dims) + dtype_name(self.dtype)
+
+
+def bytes_text(count: int) -> str:
+    """For people to read: `512 B`, `1.5 MiB`."""
+    power = min(max(count.bit_length() - 1, 0) // 10, 4)
+    return f"{count / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{count} B"

@@ -1,4 +1,4 @@
-"""How arrays lie in HBM."""
+"""How arrays lie in memory."""
 
 import math
 from typing import NamedTuple
@@ -34,14 +34,18 @@ class Layout(NamedTuple):
     """A row-major array whose last two dimensions are cut into padded tiles, unless it is `linear`.
 
     Vectors are always linear, and so are arrays of elements that are wider than a word.
+
+    In VMEM an array lies as loads and stores want it. A tiled one is cut into panels of 128 columns, each a run of
+    all the rows, with some rows to spare at both ends. A linear one has a word for each element.
     """
 
     shape: Shape
     linear: bool
+    space: str = "hbm"
 
     @staticmethod
-    def of(shape: Shape, linear: bool = False) -> "Layout":
-        return Layout(shape, linear or shape.rank < 2 or shape.dtype.itemsize > 4)
+    def of(shape: Shape, linear: bool = False, space: str = "hbm") -> "Layout":
+        return Layout(shape, linear or shape.rank < 2 or shape.dtype.itemsize > 4, space)
 
     @property
     def padded_dims(self) -> tuple[int, ...]:
@@ -52,12 +56,25 @@ class Layout(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        return round_up(math.prod(self.padded_dims) * self.shape.dtype.itemsize, ROW_BYTES)
+        return round_up(math.prod(self.padded_dims) * self._item, ROW_BYTES) + self.origin * (1 + SUBLANES)
+
+    @property
+    def origin(self) -> int:
+        """The bytes before the first element."""
+        return ROW_BYTES if self.space == "vmem" and not self.linear else 0
+
+    @property
+    def _item(self) -> int:
+        return 4 if self.space == "vmem" and self.linear else self.shape.dtype.itemsize
 
     @property
     def strides(self) -> list[Stride]:
-        item, dims = self.shape.dtype.itemsize, self.padded_dims
+        item, dims = self._item, self.padded_dims
         strides = [Stride((), math.prod(dims[d + 1 :]) * item) for d in range(len(dims))]
+        if not self.linear and self.space == "vmem":
+            packed, panel = rows_per_word(self.shape), [math.prod(dims[d:-1]) * LANES * item for d in range(len(dims))]
+            down = Stride(((packed, item),) if packed > 1 else (), ROW_BYTES)
+            return [*(Stride((), size) for size in panel[1:-1]), down, Stride(((LANES, 4),), panel[0])]
         if not self.linear:
             rows, packed = tile_rows(self.shape), rows_per_word(self.shape)
             digits = ((packed, item), (rows // packed, ROW_BYTES))

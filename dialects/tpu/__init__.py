@@ -21,6 +21,7 @@ from .kernel_body import (
 )
 from .storage import Storage, StorageAttr, is_scalar, layout_of, set_storage, storage_of, stored_type
 from .target import Target, TargetAttr, set_target, target_of
+from .transfers import AwaitCopyOp, StartCopyOp
 
 TPU = Dialect(
     "tpu",

@@ -180,6 +180,10 @@ class BufferOp(Op, name="tpu.buffer"):
     """A row of the executable's buffer table. Its type gives its place; nothing uses its value."""
 
     role = choice("argument", "result", "constant", "temporary")
+    live = integers(())
+    """When it holds its place, as start and end, counted in ops of the entry function."""
+    launches = integers(())
+    """Likewise, counted in launches."""
     traits = OpTraits(lambda: ())
 
     @property
@@ -194,6 +198,7 @@ class BufferOp(Op, name="tpu.buffer"):
     def infer(self) -> Shape:
         shape = self.shape
         require(self.storage.space, "needs a type with a memory space")
+        require(len(self.live) == len(self.launches) in (0, 2), "needs a start and an end in live and in launches")
         filled = self.content is not None and self.content.data.shape == shape
         require(
             filled == (self.role == "constant"), "needs a content of its own type if, and only if, it is a constant"

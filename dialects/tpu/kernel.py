@@ -1,6 +1,6 @@
 """The `tiled` stage: kernels that walk a grid, and see their operands one window at a time.
 
-A kernel's arguments are its inputs, then its outputs: whole arrays in HBM, or scalars. Its body runs once for each
+A kernel's arguments are its inputs, then its outputs: whole arrays, or scalars. Its body runs once for each
 grid step.
 """
 
@@ -31,6 +31,8 @@ class KernelOp(Op, name="tpu.kernel", regions=1, has_results=False):
     """How many of the last arguments are written."""
     arena = integers(())
     """After planning: the VMEM that windows and scratch leave for temporaries and spills, as start and end."""
+    depth = integer(2)
+    """How many steps are under way at once: DMA fetches `depth - 1` steps ahead of the body."""
     traits = OpTraits(lambda: (IsolatedFromAbove(), NoTerminator()))
 
     @property
@@ -46,8 +48,9 @@ class KernelOp(Op, name="tpu.kernel", regions=1, has_results=False):
         require(0 <= self.sequential <= len(self.grid), "has more sequential axes than axes")
         require(0 < self.outputs <= len(self.body.args), "needs between one output and as many as it has arguments")
         require(len(self.arena) in (0, 2), "needs an arena with a start and an end")
+        require(2 <= self.depth <= 64, "needs a depth between 2 and 64")
         for arg in self.body.args:
-            shape_of(arg)
+            require(layout_of(arg).space in ("hbm", "vmem", "cmem"), "needs its arrays in HBM, VMEM or CMEM")
         return []
 
     def print(self, printer: Printer) -> None:

@@ -23,9 +23,11 @@ class Storage(NamedTuple):
     """For an argument or a result, its dimensions from major to minor."""
     space: str | None = None
     offset: int = 0
+    """-1 if only the memory is known: in a kernel's arguments, or before buffers are assigned."""
 
     def layout(self, shape: Shape) -> Layout:
-        return Layout.of(shape.with_dims(shape.dims[d] for d in self.order) if self.order else shape, self.linear)
+        stored = shape.with_dims(shape.dims[d] for d in self.order) if self.order else shape
+        return Layout.of(stored, self.linear, self.space or "hbm")
 
 
 @irdl_attr_definition
@@ -40,8 +42,8 @@ class StorageAttr(Data[Storage]):
                 return {"linear": True}
             if word == "order":
                 return {"order": parse_value(parser)}
-            parser.parse_keyword("at")
-            return {"space": word, "offset": parser.parse_integer(allow_negative=False)}
+            offset = parser.parse_integer(allow_negative=False) if parser.parse_optional_keyword("at") else -1
+            return {"space": word, "offset": offset}
 
         parts = parser.parse_comma_separated_list(parser.Delimiter.ANGLE, part)
         storage = Storage(**{key: value for given in parts for key, value in given.items()})
@@ -52,7 +54,11 @@ class StorageAttr(Data[Storage]):
 
     def print_parameter(self, printer: Printer) -> None:
         linear, order, space, offset = self.data
-        parts = [linear and "linear", order and f"order {list(order)}", space and f"{space} at {offset}"]
+        parts = [
+            linear and "linear",
+            order and f"order {list(order)}",
+            space and space + f" at {offset}" * (offset >= 0),
+        ]
         printer.print_string(f"<{', '.join(part for part in parts if part)}>")
 
 

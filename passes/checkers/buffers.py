@@ -1,7 +1,8 @@
-"""Follows which value each range of HBM holds while the entry function runs."""
+"""Follows which value each range of each memory holds while the entry function runs."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -14,6 +15,8 @@ from ...dialects import tpu, xla
 from ...dialects.locations import error_at, positions
 from ...dialects.modules import entry_function
 from ...frontend.stablehlo import DONATED
+from ...support.shapes import ceil_div
+from ..memory.windows import access_of
 from ..program import device_ops, is_view, runs_on_scalar_unit
 from ..vmem import block_bytes
 
@@ -22,7 +25,8 @@ from ..vmem import block_bytes
 class CheckBuffers(ModulePass):
     """Gives an error if the offsets of `planned` IR let anything overwrite a value that is still needed.
 
-    Constants and arguments that are not donated are needed for ever. Changes nothing.
+    Constants and arguments that are not donated are needed for ever. A copy may read its source and write its
+    destination at any time until it is awaited, and a kernel all VMEM up to the end of its arena. Changes nothing.
     """
 
     name = "tpu-check-buffers"
@@ -32,21 +36,25 @@ class CheckBuffers(ModulePass):
 
 
 def check_buffers(module: ModuleOp) -> None:
-    _Walk().function(entry_function(module))
-    for kernel in tpu.kernels_of(module).values():
+    kernels = tpu.kernels_of(module)
+    _Walk(kernels, tpu.target_of(module)).function(entry_function(module))
+    for kernel in kernels.values():
         _check_vmem(kernel)
 
 
 def _check_vmem(kernel: tpu.KernelOp) -> None:
     top = 0
     for block in sorted((op for op in kernel.body.ops if isinstance(op, tpu.BlockOp)), key=lambda op: op.at):
+        if isinstance(block, tpu.WindowOp) and access_of(block) == "direct":
+            continue
         if block.at < 0:
             raise error_at(block, "the block has no place in VMEM", "run tpu-assign-buffers first")
         if block.at < top:
             raise error_at(block, f"the block at {block.at} overlaps another, which ends at {top}")
         if isinstance(block, tpu.WindowOp):
-            is_double = any(kernel.grid[axis] > 1 for axis in block.axes)
-            top = block.at + (1 + is_double) * block_bytes(block.shape, tpu.layout_of(block.array).linear)
+            is_pipelined = access_of(block) == "dma" and any(kernel.grid[axis] > 1 for axis in block.axes)
+            slots = 1 + is_pipelined * ceil_div(kernel.depth - 1, block.period)
+            top = block.at + slots * block_bytes(block.shape, tpu.layout_of(block.array).linear)
         else:
             top = block.at + block_bytes(block.shape, linear=True)
     if kernel.arena and kernel.arena[0] < top:
@@ -55,8 +63,9 @@ def _check_vmem(kernel: tpu.KernelOp) -> None:
 
 @dataclass(eq=False)
 class _Content:
-    """What one write left in HBM. A value shares it with its views."""
+    """What one write left in a memory. A value shares it with its views."""
 
+    space: str
     start: int
     end: int
     writer: Operation
@@ -64,45 +73,78 @@ class _Content:
     protected_as: str | None
     overwritten_by: Operation | None = None
 
+    @property
+    def place(self) -> str:
+        return f"{self.space} {self.start}"
 
-class _Hbm:
+
+class _Memories:
     """Contents are disjoint and sorted. One that loses a byte is gone as a whole."""
 
     def __init__(self) -> None:
-        self.contents: list[_Content] = []
+        self.spaces: dict[str, list[_Content]] = defaultdict(list)
         self.history: list[tuple[_Content, list[_Content]]] = []
         """Each write, with what it overwrote."""
 
     def write(self, new: _Content) -> None:
         if new.start == new.end:
             return
-        first = bisect_right(self.contents, new.start, key=lambda content: content.end)
-        end = bisect_left(self.contents, new.end, key=lambda content: content.start)
-        self.history.append((new, self.contents[first:end]))
-        for old in self.contents[first:end]:
+        contents = self.spaces[new.space]
+        first = bisect_right(contents, new.start, key=lambda content: content.end)
+        end = bisect_left(contents, new.end, key=lambda content: content.start)
+        self.history.append((new, contents[first:end]))
+        for old in contents[first:end]:
             if old.protected_as:
-                raise error_at(new.writer, f"'{new.writer.name}' overwrites {old.protected_as}, at hbm {old.start}")
+                raise error_at(new.writer, f"'{new.writer.name}' overwrites {old.protected_as}, at {old.place}")
             old.overwritten_by = new.writer
-        self.contents[first:end] = [new]
+        contents[first:end] = [new]
 
     def undo(self, length: int) -> list[_Content]:
         """Cuts the history to this length, and gives the writes that were undone, in their order."""
         undone: list[_Content] = []
         while len(self.history) > length:
             new, olds = self.history.pop()
-            place = bisect_left(self.contents, new.start, key=lambda content: content.start)
-            self.contents[place : place + 1] = olds
+            contents = self.spaces[new.space]
+            place = bisect_left(contents, new.start, key=lambda content: content.start)
+            contents[place : place + 1] = olds
             for old in olds:
                 old.overwritten_by = None
             undone.append(new)
         return undone[::-1]
 
 
-def _offset(op: Operation, value: SSAValue) -> int:
+def _place(op: Operation, value: SSAValue) -> tuple[str, int]:
     storage = tpu.storage_of(value)
-    if storage.space != "hbm":
-        raise error_at(op, f"'{op.name}' needs a buffer in HBM for its {value.type}")
-    return storage.offset
+    if isinstance(op, tpu.StartCopyOp | tpu.AwaitCopyOp):
+        spaces = ("hbm", "vmem", "cmem", "host")
+    elif isinstance(op, tpu.LaunchOp | xla.CopyOp | xla.WhileOp | xla.CaseOp | xla.YieldOp) or is_view(op):
+        spaces = ("hbm",) if tpu.is_scalar(xla.shape_of(value)) else ("hbm", "vmem", "cmem")
+    else:
+        spaces = ("hbm",)
+    if storage.space not in spaces or storage.offset < 0:
+        raise error_at(
+            op, f"'{op.name}' needs a buffer in {' or '.join(spaces).upper().replace('OR', 'or')} for its {value.type}"
+        )
+    return storage.space, storage.offset
+
+
+def _reads_before_writing(source: SSAValue, output: SSAValue) -> bool:
+    """Whether each element of a kernel's input is read only on the way to the same element of an output."""
+    read, write = source.get_user_of_unique_use(), output.get_user_of_unique_use()
+    if not (isinstance(read, tpu.WindowOp) and isinstance(write, tpu.WindowOp)) or write.mode == "read_write":
+        return False
+    if (read.box, [*read.indices], tpu.layout_of(source)) != (write.box, [*write.indices], tpu.layout_of(output)):
+        return False
+    if access_of(read) == access_of(write) == "dma":
+        return True
+    # The body works on the array itself.
+    stores, derived = [use.operation for use in write.result.uses], {read.result}
+    for op in write.kernel.walk():
+        if derived.intersection(op.operands) and op not in stores:
+            if not isinstance(op, tpu.ReadOp | xla.ElementwiseOp):
+                return False
+            derived.update(op.results)
+    return len(stores) == 1 and write.period == 1 and stores[0].parent is write.parent
 
 
 def _in_memory(values: Sequence[SSAValue]) -> list[SSAValue]:
@@ -112,20 +154,22 @@ def _in_memory(values: Sequence[SSAValue]) -> list[SSAValue]:
 
 def _require_same_place(op: Operation, what: str, values: Sequence[SSAValue], homes: Sequence[SSAValue]) -> None:
     for value, home in zip(values, homes, strict=True):
-        if (found := _offset(op, value)) != (wanted := _offset(op, home)):
-            raise error_at(op, f"'{op.name}' has {what} at hbm {found}, but it belongs at hbm {wanted}")
+        if (found := _place(op, value)) != (wanted := _place(op, home)):
+            message = f"has {what} at {found[0]} {found[1]}, but it belongs at {wanted[0]} {wanted[1]}"
+            raise error_at(op, f"'{op.name}' {message}")
 
 
 def _require_intact(op: Operation, content: _Content, complaint: str) -> None:
     if culprit := content.overwritten_by:
         position = next(positions(culprit.location), None)
         note = f"'{culprit.name}' writes there" + (f", at {position}" if position else "")
-        raise error_at(op, f"'{op.name}' {complaint}, at hbm {content.start}", note)
+        raise error_at(op, f"'{op.name}' {complaint}, at {content.place}", note)
 
 
 class _Walk:
-    def __init__(self) -> None:
-        self.hbm = _Hbm()
+    def __init__(self, kernels: Mapping[str, tpu.KernelOp], target: tpu.Target) -> None:
+        self.kernels, self.target = kernels, target
+        self.memories = _Memories()
         self.content_of: dict[SSAValue, _Content] = {}
         self.time = 0
         self.readers: dict[_Content, Operation] = {}
@@ -142,10 +186,19 @@ class _Walk:
 
     def _write(self, op: Operation, values: Sequence[SSAValue], protected_as: str | None = None) -> None:
         for value in values:
-            start, self.time = _offset(op, value), self.time + 1
-            self.content_of[value] = _Content(start, start + tpu.layout_of(value).bytes, op, self.time, protected_as)
-            self.hbm.write(self.content_of[value])
+            (space, start), self.time = _place(op, value), self.time + 1
+            end = start + tpu.layout_of(value).bytes
+            self._require_on_chip(op, space, end)
+            self.content_of[value] = _Content(space, start, end, op, self.time, protected_as)
+            self.memories.write(self.content_of[value])
         self._read(op, values, "has two results that overlap")
+
+    def _require_on_chip(self, op: Operation, space: str, end: int) -> None:
+        size = {"vmem": self.target.vmem_bytes, "cmem": self.target.chip.cmem_bytes}.get(space, end)
+        if end > size:
+            raise error_at(op, f"'{op.name}' writes up to {space} {end}, but only {size} bytes may be used")
+        if space == "vmem" and self.target.cores > 1 and not isinstance(op, tpu.StartCopyOp):
+            raise error_at(op, f"'{op.name}' writes to VMEM, where the other cores cannot see it")
 
     def _read(
         self, op: Operation, values: Sequence[SSAValue], complaint: str = "reads a value that has been overwritten"
@@ -165,10 +218,16 @@ class _Walk:
             self._read(op, op.operands if isinstance(op, ReturnOp) else _in_memory(op.operands))
             match op:
                 case tpu.LaunchOp():
-                    self._launch(op, op.aliases)
+                    self._launch(op, op.aliases, self._overwritten_inputs(op))
+                case tpu.StartCopyOp():
+                    self._launch(op, ())
+                case tpu.AwaitCopyOp():  # it has read both ends, so neither was written while the copy was in flight
+                    self._share(op, "its result", op.results, op.operands[:1])
                 case xla.CopyOp():
                     self._launch(op, ())
                 case xla.HostOp():
+                    used = sum(tpu.layout_of(value).bytes for value in (*op.operands, *op.results))
+                    self.memories.write(_Content("host", 0, used, op, self.time, None))
                     self._write(op, op.results)
                 case xla.WhileOp():
                     self._while(op)
@@ -182,14 +241,33 @@ class _Walk:
                 case _:
                     raise error_at(op, f"'{op.name}' is in no kernel", "run xla-layouts, xla-fuse and tpu-tile first")
 
-    def _launch(self, op: Operation, aliases: Sequence[int]) -> None:
+    def _overwritten_inputs(self, op: tpu.LaunchOp) -> list[int]:
+        """The places of the inputs that lie under an output, where the kernel allows it. Also spoils its VMEM."""
+        if (kernel := self.kernels.get(op.kernel)) is None:
+            return []
+        own = _Content("vmem", 0, kernel.arena[1] if kernel.arena else 0, op, self.time, None)
+        self.memories.write(own)
+        self._read(op, _in_memory(op.operands), "has an input within its own windows or arena")
+        for space, offset in (_place(op, result) for result in op.results):
+            if space == "vmem" and offset < own.end:
+                raise error_at(op, f"'{op.name}' has an output within its own windows or arena, at vmem {offset}")
+        outputs = {_place(op, result): arg for result, arg in zip(op.results, kernel.output_args)}
+        return [
+            place
+            for place, (operand, arg) in enumerate(zip(op.operands, kernel.input_args))
+            if _in_memory([operand])
+            and (output := outputs.get(_place(op, operand)))
+            and _reads_before_writing(arg, output)
+        ]
+
+    def _launch(self, op: Operation, aliases: Sequence[int], overwritten: Sequence[int] = ()) -> None:
         """Its reads and writes come in any order."""
         for place, result in zip(aliases, op.results):
             if place >= 0:
                 self._read(op, [op.operands[place]])
                 _require_same_place(op, "an aliased result", [result], [op.operands[place]])
         self._write(op, op.results)
-        inputs = [operand for place, operand in enumerate(op.operands) if place not in aliases]
+        inputs = [operand for place, operand in enumerate(op.operands) if place not in (*aliases, *overwritten)]
         self._read(op, _in_memory(inputs), "has an output that overlaps an input which it does not alias")
 
     def _region(self, block: Block, results: Sequence[SSAValue]) -> None:
@@ -216,11 +294,11 @@ class _Walk:
         self._write(op, carries)
 
     def _case(self, op: xla.CaseOp) -> None:
-        results, entered = _in_memory(op.results), len(self.hbm.history)
+        results, entered = _in_memory(op.results), len(self.memories.history)
         writes: list[_Content] = []
         for region in op.regions:
             self._region(region.block, results)
-            writes += self.hbm.undo(entered)
+            writes += self.memories.undo(entered)
         for content in writes:  # any branch may have run
-            self.hbm.write(content)
+            self.memories.write(content)
         self._write(op, results)

@@ -1,4 +1,4 @@
-"""Copies between a box of an array in HBM and a block in VMEM, at any offset and step.
+"""Copies between a box of an array, in HBM or elsewhere, and a block in VMEM, at any offset and step.
 
 Along each dimension the box is cut into pieces over which both sides' addresses are linear. Whole tiles make
 one piece. Otherwise there is one for each run within a period of the two layouts, repeated over the periods.
@@ -65,7 +65,7 @@ def _offset(e: Emitter, stride: Stride, index: Affine) -> Affine:
     return offset + index * stride.outer
 
 
-def _inside(e: Emitter, span: Span, size: int) -> tuple[Affine, Affine]:
+def inside(e: Emitter, span: Span, size: int) -> tuple[Affine, Affine]:
     """The range of the span's elements that lie in the array."""
     end = Affine(size) if span.end is None else span.end
     before, room = (span.start * -1, end - span.start) if span.step > 0 else (span.start - end + 1, span.start + 1)
@@ -78,7 +78,7 @@ def _pieces(e: Emitter, transfer: Transfer, dim: int, block_dim: int) -> Iterato
     """May open a loop around the pieces that it gives."""
     span, size = transfer.box[dim], transfer.layout.shape.dims[dim]
     hbm, vmem = transfer.layout.strides[dim], transfer.block.strides[block_dim]
-    low, high = _inside(e, span, size)
+    low, high = inside(e, span, size)
     period = max(hbm.period, vmem.period)
 
     def piece(first: Affine, *repeats: Repeat) -> Piece:
@@ -164,7 +164,7 @@ def _issue(e: Emitter, transfer: Transfer, piece: Piece) -> None:
         for repeat in repeats[strides:]:
             step = loops.enter_context(e.loop(repeat.times))
             hbm, vmem = hbm + step * repeat.hbm, vmem + step * repeat.vmem
-        ends = [e.address(hbm, transfer.address, space="hbm"), e.address(vmem, space="vmem")]
+        ends = [e.address(hbm, transfer.address, space=transfer.layout.space), e.address(vmem, space="vmem")]
         order = 1 if transfer.to_vmem else -1
         dims = [x for r in repeats[:strides] for x in (e.word(r.times), *(r.hbm, r.vmem)[::order])]
         e.do("dma", *ends[::order], e.word(transfer.semaphore), e.word(run), *dims)

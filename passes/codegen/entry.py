@@ -4,23 +4,26 @@ Every core runs it. The first core alone copies and calls the host, and all meet
 """
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import tpu, xla
 from ...dialects.locations import error_at
+from ...support.affine import Affine
 from ...targets.instruction import Address, Label, Register
 from ..memory.aliasing import in_register
 from ..program import is_view, runs_on_scalar_unit
 from ..vmem import ARGUMENT_BYTES, STAGING
-from .arrays import extend
+from .arrays import VmemArray, extend
+from .dma import Transfer, start_transfer
 from .elementwise import immediate, lower_elementwise
 from .emitter import Emitter, Word
 from .segments import segment_of
 
 _SEMAPHORE = 0
+_COPY_SEMAPHORES = 32
 _LONGEST_RUN = 1 << 30
 
 
@@ -41,7 +44,7 @@ class EntryProgram:
 
     def _address(self, value: SSAValue) -> Address:
         storage = tpu.storage_of(value)
-        if storage.space is None:
+        if storage.space is None or storage.offset < 0:
             owner = value.owner if isinstance(value.owner, Operation) else self.function
             raise error_at(owner, "the value has no buffer yet", "run tpu-insert-copies and tpu-assign-buffers first")
         return Address(storage.offset, space=storage.space)
@@ -73,6 +76,10 @@ class EntryProgram:
                     self._launch(op)
                 case xla.CopyOp():
                     self._copy(op)
+                case tpu.StartCopyOp():
+                    self._start_copy(op)
+                case tpu.AwaitCopyOp():
+                    self._await_copy(op)
                 case xla.HostOp():
                     self._host_call(op)
                 case xla.WhileOp():
@@ -97,7 +104,7 @@ class EntryProgram:
             if place < len(op.operands) and tpu.is_scalar(xla.shape_of(value)):
                 e.do("sst", self.scalars[value], slot)
             else:
-                e.do("ast", e.fresh("lea", Address(self._address(value).offset)), slot)
+                e.do("ast", e.fresh("lea", Address(self._address(value).offset + tpu.layout_of(value).origin)), slot)
         e.do("call", Label(op.kernel))
         self._meet()
         self._load_scalars(op.results)
@@ -115,12 +122,45 @@ class EntryProgram:
                 e.do("dma", Address(STAGING, space="smem"), self._address(copy), _SEMAPHORE, size)
                 e.do("dmawait", _SEMAPHORE)
                 continue
-            size = tpu.layout_of(copy).bytes
-            for done in range(0, size, _LONGEST_RUN):
-                ends = (a._replace(offset=a.offset + done) for a in map(self._address, (value, copy)))
-                e.do("dma", *ends, _SEMAPHORE, min(size - done, _LONGEST_RUN))
+            self._start(value, copy, _SEMAPHORE)
         if values and values[-1] not in self.scalars:
             e.do("dmawait", _SEMAPHORE)
+
+    def _start(self, value: SSAValue, copy: SSAValue, semaphore: int) -> None:
+        e, source, destination = self.e, tpu.layout_of(value), tpu.layout_of(copy)
+        if (source.space == "vmem") == (destination.space == "vmem"):
+            for done in range(0, destination.bytes, _LONGEST_RUN):
+                ends = (a._replace(offset=a.offset + done) for a in map(self._address, (value, copy)))
+                e.do("dma", *ends, semaphore, min(destination.bytes - done, _LONGEST_RUN))
+            return
+        near, far = (copy, value) if destination.space == "vmem" else (value, copy)
+        layout, start = tpu.layout_of(near), self._address(near).offset
+        strides, within = tuple(layout.strides), (start, start + layout.bytes)
+        array = VmemArray(Affine(start + layout.origin), within, layout.shape, strides, layout.padded_dims, None, None)
+        box = tuple(map(tpu.Span.whole, layout.shape.dims))
+        with e.scope(sealed=True):
+            address = e.fresh("lea", Address(self._address(far).offset))
+            start_transfer(e, Transfer(address, tpu.layout_of(far), box, array, Affine(semaphore), near is copy))
+
+    def _semaphore_of(self, op: tpu.StartCopyOp) -> int:
+        """From the middle downwards, since kernels count from 0. To share one would cost only time."""
+        half = max(self.e.chip.semaphores // 2, 1)
+        return half - 1 - op.group % min(_COPY_SEMAPHORES, half)
+
+    def _cores_that_copy(self, op: tpu.StartCopyOp) -> AbstractContextManager[None]:
+        """Each core fills its own VMEM."""
+        return nullcontext() if tpu.storage_of(op.result).space == "vmem" else self._on_first_core()
+
+    def _start_copy(self, op: tpu.StartCopyOp) -> None:
+        with self._cores_that_copy(op):
+            self._start(op.source, op.result, self._semaphore_of(op))
+
+    def _await_copy(self, op: tpu.AwaitCopyOp) -> None:
+        start = op.copy.owner
+        assert isinstance(start, tpu.StartCopyOp)
+        with self._cores_that_copy(start):
+            self.e.do("dmawait", self._semaphore_of(start))
+        self._meet()
 
     def _copy(self, op: xla.CopyOp) -> None:
         with self._on_first_core():

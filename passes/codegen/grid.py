@@ -1,10 +1,12 @@
-"""A kernel's grid as a double-buffered pipeline.
+"""A kernel's grid as a pipeline.
 
-Iteration `t` starts the fetches for step `t`, then computes step `t - 1` and starts writing back its results.
-A window that moves has two slots in VMEM, each with its own semaphore, and changes slot whenever it moves.
+Iteration `t` starts the fetches for step `t`, then computes step `t - depth + 1` and starts writing back its results.
+A window that DMA moves has several slots in VMEM, each with its own semaphore, and changes slot whenever it moves.
+A window on an array in VMEM mostly needs no DMA.
 """
 
 import math
+from itertools import accumulate
 
 from xdsl.ir import SSAValue
 
@@ -13,25 +15,18 @@ from ...dialects.locations import error_at
 from ...dialects.tpu.box import substituted
 from ...support.affine import Affine
 from ...support.shapes import ceil_div
-from ...targets.chip import LANES
-from ...targets.layout import rows_per_word
 from ..graph.device_check import check_types
-from ..memory.assign_buffers import is_packed, slots_of
+from ..memory.windows import access_of, is_packed, owns_its_granules, slots_of
 from ..vmem import MOST_KERNEL_ARGUMENTS
 from .arrays import VmemArray
 from .body import Arena, Body
 from .dma import Transfer, start_transfer
 from .emitter import Emitter, as_affine
 from .primitives import load_argument, lower_write
+from .resident import Resident, copy_window, in_place
 from .stages import Stages
 
-
-def _owns_its_granules(window: tpu.WindowOp) -> bool:
-    layout = tpu.layout_of(window.array)
-    units = (LANES * rows_per_word(layout.shape),) if layout.linear else (LANES, rows_per_word(layout.shape))
-    rows_apart = not layout.linear or layout.shape.rank < 2 or layout.shape.dims[-1] % units[0] == 0
-    moving = [(span, unit) for span, unit in zip(reversed(window.box), units) if span.start.terms and unit > 1]
-    return rows_apart and all(span.start.is_multiple_of(unit) and span.step == 1 for span, unit in moving)
+_READS = ("read", "read_write")
 
 
 class GridPipeline:
@@ -42,13 +37,20 @@ class GridPipeline:
         self.skips = [op for op in kernel.body.ops if isinstance(op, tpu.SkipOp)]
         if not kernel.arena or any(block.at < 0 for block in self.blocks):
             raise error_at(kernel, "the kernel has no place in VMEM yet", "run tpu-assign-buffers first")
-        if 2 * len(self.windows) >= e.chip.semaphores or len(kernel.body.args) > MOST_KERNEL_ARGUMENTS:
+        self.accesses = {window: access_of(window) for window in self.windows}
+        self.slots = {block: slots_of(block) for block in self.blocks}
+        self.by_dma = [window for window in self.windows if self.accesses[window] == "dma"]
+        self.semaphores = dict(zip(self.by_dma, accumulate((self.slots[w] for w in self.by_dma), initial=0)))
+        if (
+            sum(self.slots[window] for window in self.by_dma) >= e.chip.semaphores
+            or len(kernel.body.args) > MOST_KERNEL_ARGUMENTS
+        ):
             raise error_at(
                 kernel, "the kernel has more windows than the chip has semaphores for, or too many arguments"
             )
         check_types(kernel.walk())
-        for window in self.windows:
-            if window.mode == "read_write" and slots_of(window) > 1 and not _owns_its_granules(window):
+        for window in self.by_dma:
+            if window.mode == "read_write" and not owns_its_granules(window):
                 message = "a read_write window that moves must lie on whole words and whole runs of 128 lanes"
                 raise error_at(window, message, "it is fetched while its neighbour is written back")
         self.steps = math.prod(kernel.grid)
@@ -64,18 +66,21 @@ class GridPipeline:
             self.first = Affine.of(core) * share
             self.end = e.minimum(self.first + share, self.steps)
         with e.when(e.less(self.first, self.end)):
+            fetches = any(window.mode in _READS for window in self.by_dma)
+            ahead = self.kernel.depth - 1 if fetches else 0
             if self.steps == 1:
                 self._fetch(Affine())
                 self._compute(Affine())
             else:
-                with e.loop(self.end - self.first + 1) as t:
-                    with e.when(e.less(self.first + t, self.end)), e.scope(sealed=True):
-                        self._fetch(self._step(self.first + t))
-                    with e.when(t), e.scope(sealed=True):
-                        self._compute(self._step(self.first + t - 1))
-            for number, window in enumerate(self.windows):
-                for slot in range(slots_of(window) if window.mode != "read" else 0):
-                    e.do("dmawait", 2 * number + slot)
+                with e.loop(self.end - self.first + ahead) as t:
+                    if fetches:
+                        with e.when(e.less(self.first + t, self.end)), e.scope(sealed=True):
+                            self._fetch(self._step(self.first + t))
+                    with e.when(e.less(ahead - 1, t)), e.scope(sealed=True):
+                        self._compute(self._step(self.first + t - ahead))
+            for window in self.by_dma:
+                for slot in range(self.slots[window] if window.mode != "read" else 0):
+                    e.do("dmawait", self.semaphores[window] + slot)
         e.do("ret")
 
     def _step(self, value: Affine) -> Affine:
@@ -85,9 +90,9 @@ class GridPipeline:
         return Affine.of(register)
 
     def _slot(self, block: tpu.BlockOp, step: Affine) -> Affine:
-        if not isinstance(block, tpu.WindowOp) or slots_of(block) == 1:
+        if not isinstance(block, tpu.WindowOp) or self.slots[block] <= 1:
             return Affine()
-        return self.e.divmod(self.e.divmod(step, block.period)[0], 2)[1]
+        return self.e.divmod(self.e.divmod(step, block.period)[0], self.slots[block])[1]
 
     def _is_boundary(self, window: tpu.WindowOp, step: Affine, limit: Affine) -> Affine:
         """Whether the window moves between `step - 1` and `step`, or this core's steps start or end there."""
@@ -101,18 +106,35 @@ class GridPipeline:
             return self.e.divmod(self.e.divmod(step, math.prod(grid[1:]))[0], grid[0])[1]
         return Affine.of(load_argument(self.e, value, "s"))
 
+    def _block(self, block: tpu.BlockOp, step: Affine) -> VmemArray:
+        return VmemArray.block(block.at, block.shape, is_packed(block), self._slot(block, step), self.slots[block])
+
     def _array(self, block: tpu.BlockOp, step: Affine) -> VmemArray:
-        return VmemArray.block(block.at, block.shape, is_packed(block), self._slot(block, step), slots_of(block))
+        """What the body sees."""
+        if isinstance(block, tpu.WindowOp) and self.accesses[block] == "direct":
+            return in_place(self.e, self._block(block, step), self._resident(block, step), block.mode != "read")
+        return self._block(block, step)
+
+    def _box(self, window: tpu.WindowOp, step: Affine) -> tpu.Box:
+        return substituted(window.box, {place: self._index(index, step) for place, index in enumerate(window.indices)})
+
+    def _resident(self, window: tpu.WindowOp, step: Affine) -> Resident:
+        """Its address is not known here, so a range beyond the end of VMEM tells it from the other arrays."""
+        size, number = self.e.chip.vmem_bytes, list(self.kernel.body.args).index(window.array) + 1  # pyright: ignore[reportArgumentType]
+        address = Affine.of(load_argument(self.e, window.array, "s"))
+        within = (number * size, (number + 1) * size)
+        return Resident(address, within, tpu.layout_of(window.array), self._box(window, step))
 
     def _semaphore(self, window: tpu.WindowOp, step: Affine) -> Affine:
-        return self._slot(window, step) + 2 * self.windows.index(window)
+        return self._slot(window, step) + self.semaphores[window]
 
-    def _transfer(self, window: tpu.WindowOp, step: Affine, to_vmem: bool) -> None:
-        box = substituted(window.box, {place: self._index(index, step) for place, index in enumerate(window.indices)})
-        address, layout = load_argument(self.e, window.array), tpu.layout_of(window.array)
-        start_transfer(
-            self.e, Transfer(address, layout, box, self._array(window, step), self._semaphore(window, step), to_vmem)
-        )
+    def _transfer(self, window: tpu.WindowOp, step: Affine, to_block: bool) -> None:
+        e, block = self.e, self._block(window, step)
+        if self.accesses[window] == "copy":
+            copy_window(e, block, self._resident(window, step), to_block)
+            return
+        box, address, layout = self._box(window, step), load_argument(e, window.array), tpu.layout_of(window.array)
+        start_transfer(e, Transfer(address, layout, box, block, self._semaphore(window, step), to_block))
 
     def _body(self, step: Affine) -> Body:
         body = Body(self.e, self.kernel, self.stages, self.arena)
@@ -127,21 +149,24 @@ class GridPipeline:
             skipped += as_affine(body.scalar(skip.condition))
         return self.e.equal(skipped, 0)
 
-    def _fetch(self, step: Affine) -> None:
+    def _fill(self, windows: list[tpu.WindowOp], step: Affine) -> None:
         e, active = self.e, self._is_active(step)
-        for window in self.windows:
-            if window.mode in ("read", "read_write"):
-                with (
-                    e.when(active if window.period == 1 else self._is_boundary(window, step, self.first)),
-                    e.scope(sealed=True),
-                ):
-                    if window.mode == "read_write":  # the slot's last content may still be on its way out
+        for window in windows:
+            if window.mode in _READS:
+                arrives = active if window.period == 1 else self._is_boundary(window, step, self.first)
+                with e.when(arrives), e.scope(sealed=True):
+                    if window.mode == "read_write" and window in self.semaphores:
+                        # The slot's last content may still be on its way out.
                         e.do("dmawait", e.word(self._semaphore(window, step)))
-                    self._transfer(window, step, to_vmem=True)
+                    self._transfer(window, step, to_block=True)
+
+    def _fetch(self, step: Affine) -> None:
+        self._fill(self.by_dma, step)
 
     def _compute(self, step: Affine) -> None:
         e = self.e
-        for window in self.windows:
+        self._fill([window for window in self.windows if self.accesses[window] == "copy"], step)
+        for window in self.by_dma:
             e.do("dmawait", e.word(self._semaphore(window, step)))
         active = self._is_active(step)
         with e.when(active):
@@ -149,7 +174,7 @@ class GridPipeline:
             body.refs = {block.result: self._array(block, step) for block in self.blocks}
             body.lower(self.kernel.body.ops, lower_write)
         for window in self.windows:
-            if window.mode != "read":
+            if window.mode != "read" and self.accesses[window] != "direct":
                 leaves = active if window.period == 1 else self._is_boundary(window, step + 1, self.end)
                 with e.when(leaves), e.scope(sealed=True):
-                    self._transfer(window, step, to_vmem=False)
+                    self._transfer(window, step, to_block=False)

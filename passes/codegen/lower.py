@@ -4,16 +4,16 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region
 from xdsl.passes import ModulePass
 
-from ...dialects import tpu, xla
+from ...dialects import tpu
 from ...dialects.locations import error_at
 from ...dialects.modules import entry_function
 from ...support.recursion import deep_recursion
 from ..machine.blocks import split_blocks, write_blocks
 from ..machine.dead_instructions import remove_dead_instructions
+from ..memory.table import buffer_table
 from ..vmem import KERNEL_FRAME, ArenaOverflow
 from .emitter import Code, Emitter
 from .entry import EntryProgram
@@ -38,7 +38,7 @@ class Lower(ModulePass):
 
         (entry := EntryProgram(e := Emitter(chip), function, target.cores)).emit()
         lowered: list[Operation] = [
-            *_buffer_table(function),
+            *buffer_table(function),
             *entry.segments,
             _code("main", e.code, function, smem=(half, chip.smem_bytes)),
         ]
@@ -73,23 +73,3 @@ def _code(name: str, code: Code, source: Operation, **fields: Any) -> tpu.CodeOp
     op.location = source.location
     write_blocks(op, remove_dead_instructions(split_blocks(code)))
     return op
-
-
-def _buffer_table(function: FuncOp) -> list[tpu.BufferOp]:
-    def row(role: str, value: SSAValue) -> tpu.BufferOp:
-        return tpu.BufferOp.create(
-            result_types=[value.type], properties={"role": xla.FieldAttr(role)}, location=function.location
-        )
-
-    results = xla.yielded(function.body.block)
-    table = [*(row("argument", arg) for arg in function.args), *(row("result", result) for result in results)]
-    listed = {(tpu.storage_of(value).offset, tpu.layout_of(value).bytes) for value in (*function.args, *results)}
-    for op in function.walk():
-        for value in op.results if isinstance(op, xla.Op) else ():
-            place = (tpu.storage_of(value).offset, tpu.layout_of(value).bytes)
-            if tpu.storage_of(value).space and place not in listed:
-                listed.add(place)
-                table.append(row("constant" if isinstance(op, xla.ConstantOp) else "temporary", value))
-                if isinstance(op, xla.ConstantOp):
-                    table[-1].attributes["content"] = op.properties["value"]
-    return table

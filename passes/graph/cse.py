@@ -30,8 +30,13 @@ def _merge_within(root: Operation, outer: ChainMap[Hashable, Operation]) -> None
         known = outer.new_child() if sees_outside else ChainMap[Hashable, Operation]()
         for op in list(block.ops):
             _merge_within(op, known)
-            # A copy exists to be a different buffer.
-            if op.results and is_pure(op) and not isinstance(op, xla.CopyOp):
+            # A copy exists to be a different buffer, and a planned buffer may not last until the later op.
+            if (
+                op.results
+                and is_pure(op)
+                and not isinstance(op, xla.CopyOp)
+                and not tpu.storage_of(op.results[0]).space
+            ):
                 first = known.setdefault(structure_key(op), op)
                 if first is not op:
                     for old, new in zip(op.results, first.results):

@@ -1,15 +1,20 @@
 """Which values share a buffer, and when each buffer is live."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
+import numpy as np
 from xdsl.dialects.builtin import DictionaryAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from ...dialects import tpu, xla
 from ...dialects.locations import error_at
 from ...frontend.stablehlo import DONATED
+from ...support.shapes import Array
 from ..program import is_view, runs_on_scalar_unit
+from .windows import may_overwrite
 
 
 def is_donated(function: FuncOp, place: int) -> bool:
@@ -33,9 +38,38 @@ def taken_over(op: Operation) -> dict[int, SSAValue]:
     """The operands whose buffers the op overwrites, by their place, each with the result that it becomes."""
     if isinstance(op, tpu.LaunchOp):
         return {place: result for place, result in zip(op.aliases, op.results) if place >= 0}
+    if isinstance(op, tpu.AwaitCopyOp):
+        return {0: op.result}
     if isinstance(op, xla.WhileOp):
         return {place: result for place, result in enumerate(op.results) if not in_register(result)}
     return {}
+
+
+def viewed(value: SSAValue) -> SSAValue:
+    while isinstance(value.owner, Operation) and is_view(value.owner):
+        value = value.owner.operands[0]
+    return value
+
+
+def first_holder(value: SSAValue) -> SSAValue:
+    """The value that the buffer was made for, before any view or update in place."""
+    while isinstance(owner := (value := viewed(value)).owner, Operation):
+        places = [place for place, result in taken_over(owner).items() if result is value]
+        if not places:
+            break
+        value = owner.operands[places[0]]
+    return value
+
+
+def _maker(value: SSAValue) -> Operation:
+    """For a block's argument, the op around the block."""
+    maker = value.owner if isinstance(value.owner, Operation) else value.owner.parent_op()
+    assert maker is not None
+    return maker
+
+
+def described(value: SSAValue) -> str:
+    return f"tensor<{xla.shape_of(value)}>"
 
 
 @dataclass(eq=False)
@@ -44,23 +78,85 @@ class Buffer:
     start: int = 0
     end: int = 0
     """Times are the numbers of ops; the end is exclusive."""
+    is_donated: bool = False
+    is_result: bool = False
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return tpu.layout_of(self.values[0]).bytes
+
+    @property
+    def unpadded_bytes(self) -> int:
+        shape = xla.shape_of(self.values[0])
+        return shape.size * shape.dtype.itemsize
+
+    @property
+    def maker(self) -> Operation:
+        return _maker(self.values[0])
+
+    @property
+    def argument(self) -> int | None:
+        first = self.values[0]
+        return first.index if isinstance(first, BlockArgument) and isinstance(self.maker, FuncOp) else None
+
+    @cached_property
+    def role(self) -> str:
+        if self.argument is not None:
+            return "argument"
+        return "constant" if isinstance(self.maker, xla.ConstantOp) else "result" if self.is_result else "temporary"
+
+    @property
+    def space(self) -> str | None:
+        return tpu.storage_of(self.values[0]).space
+
+    @property
+    def offset(self) -> int:
+        return tpu.storage_of(self.values[0]).offset
+
+    def place(self, space: str, offset: int) -> None:
+        for value in self.values:
+            tpu.set_storage(value, tpu.storage_of(value)._replace(space=space, offset=offset))
+
+    def __str__(self) -> str:
+        return described(self.values[0])
 
 
 class Liveness:
     """The buffers of a function that already has its copies: what a region yields goes to its op's results."""
 
     def __init__(self, function: FuncOp) -> None:
+        self.function = function
         self.buffers: list[Buffer] = []
         self.of: dict[SSAValue, Buffer] = {}
         self.time = 0
         self.times: dict[Operation, int] = {}
         for arg in function.args:
             self._define(arg)
+            self.of[arg].is_donated = is_donated(function, arg.index)
         self._walk(function.body.block, {})
+        self.results = [self.of[value] for value in xla.yielded(function.body.block) if value in self.of]
+        for buffer in self.results:
+            buffer.is_result = True
+
+    def reserved(self, buffer: Buffer) -> tuple[int, int]:
+        """When nothing else may be in its place. Constants and the arguments that stay the caller's last for ever."""
+        lasts = buffer.role in ("argument", "constant") and not buffer.is_donated
+        return (0, self.time + 1) if lasts else (buffer.start, buffer.end)
+
+    def made_at(self, value: SSAValue) -> int:
+        return self.times.get(_maker(value), 0)
+
+    def last_time(self, op: Operation) -> int:
+        """Of the ops nested in it, or else its own."""
+        return max(self.times.get(inner, 0) for inner in op.walk())
+
+    def load(self, intervals: Iterable[tuple[int, int, int]]) -> Array:
+        """For each time, the sum of the sizes of the `(start, end, size)` that hold it."""
+        changes = np.zeros(self.time + 3, np.int64)
+        for start, end, size in intervals:
+            changes[start] += size
+            changes[end] -= size
+        return changes.cumsum()
 
     def _define(self, value: SSAValue, buffer: Buffer | None = None) -> None:
         if in_register(value):
@@ -103,8 +199,40 @@ class Liveness:
                 self._define(arg, buffer)
             gives_results = not (isinstance(op, xla.WhileOp) and block is op.condition)
             pairs = zip(xla.yielded(block), results) if gives_results else ()
-            used |= self._walk(block, {value: b for value, b in pairs if b and isinstance(value.owner, xla.CopyOp)})
+            holders = [(first_holder(value), buffer) for value, buffer in pairs if buffer]
+            used |= self._walk(block, {value: b for value, b in holders if _maker(value).parent is block})
         return used
 
 
-_TOP_LEVEL = (tpu.LaunchOp, xla.HostOp, xla.ConstantOp, xla.CopyOp, xla.WhileOp, xla.CaseOp)
+def overwritable(liveness: Liveness, kernels: Mapping[str, tpu.KernelOp], in_vmem: bool) -> list[tuple[Buffer, Buffer]]:
+    """Each buffer that a launch is the last to read, with each new one that the kernel could write over it."""
+    pairs, allowed = [], dict[tuple[SSAValue, SSAValue], bool]()
+    for op, time in liveness.times.items():
+        if isinstance(op, tpu.LaunchOp):
+            kernel, inputs = kernels[op.kernel], [liveness.of.get(operand) for operand in op.operands]
+            outputs = [(liveness.of[result], arg) for result, arg in zip(op.results, kernel.output_args)]
+            for old, source in zip(inputs, kernel.input_args):
+                if (
+                    old
+                    and old.end == time + 1
+                    and (old.is_donated or old.role == "temporary")
+                    and inputs.count(old) == 1
+                ):
+                    for new, output in outputs:
+                        if new.start == time and new.bytes == old.bytes:
+                            if (source, output) not in allowed:
+                                allowed[source, output] = may_overwrite(source, output, in_vmem)
+                            pairs += [(old, new)] * allowed[source, output]
+    return pairs
+
+
+_TOP_LEVEL = (
+    tpu.StartCopyOp,
+    tpu.AwaitCopyOp,
+    tpu.LaunchOp,
+    xla.HostOp,
+    xla.ConstantOp,
+    xla.CopyOp,
+    xla.WhileOp,
+    xla.CaseOp,
+)

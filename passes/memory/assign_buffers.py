@@ -1,9 +1,7 @@
-import math
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
 from ...dialects import tpu, xla
@@ -11,29 +9,42 @@ from ...dialects.locations import error_at
 from ...dialects.modules import entry_function
 from ...support.errors import Error
 from ..checkers.buffers import check_buffers
-from ..vmem import block_bytes
-from .aliasing import Buffer, Liveness
-from .packing import height, lower_bound, pack
+from .aliasing import Liveness
+from .hbm import HbmPlan
+from .kernels import lay_out_kernels
+from .out_of_memory import out_of_memory
+from .packing import lower_bound, pack
 
 
 @dataclass(frozen=True)
 class AssignBuffers(ModulePass):
-    """Gives each value an offset in HBM, and each window and scratch block one in VMEM.
+    """Gives each value that is not on the chip an offset in HBM, and each window and scratch block one in VMEM.
 
-    Arguments, constants and results come first, and keep their place for the whole run. Temporaries share the
-    rest by their lifetimes. Needs `tpu-insert-copies`, and ends with the checks of `tpu-check-buffers`.
+    Arguments, results and constants come first. Temporaries share the rest by their lifetimes. Needs
+    `tpu-insert-copies`, and ends with the checks of `tpu-check-buffers`.
     """
 
     name = "tpu-assign-buffers"
+    reuse: bool = False
+    """Whether outputs may overwrite inputs, and temporaries borrow the places of results and donated arguments."""
+    limit: int = 0
+    """The bytes of HBM that the program may use; 0 for the chip's."""
+    depth: int = 2
+    """The grid steps that are under way at once, in kernels that do not say; 0 to choose by cost."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function, target = entry_function(op), tpu.target_of(op)
-        needed = _place_in_hbm(function)
-        if needed > target.chip.hbm_bytes:
-            chip = target.chip
-            raise error_at(function, f"the program needs {needed} bytes of HBM, and {chip.name} has {chip.hbm_bytes}")
-        for kernel in tpu.kernels_of(op).values():
-            _place_in_vmem(kernel, target.vmem_bytes)
+        if self.depth == 1 or min(self.depth, self.limit) < 0:
+            raise error_at(function, "the depth must be 0 or at least 2, and the limit cannot be negative")
+        liveness = Liveness(function)
+        plan, limit = HbmPlan(liveness, tpu.kernels_of(op), self.reuse), hbm_limit(target, self.limit)
+        if (needed := plan.pack()) > limit:
+            raise out_of_memory(plan, needed, target, limit, self.reuse)
+        for buffer, offset in plan.offsets.items():
+            buffer.place("hbm", offset)
+        _place_on_host(liveness)
+        function.update_function_type()
+        lay_out_kernels(op, liveness, self.depth)
         try:
             check_buffers(op)
         except Error as error:
@@ -41,48 +52,22 @@ class AssignBuffers(ModulePass):
             raise
 
 
-def _place_in_hbm(function: FuncOp) -> int:
-    liveness = Liveness(function)
-    constants = [buffer for buffer in liveness.buffers if isinstance(buffer.values[0].owner, xla.ConstantOp)]
-    ends = [liveness.of[value] for value in (*function.args, *xla.yielded(function.body.block)) if value in liveness.of]
-    offsets: dict[Buffer, int] = {}
-    top = 0
-    for buffer in dict.fromkeys(ends + constants):
-        offsets[buffer], top = top, top + buffer.bytes
-    temporaries = [buffer for buffer in liveness.buffers if buffer not in offsets]
-    intervals = [(buffer.start, buffer.end, buffer.bytes) for buffer in temporaries]
-    packed = pack(intervals)
-    offsets.update((buffer, top + offset) for buffer, offset in zip(temporaries, packed))
-    for buffer, offset in offsets.items():
-        for value in buffer.values:
-            tpu.set_storage(value, tpu.storage_of(value)._replace(space="hbm", offset=offset))
-    function.update_function_type()
-    return top + height(intervals, packed)
+def hbm_limit(target: tpu.Target, given: int) -> int:
+    return min(given or target.chip.hbm_bytes, target.chip.hbm_bytes)
 
 
-def slots_of(block: tpu.BlockOp) -> int:
-    """A window that moves has two, so that DMA can fill or drain one while the body uses the other."""
-    grid = block.kernel.grid
-    return 2 if isinstance(block, tpu.WindowOp) and math.prod(grid[axis] for axis in block.axes) > 1 else 1
-
-
-def is_packed(block: tpu.BlockOp) -> bool:
-    """Whether narrow elements share words, as they do in a tiled array."""
-    return isinstance(block, tpu.WindowOp) and not tpu.layout_of(block.array).linear
-
-
-def _place_in_vmem(kernel: tpu.KernelOp, limit: int) -> None:
-    top = 0
-    for block in kernel.body.ops:
-        if isinstance(block, tpu.BlockOp):
-            block.properties["at"] = xla.FieldAttr(top)
-            top += slots_of(block) * block_bytes(block.shape, linear=not is_packed(block))
-    kernel.properties["arena"] = xla.FieldAttr((top, limit))
+def _place_on_host(liveness: Liveness) -> None:
+    """Above what the host's own segments use."""
+    calls = [op for op in liveness.times if isinstance(op, xla.HostOp)]
+    base = max((sum(tpu.layout_of(value).bytes for value in (*op.operands, *op.results)) for op in calls), default=0)
+    buffers = [buffer for buffer in liveness.buffers if buffer.space == "host"]
+    for buffer, offset in zip(buffers, pack([(buffer.start, buffer.end, buffer.bytes) for buffer in buffers])):
+        buffer.place("host", base + offset)
 
 
 @dataclass(frozen=True)
 class PrintBufferLiveness(ModulePass):
-    """Prints each HBM buffer's size and lifetime, counted in ops of the entry function, and the peak."""
+    """Prints each buffer's size and lifetime, counted in ops of the entry function, and the peak."""
 
     name = "print-buffer-liveness"
 

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -7,10 +8,12 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import xla
+from ...dialects import tpu, xla
 from ...dialects.modules import entry_function
-from ..program import graph_blocks, is_view
-from .aliasing import in_register, is_donated, taken_over
+from ..program import graph_blocks
+from ..remarks import remark
+from .aliasing import described, first_holder, in_register, is_donated, taken_over, viewed
+from .windows import may_overwrite
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class InsertCopies(ModulePass):
     """Copies a value wherever sharing its buffer would overwrite something that is still needed.
 
     After it, a kernel may update its aliased operand in place, a loop owns what it carries, each result has a
-    buffer of its own, and a region's last ops copy its values to where its op's results live.
+    buffer of its own, and a region makes or copies its values where its op's results live.
     """
 
     name = "tpu-insert-copies"
@@ -32,31 +35,17 @@ class InsertCopies(ModulePass):
             if owner is function:
                 _separate_results(function)
             elif not (isinstance(owner, xla.WhileOp) and block is owner.condition):
-                _deliver_results(block)
+                _deliver_results(block, tpu.kernels_of(op))
         function.update_function_type()
 
 
-def _copy_operand(op: Operation, place: int) -> None:
+def _copy_operand(op: Operation, place: int, reason: str) -> None:
     value = op.operands[place]
     copy = xla.CopyOp.create(operands=[value], result_types=[value.type], location=op.location)
     Rewriter.insert_op(copy, InsertPoint.before(op))
     op.operands[place] = copy.result
-
-
-def _viewed(value: SSAValue) -> SSAValue:
-    while isinstance(value.owner, Operation) and is_view(value.owner):
-        value = value.owner.operands[0]
-    return value
-
-
-def _first_holder(value: SSAValue) -> SSAValue:
-    """The value that the buffer was made for, before any view or update in place."""
-    while isinstance(owner := (value := _viewed(value)).owner, Operation):
-        places = [place for place, result in taken_over(owner).items() if result is value]
-        if not places:
-            break
-        value = owner.operands[places[0]]
-    return value
+    if not tpu.is_scalar(xla.shape_of(value)):
+        remark(op, "note", f"{described(value)} is copied, because {reason}")
 
 
 def _is_writable(value: SSAValue, block: Block, function: FuncOp) -> bool:
@@ -73,13 +62,25 @@ def _protect_operands(block: Block, function: FuncOp) -> None:
     read_later: set[SSAValue] = set()
     for op in reversed(list(block.ops)):
         inner = [nested for region in op.regions for nested in region.walk()]
-        read_later.update(_viewed(operand) for nested in inner for operand in nested.operands)
-        sources = [_viewed(operand) for operand in op.operands]
+        read_later.update(viewed(operand) for nested in inner for operand in nested.operands)
+        sources = [viewed(operand) for operand in op.operands]
         for place in taken_over(op):
             source = sources[place]
-            if source in read_later or sources.count(source) > 1 or not _is_writable(source, block, function):
-                _copy_operand(op, place)
+            if source in read_later or sources.count(source) > 1:
+                _copy_operand(op, place, "it is updated in place while its old value is still read")
+            elif not _is_writable(source, block, function):
+                _copy_operand(op, place, f"it is updated in place, and {_why_not_writable(source, function)}")
         read_later.update(sources)
+
+
+def _why_not_writable(value: SSAValue, function: FuncOp) -> str:
+    if (
+        isinstance(value, BlockArgument)
+        and value.owner is function.body.block
+        and not is_donated(function, value.index)
+    ):
+        return f"argument {value.index} is not donated"
+    return "it is a constant" if isinstance(value.owner, xla.ConstantOp) else "it belongs to the code around"
 
 
 def _separate_results(function: FuncOp) -> None:
@@ -87,17 +88,42 @@ def _separate_results(function: FuncOp) -> None:
     end = block.last_op
     assert end is not None
     for place, value in enumerate(end.operands):
-        source = _viewed(value)
-        if source in taken or not _is_writable(source, block, function):
-            _copy_operand(end, place)
+        source = viewed(value)
+        if source in taken:
+            _copy_operand(end, place, "it is returned twice")
+        elif not _is_writable(source, block, function):
+            _copy_operand(end, place, f"it is returned, and {_why_not_writable(source, function)}")
         taken.add(source)
 
 
-def _deliver_results(block: Block) -> None:
+def _deliver_results(block: Block, kernels: Mapping[str, tpu.KernelOp]) -> None:
     end, owner = block.last_op, block.parent_op()
     assert end is not None and owner is not None
-    holders = [_first_holder(value) for value in end.operands]
-    moved = [p for p, h in enumerate(holders) if not in_register(owner.results[p]) and h not in block.args[p : p + 1]]
+    holders = [first_holder(value) for value in end.operands]
+    places = {op: place for place, op in enumerate(block.ops)}
+    last_reads = {first_holder(x): op for op in block.ops for inner in op.walk() for x in inner.operands}
+
+    def is_made_there(place: int, holder: SSAValue) -> bool:
+        """Whether its op can write it straight into the result's buffer: the old carry must be spent by then."""
+        maker = holder.owner
+        if not (isinstance(maker, tpu.LaunchOp | xla.CopyOp) and maker.parent is block and holders.count(holder) == 1):
+            return False
+        reader = last_reads.get(block.args[place]) if block.args else None
+        if reader is not maker or not isinstance(maker, tpu.LaunchOp):
+            return reader is None or places[reader] < places[maker]
+        kernel = kernels[maker.kernel]
+        sources = [arg for arg, x in zip(kernel.input_args, maker.operands) if first_holder(x) is block.args[place]]
+        output = kernel.output_args[list(maker.results).index(holder)]  # pyright: ignore[reportArgumentType]
+        return len(sources) == 1 and may_overwrite(sources[0], output, in_vmem=True)
+
+    moved = [
+        place
+        for place, holder in enumerate(holders)
+        if not (in_register(owner.results[place]) or holder in block.args[place : place + 1])
+        and not is_made_there(place, holder)
+    ]
     # A value that is in another carry's buffer first gets out of the way.
-    for place in [p for p in moved if holders[p] in block.args] + moved:
-        _copy_operand(end, place)
+    for place in [place for place in moved if holders[place] in block.args]:
+        _copy_operand(end, place, "the loop swaps its carries")
+    for place in moved:
+        _copy_operand(end, place, f"it cannot be made where '{owner.name}' keeps its result")

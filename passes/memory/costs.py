@@ -1,0 +1,191 @@
+"""A kernel's time and VMEM, from its windows and shapes, for any places of its arguments."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ...dialects import tpu, xla
+from ...support.shapes import BF16, Shape, ceil_div, round_up
+from ...targets.chip import LANES, ROW_BYTES, SUBLANES, VREG_BYTES
+from ..partition.estimates import flops
+from .windows import Access, access_in_vmem, slot_bytes, slots_for
+
+Spaces = Sequence[str]
+"""The memory of each of a kernel's arguments."""
+
+_STEP_CYCLES = 80
+_COPIED_BYTES_PER_CYCLE = VREG_BYTES / 2
+_PASSES = {"default": 1, "high": 3, "highest": 6}
+_SPILL_BYTES = 1 << 19
+
+
+class Window(NamedTuple):
+    op: tpu.WindowOp
+    argument: int
+    in_vmem: Access
+    bytes: int
+    positions: int
+    slots: dict[Access, int]
+
+    def access(self, spaces: Spaces) -> Access:
+        return self.in_vmem if spaces[self.argument] == "vmem" else "dma"
+
+
+class Time(NamedTuple):
+    cycles: float
+    """From the call to the return."""
+    compute: float
+    copying: float
+    """For how long the kernel holds the DMA engine that serves HBM."""
+    idle: float
+    """From the call until the kernel first waits for that engine."""
+
+
+class KernelCosts:
+    def __init__(self, kernel: tpu.KernelOp, target: tpu.Target) -> None:
+        self.kernel, self.chip = kernel, target.chip
+        steps, parallel = math.prod(kernel.grid), math.prod(kernel.grid[: len(kernel.grid) - kernel.sequential])
+        self.steps = steps // parallel * ceil_div(parallel, target.cores)
+        """On each core."""
+        self.windows: list[Window] = []
+        self.gathered: dict[int, int] = {}
+        """The bytes that the body itself copies from an argument."""
+        self.scratch_bytes = 0
+        self.arena_bytes = min(_SPILL_BYTES, target.vmem_bytes // 8)
+        """A generous guess at what lowering needs for temporaries and spills."""
+        self.step_cycles = float(_STEP_CYCLES)
+        arguments = {argument: argument.index for argument in kernel.body.args}
+        for op in kernel.body.walk():
+            if isinstance(op, tpu.WindowOp):
+                slots: dict[Access, int] = {a: slots_for(op, a, kernel.depth) for a in ("direct", "copy", "dma")}
+                window = Window(op, arguments[op.array], access_in_vmem(op), slot_bytes(op), steps // op.period, slots)
+                self.windows.append(window)
+            elif isinstance(op, tpu.BlockOp):
+                self.scratch_bytes += slot_bytes(op)
+            elif isinstance(op, xla.Op) and op.results:
+                self.step_cycles += repetitions(op) * self._cycles(op)
+                self.arena_bytes += _temporary_bytes(op)
+                if isinstance(op, xla.TakeOp) and op.operand in arguments:
+                    self.gathered[arguments[op.operand]] = steps * _words_bytes(op.shape)
+
+    def _cycles(self, op: xla.Op) -> float:
+        chip = self.chip
+        if isinstance(op, xla.ContractionOp):
+            passes = 1 if op.shapes[0].dtype.itemsize < 4 else _PASSES[op.precision]
+            streaming = flops(op) * chip.clock_ghz * 1e9 / chip.peak_flops
+            latching = op.shapes[1].size / chip.mxu_side**2 * chip.mxu_latch_cycles / chip.mxus
+            return passes * max(streaming, latching)
+        if isinstance(op, xla.ReductionOp):
+            return flops(op) / (SUBLANES * LANES)
+        if isinstance(op, xla.ElementwiseOp | tpu.ReadOp):
+            return _words_bytes(op.shape) / VREG_BYTES / chip.vector_slots
+        return 0
+
+    def traffic(self, argument: int) -> int:
+        """The bytes that the kernel moves to or from an argument."""
+        through_windows = sum(w.bytes * w.positions for w in self.windows if w.argument == argument)
+        return through_windows + self.gathered.get(argument, 0)
+
+    def needs_dma(self, argument: int) -> bool:
+        """Even when the argument is in VMEM."""
+        return argument in self.gathered or any(w.in_vmem == "dma" for w in self.windows if w.argument == argument)
+
+    def block_bytes(self, spaces: Spaces, depth: int | None = None) -> int:
+        """Of windows and scratch."""
+        return self.scratch_bytes + sum(
+            w.bytes * (slots_for(w.op, w.access(spaces), depth) if depth else w.slots[w.access(spaces)])
+            for w in self.windows
+        )
+
+    def time(self, spaces: Spaces, depth: int | None = None) -> Time:
+        chip = self.chip
+        launch, latency = chip.cycles(chip.launch_us), chip.cycles(chip.dma_latency_us)
+        compute, busy, filling, draining = self.step_cycles * self.steps, {"hbm": 0.0, "cmem": 0.0}, 0.0, 0.0
+
+        def transfer(size: float, space: str) -> float:
+            """A copy within VMEM goes through HBM's engine, and pays for both of its sides."""
+            rate = chip.cmem_gb_per_s / chip.clock_ghz if space == "cmem" else chip.hbm_bytes_per_cycle
+            busy["cmem" if space == "cmem" else "hbm"] += (cycles := size / rate * (2 if space == "vmem" else 1))
+            return cycles
+
+        for window in self.windows:
+            if (access := window.access(spaces)) == "copy":
+                compute += window.bytes * window.positions / _COPIED_BYTES_PER_CYCLE
+            elif access == "dma":
+                once = transfer(window.bytes * window.positions, spaces[window.argument]) / window.positions
+                filling += once * (window.op.mode in ("read", "read_write"))
+                draining += once * (window.op.mode != "read")
+        for argument, size in self.gathered.items():
+            compute += transfer(size, spaces[argument]) + latency * self.steps
+        step, copying = compute / self.steps, max(busy.values())
+        ends = sum(latency + cycles for cycles in (filling, draining) if cycles)
+        # A slot is free again only after its latency, its copy and its step.
+        round_trips = (self.steps * latency + copying + compute) / (depth or self.kernel.depth) if copying else 0
+        cycles = launch + max(compute + ends, copying + latency * bool(copying) + step, round_trips)
+        idle = 0 if filling or self.gathered else min(compute, 2 * step) if draining else compute
+        return Time(cycles, compute, busy["hbm"], launch + idle)
+
+
+def _words_bytes(shape: Shape) -> int:
+    """Of a block that has been widened to 32 bits."""
+    *major, rows, columns = (1, 1, *shape.dims)
+    return (
+        math.prod(major)
+        * (round_up(rows, SUBLANES) if rows > SUBLANES else rows)
+        * ceil_div(columns, LANES)
+        * ROW_BYTES
+    )
+
+
+def _temporary_bytes(op: xla.Op) -> int:
+    if isinstance(op, xla.ContractionOp):
+        split = op.shapes[0].dtype != BF16 and op.precision != "default"
+        lhs, rhs = map(_words_bytes, op.shapes)
+        in_place = isinstance(op, xla.DotOp) and op.shapes[0].rank - 1 in op.lhs_contract
+        made = sum(_words_bytes(xla.shape_of(x)) for x in op.operands if not isinstance(x.owner, tpu.ReadOp))
+        return _words_bytes(op.shape) + made + (0 if in_place else 2 * lhs) + split * 4 * (lhs + rhs)
+    if isinstance(op, xla.ReductionOp):
+        across_lanes = isinstance(op, xla.ReduceOp) and op.shapes[0].rank - 1 in op.dims
+        result = op.shape.size * ROW_BYTES if across_lanes else _words_bytes(op.shape)
+        return len(op.results) * (3 * result + _words_bytes(op.shapes[0]))
+    if isinstance(op, xla.TakeOp):
+        return 4 * _words_bytes(op.shape)
+    if isinstance(op, xla.BroadcastOp):
+        keeps_lanes = not op.dims or op.dims[-1] == op.shape.rank - 1
+        return _words_bytes(op.shapes[0]) if keeps_lanes else op.shapes[0].size * ROW_BYTES
+    if isinstance(op, xla.TransposeOp | xla.ReshapeOp) and op.shapes[0].dims[-1:] != op.shape.dims[-1:]:
+        return _words_bytes(op.shape) + _words_bytes(op.shapes[0])
+    if isinstance(op, xla.ElementwiseOp) and op.result.has_more_than_one_use():
+        return _words_bytes(op.shape)
+    return 0
+
+
+class Costs:
+    """Of a module's kernels, each worked out when it is first asked for."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.target, self.kernels = tpu.target_of(module), tpu.kernels_of(module)
+        self._known: dict[str, KernelCosts] = {}
+
+    def of(self, launch: tpu.LaunchOp) -> KernelCosts:
+        if launch.kernel not in self._known:
+            self._known[launch.kernel] = KernelCosts(self.kernels[launch.kernel], self.target)
+        return self._known[launch.kernel]
+
+
+def spaces_of(launch: Operation) -> list[str]:
+    return [tpu.storage_of(value).space or "hbm" for value in (*launch.operands, *launch.results)]
+
+
+_ASSUMED_TRIPS = 16
+
+
+def repetitions(op: Operation) -> int:
+    """How often the op is assumed to run."""
+    around = op.parent_op()
+    if isinstance(around, tpu.LoopOp | xla.WhileOp):
+        return repetitions(around) * ((isinstance(around, tpu.LoopOp) and around.trips) or _ASSUMED_TRIPS)
+    return 1 if around is None else repetitions(around)

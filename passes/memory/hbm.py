@@ -1,0 +1,89 @@
+"""Places buffers in HBM."""
+
+from collections import defaultdict
+from collections.abc import Container, Mapping
+
+from ...dialects import tpu
+from .aliasing import Buffer, Liveness, overwritable
+from .occupancy import Occupancy
+from .packing import Interval, height, pack
+
+
+class HbmPlan:
+    """Arguments, results and constants lie side by side, and the temporaries are packed above them.
+
+    With `reuse`, a result takes the place of a donated argument, a kernel's output that of an input which it is the
+    last to read, and temporaries borrow the places of results that are not made yet and of spent donated arguments.
+    """
+
+    def __init__(
+        self, liveness: Liveness, kernels: Mapping[str, tpu.KernelOp], reuse: bool, elsewhere: Container[Buffer] = ()
+    ) -> None:
+        self.liveness = liveness
+        self.buffers = [b for b in liveness.buffers if b.space in (None, "hbm") and b not in elsewhere]
+        self.chains = {buffer: [buffer] for buffer in self.buffers}
+        """The buffers that share one place, one after the other."""
+        if reuse:
+            self._join_chains(overwritable(liveness, kernels, in_vmem=False))
+        self.offsets: dict[Buffer, int] = {}
+        self.fixed_bytes, lasting = 0, Occupancy()
+        for role in ("argument", "result", "constant"):
+            for buffer in liveness.results if role == "result" else self.buffers:
+                if buffer.role == role and buffer not in self.offsets and buffer in self.chains:
+                    self._place(self.chains[buffer], self.fixed_bytes)
+                    for member in self.chains[buffer]:
+                        lasting.add(*liveness.reserved(member), self.fixed_bytes, buffer.bytes)
+                    self.fixed_bytes += buffer.bytes
+        self.packed = [self.chains[b] for b in self.buffers if b not in self.offsets and self.chains[b][0] is b]
+        if reuse:
+            self._borrow(lasting)
+        self.intervals = list(map(_interval, self.packed))
+        """Of the temporaries that need HBM of their own."""
+
+    def _join_chains(self, pairs: list[tuple[Buffer, Buffer]]) -> None:
+        def join(old: Buffer, new: Buffer) -> None:
+            if old in self.chains and new in self.chains and self.chains[old][-1] is old and self.chains[new][0] is new:
+                self.chains[old] += self.chains[new]
+                self.chains.update(dict.fromkeys(self.chains[old], self.chains[old]))
+
+        for old, new in pairs:
+            if old.is_donated and new.is_result:
+                join(old, new)
+        spent: dict[int, list[Buffer]] = defaultdict(list)
+        for buffer in sorted(self.buffers, key=lambda buffer: -buffer.end):
+            if buffer.is_donated and not buffer.is_result and self.chains[buffer][-1] is buffer:
+                spent[buffer.bytes].append(buffer)
+        for new in self.buffers:
+            donors = spent[new.bytes]
+            if new.role == "result" and self.chains[new][0] is new and donors and donors[-1].end <= new.start:
+                join(donors.pop(), new)
+        for old, new in pairs:
+            if old.role == "temporary":
+                join(old, new)
+
+    def _place(self, chain: list[Buffer], offset: int) -> None:
+        self.offsets.update(dict.fromkeys(chain, offset))
+
+    def _borrow(self, lasting: Occupancy) -> None:
+        for chain in sorted(self.packed, key=lambda chain: -chain[0].bytes):
+            start, end, size = _interval(chain)
+            if size and (offset := lasting.lowest(start, end, size, self.fixed_bytes)) is not None:
+                lasting.add(start, end, offset, size)
+                self._place(chain, offset)
+        self.packed = [chain for chain in self.packed if chain[0] not in self.offsets]
+
+    def pack(self) -> int:
+        """Places the rest, and gives the bytes that the program needs."""
+        offsets = pack(self.intervals)
+        for chain, offset in zip(self.packed, offsets):
+            self._place(chain, self.fixed_bytes + offset)
+        return self.fixed_bytes + height(self.intervals, offsets)
+
+    def busiest_time(self) -> int:
+        """When the packed temporaries are largest; without any, when all the buffers are."""
+        intervals = self.intervals or [(*self.liveness.reserved(b), b.bytes) for b in self.buffers]
+        return int(self.liveness.load(intervals).argmax())
+
+
+def _interval(chain: list[Buffer]) -> Interval:
+    return chain[0].start, chain[-1].end, chain[0].bytes

@@ -1,0 +1,122 @@
+"""Fits kernels to the places of their arguments."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from itertools import count
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects import tpu, xla
+from ...dialects.modules import entry_function
+from ..remarks import remark
+from ..structure import structure_key
+from .aliasing import Liveness
+from .costs import Costs, KernelCosts, spaces_of
+from .windows import slot_bytes, slots_of
+
+_DEPTHS = (2, 3, 4, 6, 8)
+_WORTH_A_SLOT = 1.03
+
+
+def _launches(module: ModuleOp) -> dict[str, list[tpu.LaunchOp]]:
+    launches = defaultdict(list)
+    for op in entry_function(module).walk():
+        if isinstance(op, tpu.LaunchOp):
+            launches[op.kernel].append(op)
+    return launches
+
+
+def _call(launch: tpu.LaunchOp, name: str) -> None:
+    if launch.kernel != name:
+        launch.properties["origin"] = xla.FieldAttr(launch.origin or launch.kernel)
+        launch.properties["kernel"] = xla.FieldAttr(name)
+
+
+def specialise_kernels(module: ModuleOp) -> None:
+    """A kernel's code depends on the memory of each argument, though not on the address.
+
+    So launches share a kernel as long as they agree on the memories, and each other choice gets a copy.
+    """
+    kernels, changed = tpu.kernels_of(module), False
+    for name, launches in _launches(module).items():
+        groups: dict[tuple[str, ...], list[tpu.LaunchOp]] = defaultdict(list)
+        for launch in launches:
+            groups[tuple(spaces_of(launch))].append(launch)
+        last = kernels[name]
+        for number, (spaces, group) in enumerate(groups.items()):
+            if number:
+                fresh = next(f"{name}.{n}" for n in count(1) if f"{name}.{n}" not in kernels)
+                module.body.block.insert_op_after(copy := last.clone(), last)
+                copy.properties["symbol"] = xla.FieldAttr(fresh)
+                kernels[fresh] = last = copy
+            for argument, space in zip(last.body.args, spaces):
+                storage = tpu.storage_of(argument)
+                if (storage.space or "hbm") != space:
+                    changed, moved = (
+                        True,
+                        {"space": None, "offset": 0} if space == "hbm" else {"space": space, "offset": -1},
+                    )
+                    tpu.set_storage(argument, storage._replace(**moved))
+            for launch in group:
+                _call(launch, last.symbol)
+    if changed and any(kernel.arena for kernel in kernels.values()):
+        _merge_again(module)
+
+
+def _merge_again(module: ModuleOp) -> None:
+    """Copies that an earlier pass made may have become equal."""
+    first: dict[Hashable, str] = {}
+    kernels, launches = tpu.kernels_of(module), _launches(module)
+    for name in launches:
+        _place_blocks(kernels[name])
+        if (kept := first.setdefault(structure_key(kernels[name], ("symbol", "arena")), name)) != name:
+            module.body.block.erase_op(kernels[name])
+            for launch in launches[name]:
+                _call(launch, kept)
+
+
+def _place_blocks(kernel: tpu.KernelOp) -> int:
+    top = 0
+    for block in kernel.body.ops:
+        if isinstance(block, tpu.BlockOp):
+            block.properties["at"] = xla.FieldAttr(top)
+            top += slots_of(block) * slot_bytes(block)
+    return top
+
+
+def lay_out_kernels(module: ModuleOp, liveness: Liveness, depth: int | None) -> None:
+    """Places each kernel's blocks, and gives it an arena that ends below the arrays in VMEM.
+
+    Kernels that name no depth of buffering get `depth`: 0 for the one that is quickest, None to leave it.
+    """
+    costs, launches = Costs(module), _launches(module)
+    capacity = costs.target.vmem_bytes
+    lowest = np.full(liveness.time + 2, capacity)
+    for buffer in liveness.buffers:
+        if buffer.space == "vmem":
+            lowest[buffer.start : buffer.end] = np.minimum(lowest[buffer.start : buffer.end], buffer.offset)
+    for name, kernel in costs.kernels.items():
+        end = min((int(lowest[liveness.times[launch]]) for launch in launches[name]), default=capacity)
+        if depth is not None and "depth" not in kernel.properties and launches[name]:
+            launch = launches[name][0]
+            if (chosen := depth or _best_depth(costs.of(launch), spaces_of(launch), end)) != kernel.depth:
+                kernel.properties["depth"] = xla.FieldAttr(chosen)
+                remark(kernel, "applied", f"{name} keeps {chosen} steps under way")
+        kernel.properties["arena"] = xla.FieldAttr((_place_blocks(kernel), end))
+
+
+def _best_depth(costs: KernelCosts, spaces: list[str], room: int) -> int:
+    """More slots hide more of the latency of short steps."""
+    fitting = [
+        depth
+        for depth in _DEPTHS
+        if depth == 2
+        or (
+            depth <= costs.steps
+            and costs.block_bytes(spaces, depth) + 2 * costs.arena_bytes <= room
+            and depth * len(costs.windows) < costs.chip.semaphores // 2
+        )
+    ]
+    cycles = {depth: costs.time(spaces, depth).cycles for depth in fitting}
+    return next(depth for depth in fitting if cycles[depth] <= _WORTH_A_SLOT * min(cycles.values()))

@@ -1,0 +1,143 @@
+"""Shares VMEM between the arrays that stay in it and the kernels that run meanwhile.
+
+A kernel has its windows and its arena at the bottom. Arrays hang from the top, so their places count downwards.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+from xdsl.dialects.builtin import DictionaryAttr, IntAttr, IntegerAttr, ModuleOp
+from xdsl.ir import SSAValue
+
+from ...dialects import tpu, xla
+from ...dialects.modules import entry_function
+from ...support.shapes import round_up
+from ...targets.chip import ROW_BYTES
+from ..program import is_view, runs_on_scalar_unit
+from .aliasing import Buffer, Liveness
+from .costs import Costs, repetitions, spaces_of
+from .occupancy import Occupancy
+
+Uses = list[tuple[tpu.LaunchOp, int]]
+"""Launches, each with the place of an argument."""
+
+_LEAVE_VMEM_ALONE = (
+    xla.ConstantOp
+    | xla.CopyOp
+    | xla.HostOp
+    | xla.WhileOp
+    | xla.CaseOp
+    | xla.YieldOp
+    | tpu.StartCopyOp
+    | tpu.AwaitCopyOp
+)
+ARENAS = "tpu.arenas"
+"""On the entry function: the VMEM that kernels turned out to need, by label, where planning had left them less."""
+
+
+def reserve_arenas(module: ModuleOp, needs: dict[str, int]) -> bool:
+    """For another try at planning. False if it would change nothing."""
+    function, known = entry_function(module), _reserved(module)
+    more = {label: need for label, need in needs.items() if need > known.get(label, 0)}
+    sizes = {label: IntegerAttr(size + size // 4 * (label in more), 64) for label, size in (known | more).items()}
+    function.attributes[ARENAS] = DictionaryAttr(sizes)
+    return bool(more)
+
+
+def _reserved(module: ModuleOp) -> dict[str, int]:
+    given = entry_function(module).attributes.get(ARENAS)
+    sizes = {label: getattr(size, "value", None) for label, size in getattr(given, "data", {}).items()}
+    return {label: size.data for label, size in sizes.items() if isinstance(size, IntAttr)}
+
+
+def bytes_in_vmem(value: SSAValue) -> int:
+    return tpu.layout_of(value)._replace(space="vmem").bytes
+
+
+def roomy(blocks: int, arena: int, target: tpu.Target) -> int:
+    """What a kernel is given when VMEM is plentiful."""
+    return round_up(blocks + max(4 * arena, target.vmem_bytes // 8), ROW_BYTES)
+
+
+class VmemPlan:
+    def __init__(self, module: ModuleOp, liveness: Liveness, costs: Costs) -> None:
+        self.liveness, self.costs, self.capacity = liveness, costs, costs.target.vmem_bytes // ROW_BYTES * ROW_BYTES
+        self.reserved = _reserved(module)
+        self.spaces = {op: spaces_of(op) for op in liveness.times if isinstance(op, tpu.LaunchOp)}
+        self.ceilings = np.full(liveness.time + 2, self.capacity)
+        """At each time, how far down the arrays may reach."""
+        self.reach = np.zeros(liveness.time + 2, np.int64)
+        self.occupancy = Occupancy()
+        self.depths: dict[SSAValue, int] = {}
+        for op, time in liveness.times.items():
+            if isinstance(op, tpu.LaunchOp):
+                self._make_room(op)
+            elif not (isinstance(op, _LEAVE_VMEM_ALONE) or is_view(op) or runs_on_scalar_unit(op)):
+                self.ceilings[time] = 0
+        present = [buffer for buffer in liveness.buffers if buffer.space == "vmem"]
+        top = max((buffer.offset + buffer.bytes for buffer in present), default=0)
+        for buffer in present:
+            self.add(buffer.values, buffer.start, buffer.end, top - buffer.offset - buffer.bytes)
+
+    def _needs(self, launch: tpu.LaunchOp) -> tuple[int, int]:
+        """For its blocks and for its arena."""
+        costs, reserved = self.costs.of(launch), self.reserved.get(launch.origin or launch.kernel, 0)
+        return costs.block_bytes(self.spaces[launch]), max(costs.arena_bytes, reserved)
+
+    def _make_room(self, launch: tpu.LaunchOp) -> None:
+        self.ceilings[self.liveness.times[launch]] = self.capacity - sum(self._needs(launch))
+
+    def move(self, uses: Uses, space: str) -> None:
+        """A window that is used in place needs no block, which leaves more for the arrays."""
+        for launch, place in uses:
+            self.spaces[launch][place] = space
+            self._make_room(launch)
+
+    def gain(self, uses: Uses, space: str) -> float:
+        """The cycles that kernels would save if they found these arguments in that memory."""
+        changed: dict[tpu.LaunchOp, list[str]] = {}
+        for launch, place in uses:
+            changed.setdefault(launch, list(self.spaces[launch]))[place] = space
+        return sum(
+            repetitions(op) * (self.costs.of(op).time(self.spaces[op]).cycles - self.costs.of(op).time(spaces).cycles)
+            for op, spaces in changed.items()
+        )
+
+    def ceiling(self, start: int, end: int) -> int:
+        return int(self.ceilings[start:end].min())
+
+    def find(self, start: int, end: int, size: int) -> int | None:
+        return self.occupancy.lowest(start, end, size, self.ceiling(start, end))
+
+    def add(self, values: Iterable[SSAValue], start: int, end: int, depth: int) -> int:
+        """Gives the number of its entry in `occupancy`."""
+        values = list(values)
+        size = bytes_in_vmem(values[0])
+        self.depths.update(dict.fromkeys(values, depth + size))
+        self.reach[start:end] = np.maximum(self.reach[start:end], depth + size)
+        return self.occupancy.add(start, end, depth, size)
+
+    def commit(self) -> None:
+        """Writes the places into the types. The top is no higher than it need be."""
+        target, times = self.costs.target, self.liveness.times
+        crowded = [op for op in self.spaces if self.reach[times[op]]]
+        needs = [int(self.reach[times[op]]) + roomy(*self._needs(op), target) for op in crowded]
+        top = min(self.capacity, max([int(self.reach.max()), *needs]))
+        for value, depth in self.depths.items():
+            tpu.set_storage(value, tpu.storage_of(value)._replace(space="vmem", offset=top - depth))
+
+
+def launch_uses(liveness: Liveness) -> dict[Buffer, Uses]:
+    uses: dict[Buffer, Uses] = {buffer: [] for buffer in liveness.buffers}
+    for op in liveness.times:
+        if isinstance(op, tpu.LaunchOp):
+            for place, value in enumerate((*op.operands, *op.results)):
+                if value in liveness.of:
+                    uses[liveness.of[value]].append((op, place))
+    return uses
+
+
+def can_be_on_chip(value: SSAValue) -> bool:
+    """The scalar unit loads its values from HBM, and nothing on the chip is wider than a word."""
+    shape = xla.shape_of(value)
+    return shape.size > 0 and shape.dtype.itemsize <= 4 and not tpu.is_scalar(shape)

@@ -1,0 +1,148 @@
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import tpu, xla
+from ...dialects.modules import entry_function
+from ...support.shapes import bytes_text
+from ..program import graph_blocks, is_view, runs_on_scalar_unit
+from ..remarks import remark
+from .aliasing import is_donated, taken_over, viewed
+
+
+@dataclass(frozen=True)
+class OrderKernels(ModulePass):
+    """Reorders launches, so that fewer bytes are live at the peak and fewer updates in place need a copy.
+
+    Host calls, and ops that it does not know, keep their order with everything else.
+    """
+
+    name = "tpu-order-kernels"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        function = entry_function(op)
+        for block in list(graph_blocks(function)):
+            graph = _Graph(block, function)
+            orders = [graph.ops, *map(graph.greedy, (graph.as_written(), graph.depth_first()))]
+            scores = list(map(graph.score, orders))
+            if best := scores.index(min(scores)):
+                for inner in orders[best]:
+                    inner.detach()
+                block.add_ops(orders[best])
+                if scores[best][1] < scores[0][1]:
+                    peaks = " to ".join(bytes_text(scores[n][1]) for n in (0, best))
+                    remark(
+                        block.parent_op() or op, "applied", f"a new order of the kernels lowers the peak from {peaks}"
+                    )
+
+
+def _can_move(op: Operation) -> bool:
+    if isinstance(op, xla.WhileOp | xla.CaseOp):
+        return all(_can_move(inner) for region in op.regions for inner in list(region.block.ops)[:-1])
+    return isinstance(op, tpu.LaunchOp | xla.ConstantOp | xla.CopyOp) or is_view(op) or runs_on_scalar_unit(op)
+
+
+class _Graph:
+    def __init__(self, block: Block, function: FuncOp) -> None:
+        self.ops = list(block.ops)
+        self.sizes: dict[SSAValue, int] = {}
+        """Of the values whose buffers are freed in this block."""
+        self.reads: dict[Operation, list[SSAValue]] = {}
+        self.readers: dict[SSAValue, list[Operation]] = defaultdict(list)
+        self.before: dict[Operation, list[Operation]] = {}
+        self.after: dict[Operation, list[Operation]] = defaultdict(list)
+        owned = [arg for arg in block.args if block.parent_op() is not function or is_donated(function, arg.index)]
+        made = [value for op in self.ops if not (is_view(op) or isinstance(op, xla.ConstantOp)) for value in op.results]
+        for value in (*owned, *made):
+            if not tpu.is_scalar(xla.shape_of(value)):
+                self.sizes[value] = tpu.layout_of(value).bytes
+        self.overwrites = {op: [viewed(op.operands[place]) for place in taken_over(op)] for op in self.ops}
+        fence, since = list[Operation](), list[Operation]()
+        for op in self.ops:
+            operands = [operand for inner in op.walk() for operand in inner.operands]
+            self.reads[op] = [] if is_view(op) else [v for v in dict.fromkeys(map(viewed, operands)) if v in self.sizes]
+            makers = [v.owner for v in operands if isinstance(v.owner, Operation) and v.owner.parent is block]
+            self.before[op] = list(dict.fromkeys([*makers, *fence, *(() if _can_move(op) else since)]))
+            fence, since = (fence, since) if _can_move(op) else ([op], [])
+            since.append(op)
+            for value in self.reads[op]:
+                self.readers[value].append(op)
+            for earlier in self.before[op]:
+                self.after[earlier].append(op)
+
+    def _makes(self, op: Operation) -> int:
+        return sum(self.sizes.get(result, 0) for result in op.results)
+
+    def as_written(self) -> dict[Operation, float]:
+        """But a launch that frees nothing waits until it is needed."""
+        ranks: dict[Operation, float] = {}
+        for place, op in reversed(list(enumerate(self.ops))):
+            is_source = all(isinstance(value, BlockArgument) for value in self.reads[op]) and _can_move(op)
+            users = [ranks[user] for user in self.after[op] if user is not self.ops[-1]]
+            ranks[op] = min(users) - 1 / len(self.ops) if is_source and users else place
+        return ranks
+
+    def depth_first(self) -> dict[Operation, float]:
+        """Each result is finished before the next is begun."""
+        ranks: dict[Operation, float] = {}
+        seen, stack = {self.ops[-1]}, [(self.ops[-1], iter(self.before[self.ops[-1]]))]
+        while stack:
+            if (earlier := next((op for op in stack[-1][1] if op not in seen), None)) is None:
+                ranks[stack.pop()[0]] = len(ranks)
+            else:
+                seen.add(earlier)
+                stack.append((earlier, iter(self.before[earlier])))
+        return ranks
+
+    def greedy(self, ranks: Mapping[Operation, float]) -> list[Operation]:
+        """Follows the ranks, but runs first whatever frees memory, and last what overwrites a value too soon."""
+        waiting = {op: len(self.before[op]) for op in self.ops}
+        unread = Counter({value: len(readers) for value, readers in self.readers.items()})
+        places, order = {op: place for place, op in enumerate(self.ops)}, dict[Operation, None]()
+        ready: list[tuple[int, float, int]] = []
+
+        def offer(op: Operation) -> None:
+            too_soon = any(unread[value] > 1 for value in self.overwrites[op])
+            frees = sum(self.sizes[value] for value in self.reads[op] if unread[value] == 1) > self._makes(op)
+            is_free = is_view(op) or isinstance(op, xla.ConstantOp) or runs_on_scalar_unit(op)
+            heapq.heappush(ready, (2 if too_soon else 0 if frees or is_free else 1, ranks[op], places[op]))
+
+        for op in self.ops:
+            if not waiting[op]:
+                offer(op)
+        while ready:
+            if (op := self.ops[heapq.heappop(ready)[2]]) in order:
+                continue
+            order[op] = None
+            for value in self.reads[op]:
+                unread[value] -= 1
+                for last in self.readers[value] if unread[value] == 1 else ():
+                    if last not in order and not waiting[last]:
+                        offer(last)
+            for later in self.after[op]:
+                waiting[later] -= 1
+                if not waiting[later]:
+                    offer(later)
+        return list(order)
+
+    def score(self, order: list[Operation]) -> tuple[int, int, int]:
+        """The bytes that must be copied, those live at the peak, and those live summed over the launches."""
+        unread = Counter({value: len(readers) for value, readers in self.readers.items()})
+        live = sum(size for value, size in self.sizes.items() if isinstance(value, BlockArgument) and unread[value])
+        copied = peak = area = 0
+        for op in order:
+            overwritten = [value for value in self.overwrites[op] if value in self.sizes]
+            copied += sum(self.sizes[value] for value in overwritten if unread[value] > 1)
+            live += self._makes(op)
+            peak = max(peak, live - sum(self.sizes[value] for value in overwritten if unread[value] == 1))
+            area += live * isinstance(op, tpu.LaunchOp)
+            unread.subtract(self.reads[op])
+            live -= sum(self.sizes.get(value, 0) for value in (*self.reads[op], *op.results) if not unread[value])
+        return copied, peak, area

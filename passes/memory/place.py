@@ -1,0 +1,144 @@
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ...dialects import tpu, xla
+from ...dialects.modules import entry_function
+from ..program import is_view
+from ..remarks import remark, wanted
+from .aliasing import Buffer, Liveness, overwritable
+from .costs import Costs, repetitions
+from .kernels import specialise_kernels
+from .occupancy import Occupancy
+from .on_chip import VmemPlan, bytes_in_vmem, can_be_on_chip, launch_uses
+from .policy import policy_named
+
+
+@dataclass(frozen=True)
+class PlaceOnChip(ModulePass):
+    """Keeps temporaries in VMEM or CMEM between kernels, where they fit and it pays. Needs `tpu-insert-copies`.
+
+    Each core has a VMEM of its own, so a program that uses several cores keeps them in CMEM only.
+    """
+
+    name = "tpu-place-on-chip"
+    policy: str = "balanced"
+    """How much time a byte less in HBM is worth: speed, balanced or memory."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        placement = Placement(op, Liveness(entry_function(op)), Costs(op), self.policy)
+        if wanted():
+            placement.explain()
+        placement.vmem.commit()
+        for buffer, offset in placement.in_cmem.items():
+            buffer.place("cmem", offset)
+        specialise_kernels(op)
+
+
+class Placement:
+    """Chooses the places, and changes no IR."""
+
+    def __init__(self, module: ModuleOp, liveness: Liveness, costs: Costs, policy: str) -> None:
+        self.liveness, self.costs, self.uses = liveness, costs, launch_uses(liveness)
+        self.price = policy_named(policy).transfers_per_byte / costs.target.chip.hbm_bytes_per_cycle
+        self.vmem = VmemPlan(module, liveness, costs)
+        self.in_vmem: dict[Buffer, tuple[int, int]] = {}
+        """The depth, and the entry in the plan's occupancy."""
+        self.in_cmem: dict[Buffer, int] = {}
+        self.candidates = sorted(filter(self._can_move, liveness.buffers), key=self._density, reverse=True)
+        if costs.target.cores == 1:
+            self._fill_vmem()
+        if costs.target.chip.cmem_bytes:
+            self._fill_cmem()
+
+    @property
+    def on_chip(self) -> set[Buffer]:
+        return {*self.in_vmem, *self.in_cmem}
+
+    def _can_move(self, buffer: Buffer) -> bool:
+        if buffer.role != "temporary" or buffer.space or not all(map(can_be_on_chip, buffer.values)):
+            return False
+        owners = [value.owner for value in buffer.values if isinstance(value.owner, Operation)]
+        users = [use.operation for value in buffer.values for use in value.uses]
+        known = all(isinstance(op, _REACH_THE_CHIP) or is_view(op) for op in (*owners, *users))
+        return known and len({xla.shape_of(value).dtype.itemsize for value in buffer.values}) == 1
+
+    def _density(self, buffer: Buffer) -> tuple[bool, float]:
+        """The traffic saved for the space and the time taken. Those that still need DMA come last."""
+        uses = self.uses[buffer]
+        traffic = sum(repetitions(op) * self.costs.of(op).traffic(place) for op, place in uses)
+        in_place = not any(self.costs.of(op).needs_dma(place) for op, place in uses)
+        return in_place, traffic / buffer.bytes / (buffer.end - buffer.start)
+
+    def _pays(self, buffer: Buffer, space: str) -> bool:
+        return self.vmem.gain(self.uses[buffer], space) + self.price * buffer.bytes >= 0
+
+    def _fill_vmem(self) -> None:
+        """Chooses by density but places by size, which leaves fewer gaps. The others then try for the gaps."""
+        plan, sizes = self.vmem, {buffer: bytes_in_vmem(buffer.values[0]) for buffer in self.candidates}
+        load, chosen = np.zeros_like(plan.ceilings), list[Buffer]()
+        for buffer in self.candidates:
+            during = slice(buffer.start, buffer.end)
+            if sizes[buffer] <= plan.capacity and self._pays(buffer, "vmem"):
+                plan.move(self.uses[buffer], "vmem")
+                if (load[during] + sizes[buffer] <= plan.ceilings[during]).all():
+                    load[during] += sizes[buffer]
+                    chosen.append(buffer)
+                else:
+                    plan.move(self.uses[buffer], "hbm")
+        for buffer in chosen:
+            plan.move(self.uses[buffer], "hbm")
+        partners = defaultdict(list)
+        for old, new in overwritable(self.liveness, self.costs.kernels, in_vmem=True):
+            partners[old].append(new)
+            partners[new].append(old)
+        for buffer in sorted(chosen, key=lambda buffer: -sizes[buffer]):
+            self._try_vmem(buffer, sizes[buffer], partners[buffer])
+        for buffer in self.candidates:
+            if buffer not in self.in_vmem and sizes[buffer] <= plan.capacity and self._pays(buffer, "vmem"):
+                self._try_vmem(buffer, sizes[buffer], partners[buffer])
+
+    def _try_vmem(self, buffer: Buffer, size: int, partners: list[Buffer]) -> None:
+        """A partner is a buffer that this one may overwrite, or be overwritten by."""
+        plan, start, end = self.vmem, buffer.start, buffer.end
+        plan.move(self.uses[buffer], "vmem")
+        shared = (
+            depth
+            for depth, entry in (self.in_vmem[partner] for partner in partners if partner in self.in_vmem)
+            if depth + size <= plan.ceiling(start, end) and plan.occupancy.is_free(start, end, depth, size, entry)
+        )
+        if (depth := next(shared, None)) is None and (depth := plan.find(start, end, size)) is None:
+            plan.move(self.uses[buffer], "hbm")
+        else:
+            self.in_vmem[buffer] = depth, plan.add(buffer.values, start, end, depth)
+
+    def _fill_cmem(self) -> None:
+        capacity, occupancy = self.costs.target.chip.cmem_bytes, Occupancy()
+        for buffer in self.liveness.buffers:
+            if buffer.space == "cmem":
+                occupancy.add(buffer.start, buffer.end, buffer.offset, buffer.bytes)
+        for buffer in self.candidates:
+            if buffer not in self.in_vmem and self._pays(buffer, "cmem"):
+                if (offset := occupancy.lowest(buffer.start, buffer.end, buffer.bytes, capacity)) is not None:
+                    occupancy.add(buffer.start, buffer.end, offset, buffer.bytes)
+                    self.vmem.move(self.uses[buffer], "cmem")
+                    self.in_cmem[buffer] = offset
+
+    def explain(self) -> None:
+        target = self.costs.target
+        spaces = ["vmem"] * (target.cores == 1) + ["cmem"] * bool(target.chip.cmem_bytes)
+        for buffer in self.candidates if spaces else ():
+            if buffer in self.in_vmem or buffer in self.in_cmem:
+                remark(buffer.maker, "applied", f"{buffer} stays in {'VMEM' if buffer in self.in_vmem else 'CMEM'}")
+            else:
+                pays = any(self._pays(buffer, space) for space in spaces)
+                reason = "there is no room on the chip" if pays else "its kernels would be slower with it on the chip"
+                remark(buffer.maker, "missed", f"{buffer} goes through HBM: {reason}")
+
+
+_REACH_THE_CHIP = (tpu.LaunchOp, xla.CopyOp, xla.WhileOp, xla.CaseOp, xla.YieldOp)

@@ -1,0 +1,39 @@
+"""The buffer table of a planned function."""
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from ...dialects import tpu, xla
+from .aliasing import Buffer, Liveness
+
+
+def buffer_table(function: FuncOp) -> list[tpu.BufferOp]:
+    """A row for each argument and each result, in their order, and then for each constant and temporary."""
+    liveness = Liveness(function)
+    launches = liveness.load([(t + 1, liveness.time + 2, 1) for op, t in liveness.times.items() if _is_launch(op)])
+    births = {(buffer.space, buffer.offset, buffer.start) for buffer in liveness.buffers}
+
+    def row(role: str, value: SSAValue, buffer: Buffer | None) -> tpu.BufferOp:
+        properties = {"role": xla.FieldAttr(role)}
+        if buffer:
+            start, end = liveness.reserved(buffer)
+            properties["launches"] = xla.FieldAttr((int(launches[start]), int(launches[end])))
+            # An input that is overwritten in place does not count together with its output.
+            end -= end - 1 > start and (buffer.space, buffer.offset, end - 1) in births
+            properties["live"] = xla.FieldAttr((start, end))
+        location = buffer.maker.location if buffer else function.location
+        op = tpu.BufferOp.create(result_types=[value.type], properties=properties, location=location)
+        if isinstance(value.owner, xla.ConstantOp) and role == "constant":
+            op.attributes["content"] = value.owner.properties["value"]
+        return op
+
+    table = [row("argument", arg, liveness.of[arg]) for arg in function.args]
+    for result in xla.yielded(function.body.block):
+        buffer = liveness.of.get(result)
+        table.append(row("result", result, buffer if buffer and buffer.role == "result" else None))
+    others = [buffer for buffer in liveness.buffers if buffer.role in ("constant", "temporary") and buffer.space]
+    return table + [row(buffer.role, buffer.values[0], buffer) for buffer in others]
+
+
+def _is_launch(op: object) -> bool:
+    return isinstance(op, tpu.LaunchOp)
