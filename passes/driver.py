@@ -22,6 +22,7 @@ from .dumps import Dumps
 from .extra_passes import passes_with_extras
 from .fusion.unfuse import Unfuse
 from .graph.precision import SetPrecision
+from .memory.on_chip import reserve_arenas
 from .options import Options
 from .pipeline import STAGES, is_ready_for_tiling, passes_for, stage_of
 from .profile import PassProfile, profiled
@@ -114,7 +115,7 @@ class Driver:
             self._optimized, stages = module, stages[1:]
         elif reached != "imported" and module is not self._optimized:
             self._catch_up_on_precision(module, reached, options)
-        if "tiled" in stages and "lowered" in stages:
+        if "planned" in stages and "lowered" in stages:
             return self._run_until_kernels_fit(stages, module, options)
         self.run_stages(stages, module, options)
         return module
@@ -160,10 +161,15 @@ def _is_fused(module: ModuleOp) -> bool:
 
 
 def _allow_less(module: ModuleOp, needs: dict[str, int]) -> bool:
-    """Lowers the VMEM that tiling may plan with, for the fusions that overran. Tiling splits those that cannot."""
+    """Lowers the VMEM that tiling may plan with, for the fusions that overran. Tiling splits those that cannot.
+
+    A kernel that only the arrays in VMEM have crowded out keeps its tiles, and planning leaves it more.
+    """
     limit = tpu.target_of(module).vmem_bytes
+    reserved = reserve_arenas(module, {label: need for label, need in needs.items() if need <= limit})
+    needs = {label: need for label, need in needs.items() if need > limit or not reserved}
     fusions = [op for op in module.walk() if isinstance(op, xla.FusionOp) and op.label in needs]
     for fusion in fusions:
         allowed = fusion.vmem_bytes or limit * (1 - SPILL_ALLOWANCE_SHARE)
         fusion.properties["vmem_bytes"] = xla.FieldAttr(int(allowed * max(min(limit / needs[fusion.label], 0.7), 0.4)))
-    return bool(fusions)
+    return reserved or bool(fusions)

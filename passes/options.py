@@ -15,6 +15,7 @@ from ..support.errors import Error, Position, nearest
 from ..support.files import read_bytes
 from ..targets.chip import chip_names, load_chip
 from .machine.schedule import STRATEGIES
+from .memory.policy import POLICIES
 from .partition.estimates import HOST_GB_PER_S, HOST_GFLOPS, check_speed
 from .patterns.registry import Selection, split
 
@@ -101,6 +102,14 @@ class Options:
     family: tuple[str, ...] = _option((), tuple, "the model's families, whose patterns apply (detected by default)")
     enable_patterns: tuple[str, ...] = _option((), tuple, "fusion patterns or families to switch on, or 'all'")
     disable_patterns: tuple[str, ...] = _option((), tuple, "fusion patterns or families to switch off, or 'all'")
+    hbm_limit: int | None = _option(
+        None, int, "bytes of HBM that the program must fit in (the chip's by default)", least=1
+    )
+    memory_policy: str = _option("balanced", str, "how much time a smaller peak in HBM is worth", tuple(POLICIES))
+    prefetch_depth: int = _option(2, int, "how many kernels ahead operands may be copied to VMEM; 0: none", least=0)
+    buffering_depth: int | None = _option(
+        None, int, "grid steps that each kernel has under way at once (chosen by cost by default)", (2, 3, 4, 6, 8)
+    )
 
     def __post_init__(self) -> None:
         for option in fields(self):

@@ -38,6 +38,10 @@ from .machine.printers import PrintCriticalPath, PrintDependences, PrintLiveness
 from .machine.schedule import Schedule
 from .memory.assign_buffers import AssignBuffers, PrintBufferLiveness
 from .memory.copies import InsertCopies
+from .memory.fit import FitInHbm
+from .memory.order import OrderKernels
+from .memory.place import PlaceOnChip
+from .memory.prefetch import Prefetch
 from .options import Options
 from .partition import Partition
 from .patterns import MatchPatterns
@@ -54,6 +58,16 @@ def _partition(options: Options) -> dict[str, Any]:
 def _schedule(options: Options) -> dict[str, Any]:
     by_level = "critical-path" if options.opt_level else "list"
     return {"strategy": by_level if options.schedule == "auto" else options.schedule}
+
+
+def _fit(options: Options) -> dict[str, Any]:
+    return {"limit": options.hbm_limit or 0, "policy": options.memory_policy}
+
+
+def _assign_buffers(options: Options) -> dict[str, Any]:
+    reuse = options.opt_level > 0 and options.memory_optimization
+    depth = options.buffering_depth or (0 if options.opt_level > 1 and options.pipelining else 2)
+    return {"reuse": reuse, "limit": options.hbm_limit or 0, "depth": depth}
 
 
 class Step(NamedTuple):
@@ -97,8 +111,12 @@ PIPELINE = (
     Step("optimized", ReorderTemporaries, level=1, switch="layout_optimization"),
     Step("tiled", Tile),
     Step("tiled", MergeKernels),
+    Step("planned", OrderKernels, level=1, switch="memory_optimization"),
     Step("planned", InsertCopies),
-    Step("planned", AssignBuffers),
+    Step("planned", FitInHbm, level=1, options=_fit, switch="memory_optimization"),
+    Step("planned", PlaceOnChip, level=1, options=lambda o: {"policy": o.memory_policy}, switch="memory_optimization"),
+    Step("planned", AssignBuffers, options=_assign_buffers),
+    Step("planned", Prefetch, level=2, options=lambda o: {"depth": o.prefetch_depth}, switch="pipelining"),
     Step("lowered", ExpandMath),
     Step("lowered", EliminateCommonSubexpressions, level=1),
     Step("lowered", Lower),

@@ -14,6 +14,7 @@ from ..passes.structure import structure_key
 from ..runtime.image import Image
 from ..runtime.program import ENTRY, Kernel
 from ..runtime.segments import segments_of
+from .memory import memory_statistics
 
 
 def matmul_flops(module: ModuleOp) -> int:
@@ -63,6 +64,7 @@ def static_statistics(image: Image, kernels: Sequence[Kernel]) -> dict[str, Any]
         "result_bytes": sum(buffer.layout.bytes for buffer in image.with_role("result")),
         "temp_bytes": image.memory.get("hbm", 0) - sum(size for _, size in {(b.offset, b.layout.bytes) for b in ends}),
         "vmem_bytes": image.memory.get("vmem", 0),
+        "memory": memory_statistics(image),
         "flops": flops,
         "patterns": dict(image.metadata.get("patterns", {})),
     }

@@ -123,11 +123,12 @@ class Placement:
             if buffer.space == "cmem":
                 occupancy.add(buffer.start, buffer.end, buffer.offset, buffer.bytes)
         for buffer in self.candidates:
-            if buffer not in self.in_vmem and self._pays(buffer, "cmem"):
-                if (offset := occupancy.lowest(buffer.start, buffer.end, buffer.bytes, capacity)) is not None:
-                    occupancy.add(buffer.start, buffer.end, offset, buffer.bytes)
-                    self.vmem.move(self.uses[buffer], "cmem")
-                    self.in_cmem[buffer] = offset
+            if buffer in self.in_vmem or not self._pays(buffer, "cmem"):
+                continue
+            if (offset := occupancy.lowest(buffer.start, buffer.end, buffer.bytes, capacity)) is not None:
+                occupancy.add(buffer.start, buffer.end, offset, buffer.bytes)
+                self.vmem.move(self.uses[buffer], "cmem")
+                self.in_cmem[buffer] = offset
 
     def explain(self) -> None:
         target = self.costs.target
