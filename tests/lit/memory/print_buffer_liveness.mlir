@@ -16,8 +16,8 @@ func.func @main(%x: tensor<8x128xf32>) -> tensor<1x8x128xf32> {
 // -----
 
 // What a loop reads from outside lasts until the loop's end, not just until the op that reads it.
-// CHECK-NEXT: buffer 0: 512 bytes, live [0, 7) %x
-// CHECK-NEXT: buffer 1: 512 bytes, live [0, 6) %outside
+// CHECK-NEXT: buffer 0: 512 bytes, live [0, 6) %x
+// CHECK-NEXT: buffer 1: 512 bytes, live [0, 5) %outside
 func.func @main(%x: tensor<8xf32> {tpu.donated}, %outside: tensor<8xf32>, %go: tensor<i1>) -> tensor<8xf32> {
   %y = xla.while %x : tensor<8xf32> {
   ^bb0(%a: tensor<8xf32>):
