@@ -89,12 +89,12 @@ func.func @a_loop_runs_again(%x: tensor<8xf32, #tpu.storage<hbm at 0>> {tpu.dona
 // -----
 
 tpu.kernel @k(%in: tensor<8xf32>, %out: tensor<8xf32>) arena = [1024, 65536] {
-  %from = tpu.window read %in[0 size 8] at 0
+  %from = tpu.window read %in[7 size 8 step -1] at 0
   %to = tpu.window write %out[0 size 8] at 512
   %block = tpu.read %from : !tpu.ref<tensor<8xf32>> -> tensor<8xf32>
   tpu.write %block, %to : tensor<8xf32>, !tpu.ref<tensor<8xf32>>
 }
-func.func @an_output_may_not_overlap_an_input(%x: tensor<8xf32, #tpu.storage<hbm at 0>> {tpu.donated}) -> tensor<8xf32, #tpu.storage<hbm at 0>> {
+func.func @an_output_may_not_overlap_an_input_with_another_box(%x: tensor<8xf32, #tpu.storage<hbm at 0>> {tpu.donated}) -> tensor<8xf32, #tpu.storage<hbm at 0>> {
   // expected-error @below {{has an output that overlaps an input which it does not alias}}
   %y = tpu.launch %x, kernel = k : tensor<8xf32, #tpu.storage<hbm at 0>>
   func.return %y : tensor<8xf32, #tpu.storage<hbm at 0>>
