@@ -1,21 +1,29 @@
 """Which part of each value a tile of a fusion's result needs.
 
-Boxes travel backwards from the root. Slices, pads and concatenations only move them, and so end up as the
+Boxes travel backwards from the roots. Slices, pads and concatenations mostly just move them, and so end up as the
 offsets of windows. An offset's variables are grid indices and clamped dynamic indices.
 """
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ...dialects import xla
 from ...dialects.locations import error_at
 from ...dialects.tpu import Box, Span
 from ...support.affine import Affine
+from ...support.errors import Error
 from ...support.shapes import ceil_div
-from ..index_maps import LoopNest, loop_nest
+from ...targets.chip import LANES
 from .legality import is_splat
+from .reshapes import Factors, factors
+
+if TYPE_CHECKING:
+    from .space import Space
+
+_SHORT_ROW = 2 * LANES
 
 
 class Index(NamedTuple):
@@ -32,12 +40,13 @@ def axis(number: int) -> Affine:
     return Affine.of(Index(False, number))
 
 
-def dynamic_start(start: SSAValue, highest: int) -> Affine:
-    if is_splat(start.owner):
-        return Affine(min(max(int(start.owner.literal.elements[0]), 0), highest))
-    if not isinstance(start, BlockArgument):
-        raise error_at(next(iter(start.uses)).operation, "a dynamic index must be computed outside its fusion")
-    return Affine.of(Index(True, start.index, highest)) if highest else Affine()
+class Untileable(Error):
+    """A tile's box has no counterpart in an operand."""
+
+    def __init__(self, op: Operation, message: str, span: Span | None = None, unit: int = 1) -> None:
+        """`span` would do if it were made of whole `unit`s."""
+        super().__init__(message, error_at(op, message).position, ["xla-expand and xla-fuse avoid that"])
+        self.span, self.unit = span, unit
 
 
 _UNIT = Span.whole(1)
@@ -53,47 +62,64 @@ def _along(index: Affine, loops: Sequence[Span], op: xla.Op) -> Span:
         if factor == 1:
             return loops[loop]
     if any(loops[loop].step != 1 for loop in index.variables):
-        raise error_at(op, f"'{op.name}' cannot be fused into a strided slice or a reverse")
+        raise Untileable(op, f"'{op.name}' cannot be fused into a strided slice or a reverse")
     start = index.substitute({loop: loops[loop].start for loop in index.variables})
     return Span(start, 1 + sum((loops[loop].size - 1) * factor for loop, factor in index.terms))
 
 
-class Space:
-    """The loops that a fusion can be tiled along: its result's dimensions, then those that its `hero` reduces."""
+def _joined(spans: Sequence[Span], sizes: Sequence[int], op: xla.Op) -> Span:
+    """The elements of a box of several dimensions, in the one dimension that these were split from."""
+    start, size, step, stride = Affine(), 1, 1, 1
+    for span, n in zip(reversed(spans), reversed(sizes)):
+        if span.size > 1 and size > 1 and span.step * stride != size * step:
+            raise Untileable(op, "a tile of this reshape is not evenly spaced in its operand")
+        step = span.step * stride if span.size > 1 and size == 1 else step
+        start, size, stride = start + span.start * stride, size * span.size, stride * n
+    return Span(start, size, step)
 
-    def __init__(self, fusion: xla.FusionOp) -> None:
-        self.fusion = fusion
-        self.ops = [op for op in fusion.body.ops if isinstance(op, xla.Op)][:-1]
-        self.roots = list(xla.yielded(fusion.body))
-        last = self.roots[0].owner if self.roots else None
-        self.update = last if isinstance(last, xla.DynamicUpdateSliceOp) and len(self.roots) == 1 else None
-        if self.update:
-            self.ops.remove(self.update)
-            self.roots = [self.update.update]
-        if len({xla.shape_of(root).dims for root in self.roots}) != 1 or not xla.shape_of(self.roots[0]).size:
-            raise error_at(fusion, "a fusion needs results of one size, which is not empty")
-        self.dims = xla.shape_of(self.roots[0]).dims
-        self.nests: dict[xla.Op, LoopNest] = {
-            op: loop_nest(op) for op in self.ops if isinstance(op, xla.ReductionOp | xla.ContractionOp)
-        }
-        self.hero = next(iter(self.nests)) if len(self.nests) == 1 else None
-        nest = self.nests[self.hero] if self.hero else LoopNest((), 0, [])
-        self.sizes = self.dims + nest.sizes[nest.kept :]
-        self.exact = [False] * len(self.dims) + [nest.slides(loop) for loop in nest.reduced]
-        """Whether the tile must divide the loop: a window's taps cannot be masked."""
+
+def _parted(span: Span, sizes: Sequence[int], op: xla.Op) -> list[Span]:
+    """The elements of a span, in the dimensions that it was merged from."""
+    unit = math.prod(sizes[1:])
+    if span.step != 1 or span.size % unit or not span.start.is_multiple_of(unit):
+        raise Untileable(op, "a tile of this reshape cuts through the dimensions that it merges", span, unit)
+    start = Affine(span.start.constant // unit, tuple((index, n // unit) for index, n in span.start.terms))
+    return [Span(start, span.size // unit), *map(Span.whole, sizes[1:])]
+
+
+def _reshaped(op: xla.ReshapeOp, found: Sequence[Factors], box: Box) -> Box:
+    old, new = op.shapes[0].dims, op.shape.dims
+    spans = [_UNIT] * len(old)
+    for before, after in found:
+        if len(before) > 1:
+            for d, span in zip(before, _parted(box[after[0]], [old[d] for d in before], op)):
+                spans[d] = span
+        elif len(after) > 1:
+            spans[before[0]] = _joined([box[d] for d in after], [new[d] for d in after], op)
+        else:
+            spans[before[0]] = box[after[0]]
+    return tuple(spans)
+
+
+def shuffles_lanes(op: Operation) -> bool:
+    """Whether it cuts or joins short rows, which costs less in registers than computing them at several offsets."""
+    if isinstance(op, xla.ConcatenateOp):
+        return op.dim == op.shape.rank - 1 > 0 and op.shape.dims[-1] <= _SHORT_ROW
+    if not isinstance(op, xla.SliceOp) or op.shape.rank < 2 or not isinstance(op.operand.owner, xla.ElementwiseOp | xla.ReshapeOp | xla.TransposeOp | xla.ContractionOp):
+        return False
+    return op.shape.dims[-1] < op.shapes[0].dims[-1] <= _SHORT_ROW and op.strides[-1] == 1
 
 
 class Demand:
     """The boxes of all values, for one choice of tile sizes."""
 
-    def __init__(self, space: Space, tile: Sequence[int]) -> None:
+    def __init__(self, space: "Space", tile: Sequence[int]) -> None:
         self.space, self.tile = space, tuple(tile)
         self.grid = tuple(map(ceil_div, space.sizes, tile))
-        spans = [Span(axis(a) * n, n) if self.grid[a] > 1 else Span.whole(n) for a, n in enumerate(tile)]
-        self.root_box, self.hero_spans = tuple(spans[: len(space.dims)]), spans[len(space.dims) :]
+        self.spans = [Span(axis(a) * n, n) if self.grid[a] > 1 else Span.whole(n) for a, n in enumerate(tile)]
         self.is_split = any(n > 1 for n in self.grid[len(space.dims) :])
-        """Whether the hero's reduction runs over several grid steps."""
-        self.boxes: dict[SSAValue, dict[Box, None]] = {root: {self.root_box: None} for root in space.roots}
+        """Whether the heroes' reduction runs over several grid steps."""
+        self.boxes: dict[SSAValue, dict[Box, None]] = {root: {self.root_box(root): None} for root in space.maps}
         self.work: list[tuple[xla.Op, Box, list[Box | None]]] = []
         """Each op with a box of its results, and the boxes of its operands."""
         for op in reversed(space.ops):
@@ -104,19 +130,36 @@ class Demand:
                     if operand_box is not None:
                         self.boxes.setdefault(operand, {})[operand_box] = None
 
-    def output_box(self) -> Box:
+    def root_box(self, root: SSAValue) -> Box:
+        loops = zip(self.space.maps[root], xla.shape_of(root).dims)
+        return tuple([Span.whole(n) if loop is None else self.spans[loop] for loop, n in loops])
+
+    def output_box(self, root: SSAValue) -> Box:
         update = self.space.update
         if update is None:
-            return self.root_box
+            return self.root_box(root)
         box = []
-        for span, start, n, size in zip(self.root_box, update.operands[2:], update.shape.dims, self.space.dims):
-            first = dynamic_start(start, n - size)
+        for span, start, n, size in zip(self.root_box(root), update.operands[2:], update.shape.dims, self.space.dims):
+            first = self._dynamic_start(start, n - size)
             box.append(Span(span.start + first, span.size, 1, first + size if size % span.size else None))
         return tuple(box)
 
+    def _dynamic_start(self, start: SSAValue, highest: int) -> Affine:
+        if start in self.space.inputs:
+            return Affine.of(Index(True, self.space.inputs[start], highest)) if highest else Affine()
+        if not is_splat(start.owner):
+            raise error_at(next(iter(start.uses)).operation, "a dynamic index must be computed outside its fusion")
+        return Affine(min(max(int(start.owner.literal.elements[0]), 0), highest))
+
     def reduced_spans(self, op: xla.Op) -> list[Span]:
-        nest = self.space.nests[op]
-        return self.hero_spans if op is self.space.hero else [Span.whole(n) for n in nest.sizes[nest.kept :]]
+        space, nest = self.space, self.space.nests[op]
+        if op in space.heroes or (space.online and op is space.online.maximum):
+            return self.spans[len(space.dims) :]
+        return [Span.whole(n) for n in nest.sizes[nest.kept :]]
+
+    def works_on_rows(self, op: xla.Op, box: Box) -> bool:
+        """Whether a slice or a concatenation happens on the block, rather than moving the box."""
+        return op in self.space.shuffles and box[-1] == Span.whole(op.shape.dims[-1])
 
     def operand_boxes(self, op: xla.Op, box: Box) -> list[Box | None]:
         """None for an operand that is not read through a box."""
@@ -127,29 +170,32 @@ class Demand:
                 return [tuple(box[d] if n > 1 else _UNIT for d, n in zip(op.dims, op.shapes[0].dims))]
             case xla.TransposeOp():
                 return [tuple(box[op.dims.index(d)] for d in range(len(box)))]
-            case xla.ReshapeOp() if (kept := op.kept_dims) is not None:
-                return [tuple(box[kept[d]] if d in kept else _UNIT for d in range(op.shapes[0].rank))]
+            case xla.ReshapeOp() if (found := factors(op)) is not None:
+                return [_reshaped(op, found, box)]
             case xla.SliceOp():
-                moved = zip(box, op.starts, op.strides)
-                return [tuple(Span(s.start * by + first, s.size, s.step * by) for s, first, by in moved)]
+                moved = [Span(s.start * by + at, s.size, s.step * by) for s, at, by in zip(box, op.starts, op.strides)]
+                return [(*moved[:-1], Span.whole(op.shapes[0].dims[-1])) if self.works_on_rows(op, box) else tuple(moved)]
             case xla.ReverseOp():
                 mirrored = [Span(s.start * -1 + (n - 1), s.size, -s.step) for s, n in zip(box, op.shape.dims)]
                 return [tuple((mirrored if d in op.dims else box)[d] for d in range(len(box)))]
             case xla.DynamicSliceOp():
                 room = [n - size for n, size in zip(op.shapes[0].dims, op.sizes)]
-                return [tuple(map(_shifted, box, map(dynamic_start, op.operands[1:], room))), *[None] * len(box)]
+                starts = map(self._dynamic_start, op.operands[1:], room)
+                return [tuple(map(_shifted, box, starts)), *[None] * len(box)]
             case xla.PadOp() if not any(op.interior):
                 return [tuple(_shifted(span, -low) for span, low in zip(box, op.low)), ()]
+            case xla.ConcatenateOp() if self.works_on_rows(op, box):
+                return [(*box[:-1], Span.whole(shape.dims[-1])) for shape in op.shapes]
             case xla.ConcatenateOp():
                 boxes, span = [], box[op.dim]
                 for shape in op.shapes:
                     boxes.append((*box[: op.dim], span, *box[op.dim + 1 :]))
                     span = _shifted(span, -shape.dims[op.dim])
                 return boxes
-            case xla.TakeOp() if not isinstance(op.operand.owner, Operation) and all(span.step == 1 for span in box):
+            case xla.TakeOp() if op.operand in self.space.inputs and all(span.step == 1 for span in box):
                 return [None, *[box[: -len(op.sizes)]] * len(op.sizes)]
             case xla.ReductionOp() | xla.ContractionOp():
                 loops, maps = [*box, *self.reduced_spans(op)], self.space.nests[op].maps
                 inputs = [tuple(_along(index, loops, op) for index in indices) for indices in maps]
                 return [*inputs, *[()] * (len(op.operands) - len(inputs))]
-        raise error_at(op, f"this '{op.name}' cannot be tiled inside a fusion", "xla-expand and xla-fuse avoid that")
+        raise Untileable(op, f"this '{op.name}' cannot be tiled inside a fusion")

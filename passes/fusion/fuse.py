@@ -1,37 +1,31 @@
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import xla
+from ...dialects import tpu, xla
 from ...dialects.modules import entry_function
+from .. import remarks
 from ..graph.dead_code import remove_dead_code
 from ..program import graph_blocks
-from .legality import (
-    Group,
-    Path,
-    is_free,
-    is_splat,
-    may_be_side_output,
-    may_stay_a_view,
-    needs_kernel,
-    path_to_operand,
-    refusal,
-)
+from .cost import Costs
+from .groups import Dataflow, Group
+from .legality import HEAVY
+from .marks import matches_in, unmark
 from .outline import make_fusion
+from .search import Search
 
 
 @dataclass(frozen=True)
 class Fuse(ModulePass):
-    """Puts every op that needs a kernel into a fusion, together with the producers that only it uses.
+    """Puts every op that needs a kernel into a fusion, and merges fusions in the order of the time that it saves.
 
-    Elementwise ops, broadcasts and slices join their consumer. So do a matmul with its epilogue, and the row
-    reductions of a softmax or a norm. An elementwise op that others need too becomes a further result of the
-    first fusion that uses it, if all the others come later. So no cycle can form.
+    The matches of patterns go first. A producer joins its consumer, as a further result if others need it too, or is
+    computed again in each consumer. Kernels that read the same array, and small ones of one shape, merge as well.
+    `--remarks` gives the reason for each value that still passes through memory.
     """
 
     name = "xla-fuse"
@@ -39,78 +33,54 @@ class Fuse(ModulePass):
     """If false, each op gets a fusion of its own."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        function = entry_function(op)
+        function, costs = entry_function(op), Costs(tpu.target_of(op))
         remove_dead_code(function)
         labels = Counter(inner.label for inner in function.walk() if isinstance(inner, xla.FusionOp))
-        groups = [group for block in list(graph_blocks(function)) for group in reversed(self._groups(block))]
-        fusions = [make_fusion(group.in_order, group.results, _label(group, labels)) for group in groups]
-        # Only now, as a group may copy an op that is also the root of another.
-        for group, fusion in zip(groups, fusions):
-            Rewriter.insert_op(fusion, InsertPoint.after(group.root))
-            for old, new in zip(group.results, fusion.results):
-                old.replace_all_uses_with(new)
+        # Inner blocks first: they copy splats from outside, which may then need no buffer.
+        for block in reversed(list(graph_blocks(function))):
+            matches = matches_in(block)
+            search = Search(flow := Dataflow(block, copy_free_ops=self.producers), costs)
+            if self.producers:
+                for pattern, ops in matches:
+                    search.fuse_match(pattern, ops)
+                search.fuse_all()
+                if remarks.wanted():
+                    search.explain()
+            _rewrite(block, flow, labels)
         remove_dead_code(function)
 
-    def _groups(self, block: Block) -> list[Group]:
-        """Last ones first."""
-        groups: list[Group] = []
-        places: dict[Operation | None, int] = {op: place for place, op in enumerate(block.ops)}
-        paths: dict[tuple[Operation, int], set[Path | None]] = defaultdict(set)
-        """For each operand of each op, how fusions reach it. None is a use that needs it in memory."""
 
-        def join(op: xla.Op, path: Path) -> None:
-            path.group.add(op)
-            for place, operand in enumerate(op.operands):
-                onward = path_to_operand(op, place, path)
-                if onward and is_splat(operand.owner):  # also from outside the block
-                    path.group.constants[operand.owner] = None
-                    paths[op, place].add(onward)
-                else:
-                    paths[op, place].add(onward if self.producers else None)
-
-        def first_user(op: xla.Op, inside: set[Path]) -> Group | None:
-            """The fusion that can write `op` as a further result: it must run before all the other users."""
-            group = min((path.group for path in inside), key=lambda group: places[group.root])
-            from_memory = [
-                use.operation for use in op.result.uses if None in paths.get((use.operation, use.index), [None])
-            ]
-            all_later = all(places[block.find_ancestor_op_in_block(user)] > places[group.root] for user in from_memory)
-            return (
-                group
-                if all_later and may_be_side_output(op, {path for path in inside if path.group is group})
-                else None
-            )
-
-        for op in reversed(block.ops):
-            if not isinstance(op, xla.Op) or not (needs_kernel(op) or is_splat(op)):
-                continue
-            uses = [(use.operation, use.index) for result in op.results for use in result.uses]
-            reached = {path for use in uses for path in paths.get(use, [None])}
-            inside = {path for path in reached if path}
-            if is_splat(op):  # where it is needed in memory, filling a buffer beats storing it in the executable
-                if None not in reached or op.shape.size == 1:
-                    continue
-            elif is_free(op) or (None not in reached and not refusal(op, inside)):
-                for path in inside:
-                    join(op, path)
-                if None not in reached:
-                    continue
-            elif inside and (group := first_user(op, inside)):
-                group.side_outputs.append(op)
-                for path in {path for path in inside if path.group is group} | {Path(group)}:
-                    join(op, path)
-                continue
-            if may_stay_a_view(op):
-                paths[op, 0].add(None)
-            else:
-                groups.append(Group(op))
-                join(op, Path(groups[-1]))
-        return groups
+def _rewrite(block: Block, flow: Dataflow, labels: Counter[str]) -> None:
+    originals = list(block.ops)
+    for group in flow.groups():
+        for op in group.ops:
+            unmark(op)
+    ordered: list[Operation] = []
+    fusions: dict[Group, xla.FusionOp] = {}
+    for node in flow.in_order():
+        if isinstance(node, Group):
+            views = {op.result: op.clone() for op in node.views}
+            fusions[node] = fusion = make_fusion(node.kernel_ops, node.outputs, _label(node, labels))
+            fusion.operands = [views[value].result if value in views else value for value in fusion.operands]
+            ordered += [*views.values(), fusion]
+        else:
+            ordered += node.ops
+    # Only now, as a group may copy an op whose result another one makes.
+    for group, fusion in fusions.items():
+        for old, new in zip(group.outputs, fusion.results):
+            old.replace_all_uses_with(new)
+    kept, end = set(ordered), originals[-1]
+    for op in reversed(originals):
+        op.detach()
+        if op not in kept:
+            op.erase()
+    block.add_ops([*(op for op in ordered if op is not end), end])
 
 
 def _label(group: Group, taken: Counter[str]) -> str:
-    """After the op that does the most work."""
-    stem = (group.heavy or [group.root])[0].name.removeprefix("xla.")
+    """After the pattern, or the op that does the most work."""
+    heavy = sorted((op for op in group.ops if isinstance(op, HEAVY)), key=lambda op: isinstance(op, xla.ContractionOp))
+    stem = group.pattern or (heavy or group.ops)[-1].name.removeprefix("xla.")
     while True:
         label = f"{stem}_{taken[stem]}"
         taken[stem] += 1

@@ -5,8 +5,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects import tpu, xla
-from .demand import Demand, Space
-from .tile_sizes import choose_tile, estimate
+from .demand import Demand
+from .kernel_cost import estimate
+from .space import Space
+from .tile_sizes import choose_tile
 
 
 @dataclass(frozen=True)
@@ -19,10 +21,10 @@ class PrintCost(ModulePass):
         target = tpu.target_of(op)
         for fusion in op.walk():
             if isinstance(fusion, xla.FusionOp):
-                space = Space(fusion)
-                if (tile := choose_tile(space, target)) is None:
+                space = Space.of(fusion)
+                if (tile := choose_tile(space, target, fusion.vmem_bytes)) is None:
                     print(f"// {fusion.label}: no tile fits")
                     continue
-                cycles, vmem = estimate(demand := Demand(space, tile), target)
+                cycles, vmem, _ = estimate(demand := Demand(space, tile), target)
                 cost = f"{cycles:.0f} cycles, {vmem} bytes of VMEM"
                 print(f"// {fusion.label}: tile {list(tile)}, grid {list(demand.grid)}, {cost}")

@@ -11,9 +11,12 @@ from ...dialects import tpu, xla
 from ...dialects.locations import error_at
 from ...dialects.modules import entry_function
 from ...support.recursion import deep_recursion
+from ...support.shapes import round_up
 from ..graph.dead_code import remove_dead_code
 from ..structure import structure_key
-from .demand import Demand, Space
+from .demand import Demand
+from .kernel_cost import estimate
+from .space import Space
 from .kernel_builder import KernelBuilder
 from .legality import is_splat
 from .outline import make_fusion
@@ -35,24 +38,25 @@ class Tile(ModulePass):
         pending = [inner for inner in function.walk() if isinstance(inner, xla.FusionOp)][::-1]
         while pending:
             fusion = pending.pop()
-            space = Space(fusion)
+            space = Space.of(fusion)
             key = structure_key(fusion, ("label",), dict.fromkeys(fusion.operands, -1))
             if key not in chosen:
-                chosen[key] = self._forced(space) if self.tile else choose_tile(space, target)
+                chosen[key] = self._forced(fusion, space) if self.tile else choose_tile(space, target, fusion.vmem_bytes)
             if (tile := chosen[key]) is None:
                 pending += reversed(_split(fusion, target))
                 continue
             with deep_recursion():
-                kernel, launch = KernelBuilder(Demand(space, tile)).build()
+                demand = Demand(space, tile)
+                kernel, launch = KernelBuilder(fusion, demand, estimate(demand, target).order).build()
             _name(kernel, launch, names)
             op.body.block.insert_op_before(kernel, function)
             _replace(fusion, [launch], list(launch.results))
 
-    def _forced(self, space: Space) -> tuple[int, ...]:
+    def _forced(self, fusion: xla.FusionOp, space: Space) -> tuple[int, ...]:
         tile = tuple(map(min, self.tile, space.sizes)) + space.sizes[len(self.tile) :]
         if min(tile, default=1) < 1 or any(exact and n % t for exact, n, t in zip(space.exact, space.sizes, tile)):
-            raise error_at(space.fusion, "tile sizes must be positive, and must divide a sliding window")
-        return tile
+            raise error_at(fusion, "tile sizes must be positive, and must divide a sliding window")
+        return tuple(map(min, map(round_up, tile, space.units), space.sizes))
 
 
 def _name(kernel: tpu.KernelOp, launch: tpu.LaunchOp, taken: set[str]) -> None:

@@ -1,0 +1,214 @@
+"""Merges groups, always where that saves the most time, and looks again only around what has changed."""
+
+import heapq
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import count, pairwise
+from typing import NamedTuple
+
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import xla
+from .. import remarks
+from .cost import Costs
+from .groups import Dataflow, Group, Node, Rank
+from .legality import HEAVY, comes_from_outside, refusal
+
+_MOST_NEIGHBOURS = 8
+"""A value that more kernels read is left in memory."""
+_SMALL_BYTES = 1 << 17
+"""Kernels that move less are worth merging for the launch alone."""
+
+
+class Move(NamedTuple):
+    old: Sequence[Group]
+    new: Sequence[Group]
+    ranks: dict[Node, Rank] | None = None
+    """None for a merge, whose place in the order is yet to be found."""
+
+
+class Search:
+    def __init__(self, flow: Dataflow, costs: Costs) -> None:
+        self.flow, self.costs = flow, costs
+        self._queue: list[tuple[float, bool, int, int, Sequence[Group], Callable[[], Move | None]]] = []
+        self._ticket = count()
+        self._within: set[Operation] | None = None
+        """While a match is being fused, its ops."""
+
+    def fuse_match(self, pattern: str, ops: Sequence[Operation]) -> None:
+        """Fuses generically among the ops of a match, and then makes what remains one kernel if that is no slower."""
+        groups = self._spanning(ops)
+        if not groups:
+            return
+        self._within = {op for group in groups for op in group.ops}
+        parts = self._run(groups)
+        self._within = None
+        if len(parts) > 1:
+            move = Move(parts, [self.flow.merged(parts)])
+            if isinstance(ranks := self._judge(move, sum(map(_matmuls, parts))), str):
+                remarks.remark(ops[-1], "missed", f"{pattern} stays {len(parts)} kernels: {ranks}")
+                return
+            parts = self.flow.replace(move.old, move.new, ranks)[:1]
+        for part in parts:
+            part.pattern = pattern
+
+    def _spanning(self, ops: Sequence[Operation]) -> list[Group]:
+        """The groups that compute the ops, and those that lie between them."""
+        flow = self.flow
+        makers = {node: None for op in ops for value in op.results if isinstance(node := flow.maker.get(value), Group)}
+        last = max((node.rank for node in makers), default=())
+        after, pending = dict(makers), list[Node](makers)
+        while pending:
+            later = [node for node in flow.consumers(pending.pop()) if node.rank < last and node not in after]
+            after.update(dict.fromkeys(later))
+            pending += later
+        found: dict[Node, None] = dict(makers)
+        for node in sorted(after, key=lambda node: node.rank, reverse=True):
+            if any(consumer in found for consumer in flow.consumers(node)):
+                found[node] = None
+        return sorted((node for node in found if isinstance(node, Group)), key=lambda node: node.rank)
+
+    def fuse_all(self) -> None:
+        self._run(self.flow.groups())
+        self._merge_small_strangers()
+
+    def _run(self, groups: list[Group]) -> list[Group]:
+        """Gives the groups that these have become."""
+        seen = list(groups)
+        for group in groups:
+            self._offer(self._moves_into_consumers(group))
+            self._offer(self._moves_with_siblings(group))
+        while self._queue:
+            *_, old, make = heapq.heappop(self._queue)
+            if all(group in self.flow.nodes for group in old) and (move := make()):
+                if not isinstance(ranks := self._judge(move), str):
+                    for group in (made := self.flow.replace(move.old, move.new, ranks)):
+                        self._look_around(group)
+                    seen += made
+        return [group for group in seen if group in self.flow.nodes and self._is_open(group)]
+
+    def _look_around(self, group: Group) -> None:
+        if self._is_open(group):
+            self._offer(self._moves_into_consumers(group))
+            self._offer(self._moves_with_siblings(group))
+            for producer in self._open(self.flow.producers(group)):
+                self._offer(self._moves_into_consumers(producer, group))
+
+    def _is_open(self, group: Group) -> bool:
+        return self._within is None or self._within.issuperset(group.ops)
+
+    def _open(self, nodes: Iterable[Node]) -> list[Group]:
+        groups = (node for node in nodes if isinstance(node, Group) and self._is_open(node))
+        return sorted(groups, key=lambda node: node.rank)
+
+    def _offer(self, makers: Iterable[Callable[[], Move | None]]) -> None:
+        """Among equal savings, a matmul's epilogue goes first, and then the smallest groups."""
+        for make in makers:
+            if (move := make()) and (saved := round(self._saving(move))) > 0:
+                size = sum(len(group.ops) for group in move.new)
+                heapq.heappush(self._queue, (-saved, not _matmuls(move.old[0]), size, next(self._ticket), move.old, make))
+
+    def _saving(self, move: Move) -> float:
+        return sum(map(self.costs.roofline, move.old)) - sum(map(self.costs.roofline, move.new))
+
+    def _moves_into_consumers(self, group: Group, only: Group | None = None) -> Iterator[Callable[[], Move | None]]:
+        shared = [value for value in group.outputs if len(self.flow.readers[value]) <= _MOST_NEIGHBOURS]
+        readers = {reader: None for value in shared for reader in self.flow.readers[value]}
+        for consumer in self._open(readers):
+            if only in (None, consumer):
+                yield partial(self._merge, group, consumer)
+        if len(readers) > 1 or len(group.outputs) > 1:
+            cheap = [v for v in shared if not isinstance(v.owner, HEAVY) and self._all_open(self.flow.readers[v])]
+            yield from (partial(self._recompute, group, [v]) for v in cheap if not only or v in only.inputs)
+            if len(cheap) > 1:
+                yield partial(self._recompute, group, cheap)
+
+    def _all_open(self, nodes: Collection[Node]) -> bool:
+        return all(isinstance(node, Group) and self._is_open(node) for node in nodes)
+
+    def _moves_with_siblings(self, group: Group) -> Iterator[Callable[[], Move | None]]:
+        """With those that read much of what it reads."""
+        large = [value for value in group.inputs if self.costs.bytes(value) > _SMALL_BYTES]
+        shared = [readers for value in large if len(readers := self.flow.readers[value]) <= _MOST_NEIGHBOURS]
+        for sibling in self._open({reader: None for readers in shared for reader in readers if reader is not group}):
+            yield partial(self._merge, *sorted((group, sibling), key=lambda node: node.rank))
+
+    def _merge_small_strangers(self) -> None:
+        """Small kernels of one shape share a launch, even if they share nothing else."""
+        latest: dict[tuple[int, ...], Group] = {}
+        for group in self.flow.groups():
+            size = sum(map(self.costs.bytes, (*group.inputs, *group.outputs)))
+            if group in self.flow.nodes and group.is_plain and size <= _SMALL_BYTES:
+                dims = xla.shape_of(group.outputs[0]).dims
+                move = self._merge(latest[dims], group) if latest.get(dims) in self.flow.nodes else None
+                if move and not isinstance(ranks := self._judge(move), str):
+                    group, *_ = self.flow.replace(move.old, move.new, ranks)
+                latest[dims] = group
+
+    def _merge(self, first: Group, second: Group) -> Move | None:
+        if _matmuls(first) and _matmuls(second):
+            return None
+        return Move((first, second), [self.flow.merged((first, second))])
+
+    def _recompute(self, maker: Group, values: list[SSAValue]) -> Move | None:
+        """The readers compute these results themselves, from the maker's inputs, other results, matmuls and sums."""
+        flow = self.flow
+        kept = {value: None for value in maker.outputs if value not in values and flow.readers[value]}
+        readers = {reader: None for value in values for reader in flow.readers[value]}
+        cheap = [op for op in maker.ops if not isinstance(op, HEAVY) and op.result not in kept]
+        old = self._open(readers)
+        new = [flow.narrowed(reader, reader.outputs, cheap) for reader in old]
+        needed = {value: None for group in new for value in group.inputs if value.owner in maker.ops}
+        if len(old) < len(readers) or any(value in needed for value in values):
+            return None
+        kept |= {value: None for value in needed if isinstance(value.owner, HEAVY)}
+        rest = [flow.narrowed(maker, kept)] if kept else []
+        ranks: dict[Node, Rank] = {group: was.rank for group, was in zip([*new, *rest], [*old, maker])}
+        return Move([maker, *old], [*rest, *new], ranks)
+
+    def _judge(self, move: Move, most_matmuls: int = 1) -> dict[Node, Rank] | str:
+        """The new ranks if the move is legal and pays, or else the reason against it."""
+        chip, most_matmuls = self.costs.target.chip, max(most_matmuls, *map(_matmuls, move.old))
+        for group in move.new:
+            if reason := refusal(group.ops, group.outputs, chip, most_matmuls):
+                return reason
+        ranks = move.ranks or self.flow.ranks_for(move.new[0], move.old)
+        if isinstance(ranks, str) or _only_appends(move):
+            return ranks
+        after = list(map(self.costs.trial, move.new))
+        if reasons := [cycles for cycles in after if isinstance(cycles, str)]:
+            return reasons[0]
+        before = [self.costs.trial(group) for group in move.old]
+        apart, fused = (sum(map(_as_cycles, cycles)) for cycles in (before, after))
+        return ranks if fused <= apart else f"it would take an estimated {fused:,.0f} cycles, against {apart:,.0f} apart"
+
+    def explain(self) -> None:
+        """For each value that passes through memory between two kernels, why."""
+        for group in self.flow.groups():
+            for value in group.outputs:
+                readers = self._open(self.flow.readers[value])
+                for reader in readers[:_MOST_NEIGHBOURS]:
+                    move = Move((group, reader), [self.flow.merged((group, reader))])
+                    reason = self._judge(move)
+                    if not isinstance(reason, str):
+                        reason = "too many kernels read it" if self._saving(move) > 0 else "that would save nothing"
+                    user = next(op for op in reader.ops if value in op.operands)
+                    assert isinstance(value.owner, Operation)
+                    message = f"'{value.owner.name}' is not fused into '{user.name}': {reason}"
+                    remarks.remark(value.owner, "missed", message)
+
+
+def _matmuls(group: Group) -> int:
+    return sum(isinstance(op, xla.ContractionOp) for op in group.ops)
+
+
+def _as_cycles(trial: float | str) -> float:
+    return float("inf") if isinstance(trial, str) else trial
+
+
+def _only_appends(move: Move) -> bool:
+    """Whether elementwise work just follows results of the same size, which the roofline judges well enough."""
+    first, *others = move.old
+    sizes = {xla.shape_of(value).dims for group in (*move.old, *move.new) for value in group.outputs}
+    turned = any(isinstance(op, xla.BroadcastOp) and op.operand in first.outputs for g in others for op in g.ops)
+    return len(sizes) == 1 and all(group.is_plain for group in others) and not turned

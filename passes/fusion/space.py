@@ -1,0 +1,175 @@
+"""The loops that a fusion can be tiled along, and where each of its results lies in them."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import xla
+from ...dialects.locations import error_at
+from ...dialects.tpu import Box, Span
+from ..index_maps import LoopNest, loop_nest
+from .demand import Demand, Untileable, shuffles_lanes
+from .online_softmax import OnlineSoftmax, find_online_softmax
+
+LoopMap = tuple[int | None, ...]
+"""For each dimension of a result, the loop that cuts it into tiles, or None if it stays whole."""
+
+
+class Space:
+    """The dimensions of one result, the leader, then those that the heroes reduce.
+
+    The heroes are the last matmuls or reductions on the way to the leader. Only theirs can run over several steps.
+    """
+
+    def __init__(self, ops: Sequence[xla.Op], roots: Sequence[SSAValue], inputs: Iterable[SSAValue]) -> None:
+        self.ops, self.roots = list(ops), list(roots)
+        self.inputs = {value: place for place, value in enumerate(inputs)}
+        last = self.roots[0].owner
+        self.update = last if isinstance(last, xla.DynamicUpdateSliceOp) and len(self.roots) == 1 else None
+        if self.update:
+            self.ops.remove(self.update)
+            self.roots = [self.update.update]
+        self.nests: dict[xla.Op, LoopNest] = {
+            op: loop_nest(op) for op in self.ops if isinstance(op, xla.ReductionOp | xla.ContractionOp)
+        }
+        self.shuffles = {op for op in self.ops if shuffles_lanes(op) and op.operands[0] not in self.inputs}
+        self.dims: tuple[int, ...] = ()
+        self.sizes: tuple[int, ...] = ()
+        self.heroes: list[xla.Op] = []
+        self.online: OnlineSoftmax | None = None
+        self.maps: dict[SSAValue, LoopMap] = {}
+        self.units: list[int] = []
+        """For each loop, what its tile must be a multiple of."""
+        self.epilogue: set[Operation] = set()
+        """The ops that need a hero's result."""
+
+        # Another result's transpose is only the order in which it is stored.
+        cores = {root: self._untransposed(root) if len(self.roots) > 1 else root for root in self.roots}
+        feeding = self.before(operand for core in cores.values() for operand in self._operands(core))
+        sinks = [core for core in cores.values() if core.owner not in feeding]
+        leaders = list({xla.shape_of(sink).dims: None for sink in sinks})
+        if len(leaders) > 1:
+            leaders = [min(leaders, key=lambda dims: self._lead(dims, sinks, cores))]
+        self._lead(leaders[0], sinks, cores)
+        parallel = [False] * len(self.dims)
+        nests = [self.nests[hero] for hero in self.heroes]
+        self.exact = parallel + [any(slides) for slides in zip(*(map(n.slides, n.reduced) for n in nests))]
+        """Whether the tile must divide the loop: a window's taps cannot be masked."""
+
+    @staticmethod
+    def of(fusion: xla.FusionOp) -> "Space":
+        roots = xla.yielded(fusion.body)
+        if not roots or not all(xla.shape_of(root).size for root in roots):
+            raise error_at(fusion, "a fusion needs results, and none of them may be empty")
+        return Space([op for op in fusion.body.ops if isinstance(op, xla.Op)][:-1], roots, fusion.body.args)
+
+    def before(self, values: Iterable[SSAValue]) -> set[object]:
+        """The ops that these values need."""
+        needed: set[object] = {value.owner for value in values}
+        for op in reversed(self.ops):
+            if op in needed:
+                needed.update(operand.owner for operand in op.operands)
+        return needed
+
+    def is_streamed(self, root: SSAValue) -> bool:
+        """Whether a result is written at each step of the heroes' reduction, rather than after it."""
+        return any(loop is not None and loop >= len(self.dims) for loop in self.maps[root])
+
+    def _operands(self, value: SSAValue) -> Sequence[SSAValue]:
+        return () if value in self.inputs or not isinstance(value.owner, Operation) else value.owner.operands
+
+    def _untransposed(self, root: SSAValue) -> SSAValue:
+        return root.owner.operand if isinstance(root.owner, xla.TransposeOp) and root not in self.inputs else root
+
+    def _lead(self, dims: tuple[int, ...], sinks: list[SSAValue], cores: dict[SSAValue, SSAValue]) -> int:
+        """Takes `dims` as the parallel loops. Gives the number of elements that no tile can then go below."""
+        self.dims = dims
+        self.maps = {sink: tuple(range(len(dims))) for sink in sinks if xla.shape_of(sink).dims == dims}
+        self._choose_heroes()
+        self.units = [1] * len(self.sizes)
+        probe = self._probe()
+        for values in (sinks, cores.values()):
+            if new := {value: self._map(value, probe) for value in values if value not in self.maps}:
+                self.maps |= new
+                probe = self._probe()
+        for core, loops in self.maps.items():
+            self._hold_whole(self._loops_that_would_repeat(core, loops))
+        by_core = self.maps
+        self.maps = {}
+        for root, core in cores.items():
+            order = root.owner.dims if isinstance(root.owner, xla.TransposeOp) and root is not core else None
+            self.maps[root] = tuple(by_core[core][d] for d in order) if order else by_core[core]
+        if any(map(self.is_streamed, self.maps)):  # they would be scaled by a maximum that is not yet final
+            self.online = None
+        return math.prod(self.units)
+
+    def _choose_heroes(self) -> None:
+        inner = self.before(operand for op in self.nests for operand in op.operands)
+        leading = self.before(self.maps)
+        last = [op for op in self.nests if op not in inner and op in leading]
+        last.sort(key=lambda op: not isinstance(op, xla.ContractionOp))
+        reduced = {op: self.nests[op].sizes[self.nests[op].kept :] for op in last}
+        self.heroes = [op for op in last if reduced[op] == reduced[last[0]]]
+        self.sizes = self.dims + (reduced[last[0]] if last else ())
+        self.online = find_online_softmax(self)
+        after: set[object] = set(self.heroes)
+        self.epilogue = set()
+        for op in self.ops:
+            if any(operand.owner in after for operand in op.operands):
+                after.add(op)
+                self.epilogue.add(op)
+
+    def _loops_that_would_repeat(self, root: SSAValue, loops: LoopMap) -> list[int]:
+        """A result is written once, so the grid may not move along a loop that the result does not follow."""
+        parallel, reduced = range(len(self.dims)), range(len(self.dims), len(self.sizes))
+        if not self.is_streamed(root):
+            reduced = ()
+        elif root.owner in self.epilogue or root.owner in self.heroes:
+            loops = tuple(loop for loop in loops if loop in parallel)
+        return [loop for loop in (*parallel, *reduced) if loop not in loops]
+
+    def _hold_whole(self, loops: Iterable[int]) -> None:
+        for loop in loops:
+            self.units[loop] = self.sizes[loop]
+
+    def _probe(self) -> Demand:
+        """The smallest tile, with units raised until merging reshapes and shuffled rows are whole."""
+        while True:
+            try:
+                probe = Demand(self, self.units)
+            except Untileable as error:
+                loop = self._loop_of(error.span) if error.span else None
+                if loop is None or self.units[loop] % error.unit == 0:
+                    raise
+                self.units[loop] = min(math.lcm(self.units[loop], error.unit), self.sizes[loop])
+                continue
+            cut = [(self._loop_of(box[-1]), op) for op, box, _ in probe.work if op in self.shuffles]
+            if not (short := [loop for loop, op in cut if loop is not None and self.sizes[loop] == op.shape.dims[-1]]):
+                return probe
+            self._hold_whole(short)
+
+    def _loop_of(self, span: Span) -> int | None:
+        """The loop whose tiles the span follows exactly, in the probe."""
+        if len(span.start.terms) != 1 or span.start.constant or span.step != 1:
+            return None
+        ((index, factor),) = span.start.terms
+        return index.place if not index.is_dynamic and factor == span.size == self.units[index.place] else None
+
+    def _covering(self, box: Box, dims: tuple[int, ...]) -> LoopMap | None:
+        """If the grid takes the box over each element of the value, the loops that do so."""
+        loops = tuple(map(self._loop_of, box))
+        for span, loop, n in zip(box, loops, dims):
+            if span != Span.whole(n) and (loop is None or self.sizes[loop] != n or loops.count(loop) > 1):
+                return None
+        return loops
+
+    def _map(self, value: SSAValue, probe: Demand) -> LoopMap:
+        """Any map is correct. The best is that by which the value, or one of its size, is computed anyway."""
+        dims = xla.shape_of(value).dims
+        alike = [other for other in probe.boxes if xla.shape_of(other).dims == dims]
+        for others in ([value], alike):
+            maps = [self._covering(box, dims) for other in others for box in probe.boxes.get(other, ())]
+            if found := [loops for loops in maps if loops is not None]:
+                return min(found, key=lambda loops: loops.count(None))
+        return tuple(d if self.dims[d : d + 1] == (n,) else None for d, n in enumerate(dims))
