@@ -21,7 +21,7 @@ def needs_kernel(op: Operation) -> bool:
     if isinstance(op, xla.ConstantOp):
         return False
     if isinstance(op, xla.ReshapeOp):
-        return op.kept_dims is not None or (works_on_blocks(op) and not tpu.storage_of(op.result).linear)
+        return op.kept_dims is not None or works_on_blocks(op)
     if isinstance(op, xla.TransposeOp):
         return not (tpu.storage_of(op.operand).order or tpu.storage_of(op.result).order)
     kinds = (xla.ElementwiseOp, xla.BroadcastOp, xla.IotaOp, xla.DynamicUpdateSliceOp, *SHIFTS, *HEAVY)

@@ -3,7 +3,7 @@ from itertools import permutations
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue, Use
+from xdsl.ir import OpResult, SSAValue, Use
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -12,6 +12,8 @@ from ...dialects.modules import entry_function
 from ...frontend.builder import Builder
 from ...support.shapes import Shape
 from ...targets.layout import Layout
+from ..remarks import remark
+from .reshapes import factors
 
 _SMALLEST_SAVING = 1 << 18
 """In bytes. Below it, the transposes would cost more than the padding."""
@@ -19,9 +21,10 @@ _SMALLEST_SAVING = 1 << 18
 
 @dataclass(frozen=True)
 class ReorderTemporaries(ModulePass):
-    """Stores a temporary with its dimensions in another order, where that saves most of its bytes.
+    """Stores a temporary with its dimensions in another order, where that saves padding or strided copies.
 
-    A short last dimension is padded to 128. The fusion that makes the temporary ends with a transpose, and those
+    A short last dimension is padded to 128, and a matmul takes one head at a time, so heads belong outside the tiles
+    of the layout. The fusion that makes the temporary ends with a transpose, and those
     that use it start with the inverse.
     """
 
@@ -29,28 +32,47 @@ class ReorderTemporaries(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for fusion in list(entry_function(op).walk()):
-            if isinstance(fusion, xla.FusionOp) and _is_temporary(fusion) and (order := _better_order(fusion.result)):
-                _reorder(fusion, order)
+            for place in range(len(fusion.results)) if isinstance(fusion, xla.FusionOp) else ():
+                if _is_temporary(value := fusion.results[place]) and (order := _better_order(value)):
+                    remark(fusion, "applied", f"a temporary {xla.shape_of(value)} is stored in the order {list(order)}")
+                    _reorder(value, order)
 
 
 def _argument(use: Use) -> SSAValue:
     return use.operation.regions[0].block.args[use.index]
 
 
-def _is_temporary(fusion: xla.FusionOp) -> bool:
-    """Whether only fusions see its one result, and all through windows."""
-    if len(fusion.results) != 1 or tpu.layout_of(fusion.result).linear:
+def _is_temporary(value: OpResult) -> bool:
+    """Whether only fusions see it, and all through windows."""
+    if tpu.layout_of(value).linear or tpu.layout_of(value).bytes < _SMALLEST_SAVING:
         return False
-    if not all(isinstance(use.operation, xla.FusionOp) for use in fusion.result.uses):
+    if not all(isinstance(use.operation, xla.FusionOp) for use in value.uses):
         return False
-    users = [inner.operation for use in fusion.result.uses for inner in _argument(use).uses if inner.index == 0]
+    users = [inner.operation for use in value.uses for inner in _argument(use).uses if inner.index == 0]
     in_place = (xla.DynamicUpdateSliceOp, xla.TakeOp)
-    updates = isinstance(xla.yielded(fusion.body)[0].owner, xla.DynamicUpdateSliceOp)
+    updates = isinstance(xla.yielded(value.op.regions[0].block)[value.index].owner, xla.DynamicUpdateSliceOp)
     return not updates and not any(isinstance(user, in_place) for user in users)
 
 
 def _bytes(shape: Shape, order: tuple[int, ...]) -> int:
     return Layout.of(shape.with_dims(shape.dims[d] for d in order)).bytes
+
+
+def _batch_dims(value: SSAValue, depth: int = 6) -> set[int]:
+    """Those along which some dot that reads the value only repeats its work."""
+    found: set[int] = set()
+    for use in value.uses if depth else ():
+        op = use.operation
+        if isinstance(op, xla.DotOp):
+            found.update(op.rhs_batch if use.index else op.lhs_batch)
+        elif isinstance(op, xla.ElementwiseOp | xla.SliceOp):
+            found |= _batch_dims(op.result, depth - 1)
+        elif isinstance(op, xla.TransposeOp):
+            found.update(op.dims[d] for d in _batch_dims(op.result, depth - 1))
+        elif isinstance(op, xla.ReshapeOp) and (later := _batch_dims(op.result, depth - 1)):
+            lanes = op.shape.rank - 1
+            found.update(old[0] for old, new in factors(op) or () if new[0] in later and lanes not in new)
+    return found
 
 
 def _better_order(value: SSAValue) -> tuple[int, ...] | None:
@@ -59,6 +81,11 @@ def _better_order(value: SSAValue) -> tuple[int, ...] | None:
     dims = tuple(range(shape.rank))
     users = [inner.operation for use in value.uses for inner in _argument(use).uses]
     wanted = [user.dims for user in users if isinstance(user, xla.TransposeOp)]
+    batch = {d for use in value.uses for d in _batch_dims(_argument(use))}
+    batch_first = tuple(sorted(dims, key=lambda d: d not in batch and shape.dims[d] > 1))
+    if batch & set(dims[-2:]) and not batch & set(batch_first[-2:]):
+        if _bytes(shape, batch_first) <= 1.25 * _bytes(shape, dims):
+            return batch_first
     minor_pairs = sorted(permutations(dims, 2), key=lambda pair: pair[::-1], reverse=True)
     orders = wanted + [(*(d for d in dims if d not in pair), *pair) for pair in minor_pairs]
     least = min(_bytes(shape, order) for order in orders)
@@ -67,11 +94,11 @@ def _better_order(value: SSAValue) -> tuple[int, ...] | None:
     return best if now > 2 * then and now - then >= _SMALLEST_SAVING else None
 
 
-def _reorder(fusion: xla.FusionOp, order: tuple[int, ...]) -> None:
-    end = fusion.body.last_op
+def _reorder(value: OpResult, order: tuple[int, ...]) -> None:
+    end, place = value.op.regions[0].block.last_op, value.index
     assert end is not None
-    end.operands[0] = Builder.at(end).wrap(end.operands)[0].transpose(order).value
-    result = Rewriter.replace_value_with_new_type(fusion.result, end.operands[0].type)
+    end.operands[place] = Builder.at(end).wrap(end.operands)[place].transpose(order).value
+    result = Rewriter.replace_value_with_new_type(value, end.operands[place].type)
     for use in result.uses:
         argument = Rewriter.replace_value_with_new_type(_argument(use), result.type)
         first, uses = use.operation.regions[0].block.first_op, list(argument.uses)

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import count, pairwise
+from itertools import count
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
@@ -12,7 +12,7 @@ from ...dialects import xla
 from .. import remarks
 from .cost import Costs
 from .groups import Dataflow, Group, Node, Rank
-from .legality import HEAVY, comes_from_outside, refusal
+from .legality import HEAVY, refusal
 
 _MOST_NEIGHBOURS = 8
 """A value that more kernels read is left in memory."""

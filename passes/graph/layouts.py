@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 from ...dialects import tpu, xla
 from ...dialects.modules import entry_function
 from ...frontend.builder import Builder
+from ..fusion.legality import needs_kernel
 from ..program import graph_blocks, is_view, uses_whole_buffer
 
 Reshape = xla.ReshapeOp | xla.ReinterpretOp
@@ -21,8 +22,8 @@ class AssignLayouts(ModulePass):
     """Decides how each tensor lies in HBM, so that reshapes and transposed arguments cost nothing.
 
     A tensor is row-major in XLA's standard tiles, with two exceptions. An argument or a result takes the
-    dimension order that makes its transpose a view. And the tensors around a reshape that would move elements
-    between tiles are linear: kernels then write and read them with strided DMA, and the reshape is a view.
+    dimension order that makes its transpose a view. And the tensors around a reshape that no kernel can do on its
+    blocks are linear: kernels then write and read them with strided DMA, and the reshape is a view.
     """
 
     name = "xla-layouts"
@@ -42,11 +43,11 @@ class AssignLayouts(ModulePass):
 
 
 def _reshape_families(ops: Iterable[Operation]) -> list[list[Reshape]]:
-    """Reshapes that would share one buffer. Those that only add or drop unit dimensions fuse instead."""
+    """Reshapes that would share one buffer. Those that a kernel can do on its blocks fuse instead."""
     families: dict[SSAValue, list[Reshape]] = {}
     distinct = []
     for op in ops:
-        if isinstance(op, Reshape) and (op.kept_dims is None if isinstance(op, xla.ReshapeOp) else not op.keeps_dims):
+        if isinstance(op, Reshape) and not (needs_kernel(op) if isinstance(op, xla.ReshapeOp) else op.keeps_dims):
             if op.operand not in families:
                 distinct.append(families.setdefault(op.operand, []))
             families[op.result] = families[op.operand]
