@@ -86,14 +86,22 @@ class Costs:
         return self._launch + cost_of(space, tile, self.target).cycles
 
 
+def cycles(ops: Sequence[xla.Op], target: tpu.Target) -> float:
+    """Of `ops` as one kernel, by the roofline."""
+    inside = set(ops)
+    inputs = {value: None for op in ops for value in op.operands if value.owner not in inside}
+    outputs = [v for op in ops for v in op.results if any(use.operation not in inside for use in v.uses)]
+    chip, products = target.chip, sum(map(_products, ops))
+    matrix = chip.cycles(2e6 * products / chip.peak_flops / target.cores)
+    return max(Costs(target).of_ops(ops, inputs, outputs), matrix)
+
+
+def _products(op: xla.Op) -> int:
+    if isinstance(op, xla.DotOp):
+        return op.shape.size * math.prod(op.shapes[0].dims[d] for d in op.lhs_contract)
+    return op.shape.size * math.prod(op.shapes[1].dims[:-1]) if isinstance(op, xla.ConvolutionOp) else 0
+
+
 def saving(ops: Sequence[xla.Op], target: tpu.Target) -> float:
-    """By the roofline, the cycles saved by running `ops` as one kernel rather than one each."""
-    costs = Costs(target)
-
-    def cycles(part: Sequence[xla.Op]) -> float:
-        inside = set(part)
-        inputs = {value: None for op in part for value in op.operands if value.owner not in inside}
-        outputs = [v for op in part for v in op.results if any(use.operation not in inside for use in v.uses)]
-        return costs.of_ops(part, inputs, outputs)
-
-    return sum(cycles([op]) for op in ops) - cycles(ops)
+    """The cycles saved by running `ops` as one kernel rather than one each."""
+    return sum(cycles([op], target) for op in ops) - cycles(ops, target)

@@ -35,7 +35,7 @@ class Fuse(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function, costs = entry_function(op), Costs(tpu.target_of(op))
         remove_dead_code(function)
-        labels = Counter(inner.label for inner in function.walk() if isinstance(inner, xla.FusionOp))
+        taken = Counter(inner.label for inner in function.walk() if isinstance(inner, xla.FusionOp))
         # Inner blocks first: they copy splats from outside, which may then need no buffer.
         for block in reversed(list(graph_blocks(function))):
             matches = matches_in(block)
@@ -44,13 +44,14 @@ class Fuse(ModulePass):
                 for pattern, ops in matches:
                     search.fuse_match(pattern, ops)
                 search.fuse_all()
-                if remarks.wanted():
-                    search.explain()
+            labels = {group: _label(group, taken) for group in flow.groups()}
+            if self.producers and remarks.wanted():
+                search.explain(labels)
             _rewrite(block, flow, labels)
         remove_dead_code(function)
 
 
-def _rewrite(block: Block, flow: Dataflow, labels: Counter[str]) -> None:
+def _rewrite(block: Block, flow: Dataflow, labels: dict[Group, str]) -> None:
     originals = list(block.ops)
     for group in flow.groups():
         for op in group.ops:
@@ -60,7 +61,7 @@ def _rewrite(block: Block, flow: Dataflow, labels: Counter[str]) -> None:
     for node in flow.in_order():
         if isinstance(node, Group):
             views = {op.result: op.clone() for op in node.views}
-            fusions[node] = fusion = make_fusion(node.kernel_ops, node.outputs, _label(node, labels))
+            fusions[node] = fusion = make_fusion(node.kernel_ops, node.outputs, labels[node])
             fusion.operands = [views[value].result if value in views else value for value in fusion.operands]
             ordered += [*views.values(), fusion]
         else:

@@ -1,7 +1,7 @@
 """Merges groups, always where that saves the most time, and looks again only around what has changed."""
 
 import heapq
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import NamedTuple
@@ -18,6 +18,8 @@ _MOST_NEIGHBOURS = 8
 """A value that more kernels read is left in memory."""
 _SMALL_BYTES = 1 << 17
 """Kernels that move less are worth merging for the launch alone."""
+_BENEFIT_OF_DOUBT = 0.03
+"""How much slower a match may look to the cost model, and still be fused: it needs less memory."""
 
 
 class Move(NamedTuple):
@@ -45,7 +47,7 @@ class Search:
         self._within = None
         if len(parts) > 1:
             move = Move(parts, [self.flow.merged(parts)])
-            if isinstance(ranks := self._judge(move, sum(map(_matmuls, parts))), str):
+            if isinstance(ranks := self._judge(move, is_match=True), str):
                 remarks.remark(ops[-1], "missed", f"{pattern} stays {len(parts)} kernels: {ranks}")
                 return
             parts = self.flow.replace(move.old, move.new, ranks)[:1]
@@ -166,9 +168,9 @@ class Search:
         ranks: dict[Node, Rank] = {group: was.rank for group, was in zip([*new, *rest], [*old, maker])}
         return Move([maker, *old], [*rest, *new], ranks)
 
-    def _judge(self, move: Move, most_matmuls: int = 1) -> dict[Node, Rank] | str:
+    def _judge(self, move: Move, is_match: bool = False) -> dict[Node, Rank] | str:
         """The new ranks if the move is legal and pays, or else the reason against it."""
-        chip, most_matmuls = self.costs.target.chip, max(most_matmuls, *map(_matmuls, move.old))
+        chip, most_matmuls = self.costs.target.chip, max(1, (sum if is_match else max)(map(_matmuls, move.old)))
         for group in move.new:
             if reason := refusal(group.ops, group.outputs, chip, most_matmuls):
                 return reason
@@ -180,9 +182,11 @@ class Search:
             return reasons[0]
         before = [self.costs.trial(group) for group in move.old]
         apart, fused = (sum(map(_as_cycles, cycles)) for cycles in (before, after))
-        return ranks if fused <= apart else f"it would take an estimated {fused:,.0f} cycles, against {apart:,.0f} apart"
+        if fused <= apart * (1 + _BENEFIT_OF_DOUBT * is_match):
+            return ranks
+        return f"it would take an estimated {fused:,.0f} cycles, against {apart:,.0f} apart"
 
-    def explain(self) -> None:
+    def explain(self, labels: Mapping[Group, str]) -> None:
         """For each value that passes through memory between two kernels, why."""
         for group in self.flow.groups():
             for value in group.outputs:
@@ -192,9 +196,8 @@ class Search:
                     reason = self._judge(move)
                     if not isinstance(reason, str):
                         reason = "too many kernels read it" if self._saving(move) > 0 else "that would save nothing"
-                    user = next(op for op in reader.ops if value in op.operands)
                     assert isinstance(value.owner, Operation)
-                    message = f"'{value.owner.name}' is not fused into '{user.name}': {reason}"
+                    message = f"{labels[group]} is not fused into {labels[reader]}: {reason}"
                     remarks.remark(value.owner, "missed", message)
 
 
