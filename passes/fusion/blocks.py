@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 
 from ...dialects import tpu, xla
 from ...dialects.locations import error_at
 from ...dialects.tpu import Box, Span
 from ...dialects.tpu.box import box_sizes, box_variables, substituted
 from ...frontend.builder import Builder
-from ...frontend.tensor import Tensor, identity
+from ...frontend.tensor import Tensor
 from ...support.affine import Affine
-from ...support.shapes import F32, I32, Shape
+from ...support.shapes import I32, Shape
 from .demand import Demand, Index
 from .reshapes import factors
 

@@ -44,7 +44,9 @@ class Costs:
             for value in op.operands:
                 if value in read:
                     read[value] += op.shape.size / max(op.shapes[0].size, 1) if is_partial else 1
-        traffic = sum(self.bytes(value) * min(share, 1) for value, share in read.items()) + sum(map(self.bytes, outputs))
+        traffic = sum(self.bytes(value) * min(share, 1) for value, share in read.items()) + sum(
+            map(self.bytes, outputs)
+        )
         return self._launch + traffic / self.target.chip.hbm_bytes_per_cycle + sum(map(self._vector_cycles, ops))
 
     def bytes(self, value: SSAValue) -> int:
@@ -63,7 +65,10 @@ class Costs:
         ops = group.kernel_ops
         numbers: dict[SSAValue, int] = {}
         key = (
-            *[(self._kind(op), *[numbers.setdefault(v, len(numbers)) for v in (*op.operands, *op.results)]) for op in ops],
+            *[
+                (self._kind(op), *[numbers.setdefault(v, len(numbers)) for v in (*op.operands, *op.results)])
+                for op in ops
+            ],
             *[numbers[value] for value in group.outputs],
         )
         if key not in self._trials:

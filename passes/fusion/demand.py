@@ -105,7 +105,11 @@ def shuffles_lanes(op: Operation) -> bool:
     """Whether it cuts or joins short rows, which costs less in registers than computing them at several offsets."""
     if isinstance(op, xla.ConcatenateOp):
         return op.dim == op.shape.rank - 1 > 0 and op.shape.dims[-1] <= _SHORT_ROW
-    if not isinstance(op, xla.SliceOp) or op.shape.rank < 2 or not isinstance(op.operand.owner, xla.ElementwiseOp | xla.ReshapeOp | xla.TransposeOp | xla.ContractionOp):
+    if (
+        not isinstance(op, xla.SliceOp)
+        or op.shape.rank < 2
+        or not isinstance(op.operand.owner, xla.ElementwiseOp | xla.ReshapeOp | xla.TransposeOp | xla.ContractionOp)
+    ):
         return False
     return op.shape.dims[-1] < op.shapes[0].dims[-1] <= _SHORT_ROW and op.strides[-1] == 1
 
@@ -174,7 +178,9 @@ class Demand:
                 return [_reshaped(op, found, box)]
             case xla.SliceOp():
                 moved = [Span(s.start * by + at, s.size, s.step * by) for s, at, by in zip(box, op.starts, op.strides)]
-                return [(*moved[:-1], Span.whole(op.shapes[0].dims[-1])) if self.works_on_rows(op, box) else tuple(moved)]
+                return [
+                    (*moved[:-1], Span.whole(op.shapes[0].dims[-1])) if self.works_on_rows(op, box) else tuple(moved)
+                ]
             case xla.ReverseOp():
                 mirrored = [Span(s.start * -1 + (n - 1), s.size, -s.step) for s, n in zip(box, op.shape.dims)]
                 return [tuple((mirrored if d in op.dims else box)[d] for d in range(len(box)))]

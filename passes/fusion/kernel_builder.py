@@ -14,6 +14,7 @@ from ...dialects import tpu, xla
 from ...dialects.locations import error_at
 from ...dialects.tpu import Box
 from ...dialects.tpu.box import box_sizes
+from ...dialects.tpu.kernel_body import ref_shape
 from ...frontend.tensor import Tensor, identity
 from ...support.shapes import F32, I32, Array, Shape
 from .blocks import Blocks
@@ -129,7 +130,7 @@ class KernelBuilder(Blocks):
         else:
             operands = [self.masked(x, 0, op, place) for place, x in enumerate(operands)]
         self.builder.location = op.location
-        return self.on_blocks(op, operands, [tpu.ref_shape(ref) for ref in total.scratch])
+        return self.on_blocks(op, operands, [ref_shape(ref) for ref in total.scratch])
 
     def _raise_maximum(self, running: _Accumulator) -> Tensor:
         """Takes this step's scores into the running maximum. Gives the factor for the sums so far."""

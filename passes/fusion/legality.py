@@ -68,7 +68,11 @@ def is_mask(op: Operation, depth: int = 4) -> bool:
         maker = value.owner
         if isinstance(maker, xla.BroadcastOp):
             return isinstance(maker.operand.owner, xla.ConstantOp | xla.IotaOp) and maker.shape.rank > 1
-        return isinstance(maker, xla.IotaOp) or is_splat(maker) or (isinstance(maker, xla.Op) and is_mask(maker, depth - 1))
+        return (
+            isinstance(maker, xla.IotaOp)
+            or is_splat(maker)
+            or (isinstance(maker, xla.Op) and is_mask(maker, depth - 1))
+        )
 
     cheap = (xla.CompareOp, xla.AndOp, xla.OrOp, xla.NotOp, xla.SelectOp, xla.AddOp, xla.SubtractOp)
     return depth > 0 and isinstance(op, cheap) and op.shape.rank > 1 and all(map(is_position, op.operands))

@@ -108,7 +108,9 @@ class Search:
         for make in makers:
             if (move := make()) and (saved := round(self._saving(move))) > 0:
                 size = sum(len(group.ops) for group in move.new)
-                heapq.heappush(self._queue, (-saved, not _matmuls(move.old[0]), size, next(self._ticket), move.old, make))
+                heapq.heappush(
+                    self._queue, (-saved, not _matmuls(move.old[0]), size, next(self._ticket), move.old, make)
+                )
 
     def _saving(self, move: Move) -> float:
         return sum(map(self.costs.roofline, move.old)) - sum(map(self.costs.roofline, move.new))

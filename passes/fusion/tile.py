@@ -15,11 +15,11 @@ from ...support.shapes import round_up
 from ..graph.dead_code import remove_dead_code
 from ..structure import structure_key
 from .demand import Demand
-from .kernel_cost import estimate
-from .space import Space
 from .kernel_builder import KernelBuilder
+from .kernel_cost import estimate
 from .legality import is_splat
 from .outline import make_fusion
+from .space import Space
 from .tile_sizes import choose_tile
 
 
@@ -41,7 +41,9 @@ class Tile(ModulePass):
             space = Space.of(fusion)
             key = structure_key(fusion, ("label",), dict.fromkeys(fusion.operands, -1))
             if key not in chosen:
-                chosen[key] = self._forced(fusion, space) if self.tile else choose_tile(space, target, fusion.vmem_bytes)
+                chosen[key] = (
+                    self._forced(fusion, space) if self.tile else choose_tile(space, target, fusion.vmem_bytes)
+                )
             if (tile := chosen[key]) is None:
                 pending += reversed(_split(fusion, target))
                 continue
