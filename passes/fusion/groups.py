@@ -76,7 +76,7 @@ class Dataflow:
         self.maker: dict[SSAValue, Node] = {}
         self.readers: dict[SSAValue, dict[Node, None]] = defaultdict(dict)
         self._copy_free_ops, self._moves = copy_free_ops, 0
-        self._is_copied: dict[object, bool] = {}
+        self._copied: dict[object, bool] = {}
         for op in reversed(block.ops):
             read = [result for result in op.results if self.readers[result]]
             if not isinstance(op, xla.Op) or not (needs_kernel(op) or is_splat(op)):
@@ -97,17 +97,18 @@ class Dataflow:
             op = pending.pop()
             for place, operand in enumerate(() if _reshapes_in_place(op) else op.operands):
                 maker = operand.owner
-                if isinstance(maker, xla.Op) and maker not in found and not comes_from_outside(op, place):
-                    if is_splat(maker) or (len(found) < _MOST_COPIED and self.is_copied(maker)):
-                        found.add(maker)
-                        pending.append(maker)
+                if not isinstance(maker, xla.Op) or maker in found or comes_from_outside(op, place):
+                    continue
+                if is_splat(maker) or (len(found) < _MOST_COPIED and self._is_copied(maker)):
+                    found.add(maker)
+                    pending.append(maker)
         return found
 
-    def is_copied(self, op: xla.Op) -> bool:
-        if op not in self._is_copied:
+    def _is_copied(self, op: xla.Op) -> bool:
+        if op not in self._copied:
             here = self._copy_free_ops and op in self.places
-            self._is_copied[op] = here and needs_kernel(op) and (is_free(op) or is_mask(op))
-        return self._is_copied[op]
+            self._copied[op] = here and needs_kernel(op) and (is_free(op) or is_mask(op))
+        return self._copied[op]
 
     def _add(self, node: Node) -> None:
         self.nodes[node] = None

@@ -83,9 +83,9 @@ def _better_order(value: SSAValue) -> tuple[int, ...] | None:
     wanted = [user.dims for user in users if isinstance(user, xla.TransposeOp)]
     batch = {d for use in value.uses for d in _batch_dims(_argument(use))}
     batch_first = tuple(sorted(dims, key=lambda d: d not in batch and shape.dims[d] > 1))
-    if batch & set(dims[-2:]) and not batch & set(batch_first[-2:]):
-        if _bytes(shape, batch_first) <= 1.25 * _bytes(shape, dims):
-            return batch_first
+    frees_the_tiles = batch & set(dims[-2:]) and not batch & set(batch_first[-2:])
+    if frees_the_tiles and _bytes(shape, batch_first) <= 1.25 * _bytes(shape, dims):
+        return batch_first
     minor_pairs = sorted(permutations(dims, 2), key=lambda pair: pair[::-1], reverse=True)
     orders = wanted + [(*(d for d in dims if d not in pair), *pair) for pair in minor_pairs]
     least = min(_bytes(shape, order) for order in orders)

@@ -82,11 +82,11 @@ class Search:
             self._offer(self._moves_with_siblings(group))
         while self._queue:
             *_, old, make = heapq.heappop(self._queue)
-            if all(group in self.flow.nodes for group in old) and (move := make()):
-                if not isinstance(ranks := self._judge(move), str):
-                    for group in (made := self.flow.replace(move.old, move.new, ranks)):
-                        self._look_around(group)
-                    seen += made
+            move = make() if all(group in self.flow.nodes for group in old) else None
+            if move and not isinstance(ranks := self._judge(move), str):
+                for group in (made := self.flow.replace(move.old, move.new, ranks)):
+                    self._look_around(group)
+                seen += made
         return [group for group in seen if group in self.flow.nodes and self._is_open(group)]
 
     def _look_around(self, group: Group) -> None:

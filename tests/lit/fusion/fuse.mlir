@@ -1,4 +1,5 @@
-// RUN: tpu-opt %s --split-input-file --xla-fuse | filecheck %s
+// RUN: tpu-opt %s --split-input-file --xla-fuse --remarks 2>%t | filecheck %s
+// RUN: filecheck %s --check-prefix=REMARKS --input-file=%t
 // RUN: tpu-opt %s --split-input-file --xla-fuse=producers=false | filecheck %s --check-prefix=ALONE
 
 // CHECK-LABEL: @elementwise_and_broadcast
@@ -24,17 +25,32 @@ func.func @elementwise_and_broadcast(%x: tensor<8x128xf32>, %bias: tensor<128xf3
 
 // -----
 
-// The matrix unit would compute a producer once for each block of columns.
+// The kernel would compute the sine once for each block of columns.
 // CHECK-LABEL: @a_matmul_takes_its_epilogue
-// CHECK-NEXT:    %[[BEFORE:.+]] = xla.fusion {{.*}} label = exponential_0
+// CHECK-NEXT:    %[[BEFORE:.+]] = xla.fusion {{.*}} label = sine_0
 // CHECK:         xla.fusion %[[BEFORE]], {{.*}}label = dot_0
 // CHECK:           %[[D:.+]] = xla.dot
 // CHECK-NEXT:      xla.tanh %[[D]] :
-func.func @a_matmul_takes_its_epilogue(%x: tensor<128x128xf32>) -> tensor<128x128xf32> {
-  %e = xla.exponential %x : tensor<128x128xf32>
-  %d = xla.dot %e, %x, lhs_contract = [1], rhs_contract = [0] : tensor<128x128xf32>
-  %y = xla.tanh %d : tensor<128x128xf32>
-  func.return %y : tensor<128x128xf32>
+// REMARKS: fuse.mlir:{{[0-9]+}}:3: remark: sine_0 is not fused into dot_0: it would take an estimated
+func.func @a_matmul_takes_its_epilogue(%x: tensor<16384x16384xbf16>) -> tensor<16384x16384xbf16> {
+  %e = xla.sine %x : tensor<16384x16384xbf16>
+  %d = xla.dot %e, %x, lhs_contract = [1], rhs_contract = [0] : tensor<16384x16384xbf16>
+  %y = xla.tanh %d : tensor<16384x16384xbf16>
+  func.return %y : tensor<16384x16384xbf16>
+}
+
+// -----
+
+// CHECK-LABEL: @a_matmul_takes_a_producer_that_it_reads_once
+// CHECK-NEXT:    xla.fusion
+// CHECK-NOT:     xla.fusion
+// CHECK:         return
+func.func @a_matmul_takes_a_producer_that_it_reads_once(%x: tensor<16384x512xf32>, %w: tensor<512x128xf32>)
+    -> tensor<16384x128xf32> {
+  %e = xla.exponential %x : tensor<16384x512xf32>
+  %d = xla.dot %e, %w, lhs_contract = [1], rhs_contract = [0]
+    : tensor<16384x512xf32>, tensor<512x128xf32> -> tensor<16384x128xf32>
+  func.return %d : tensor<16384x128xf32>
 }
 
 // -----
@@ -60,18 +76,20 @@ func.func @a_row_reduction_joins_its_consumer(%x: tensor<8x128xf32>, %zero: tens
 
 // -----
 
+// A block of whole columns would not fit in VMEM, so each tile would sum them again.
 // CHECK-LABEL: @a_column_reduction_does_not
 // CHECK-NEXT:    %[[SUM:.+]] = xla.fusion {{.*}} label = reduce_0
 // CHECK:         xla.fusion %[[SUM]], {{.*}} label = divide_0
-func.func @a_column_reduction_does_not(%x: tensor<8x128xf32>, %zero: tensor<f32>) -> tensor<8x128xf32> {
-  %sum = xla.reduce %x, %zero, dims = [0] : tensor<8x128xf32>, tensor<f32> -> tensor<128xf32> {
+// REMARKS: remark: reduce_0 is not fused into divide_0
+func.func @a_column_reduction_does_not(%x: tensor<1048576x128xf32>, %zero: tensor<f32>) -> tensor<1048576x128xf32> {
+  %sum = xla.reduce %x, %zero, dims = [0] : tensor<1048576x128xf32>, tensor<f32> -> tensor<128xf32> {
   ^bb0(%a: tensor<f32>, %b: tensor<f32>):
     %c = xla.add %a, %b : tensor<f32>
     xla.yield %c : tensor<f32>
   }
-  %spread = xla.broadcast %sum, dims = [1] : tensor<128xf32> -> tensor<8x128xf32>
-  %y = xla.divide %x, %spread : tensor<8x128xf32>
-  func.return %y : tensor<8x128xf32>
+  %spread = xla.broadcast %sum, dims = [1] : tensor<128xf32> -> tensor<1048576x128xf32>
+  %y = xla.divide %x, %spread : tensor<1048576x128xf32>
+  func.return %y : tensor<1048576x128xf32>
 }
 
 // -----
@@ -99,15 +117,76 @@ func.func @a_value_that_is_also_returned_is_a_second_result(%x: tensor<8xf32>) -
 
 // -----
 
-// The dot needs %a before the add can run.
+// The first dot needs %a before the second can run.
 // CHECK-LABEL: @a_second_result_cannot_feed_its_own_fusion
-// CHECK-NEXT:    %{{[a-z0-9_]+}} = xla.fusion
-// CHECK-NEXT:    ^bb0
-// CHECK-NEXT:      xla.tanh
-// CHECK-NEXT:      xla.yield
-func.func @a_second_result_cannot_feed_its_own_fusion(%x: tensor<8x8xf32>) -> tensor<8x8xf32> {
+// CHECK-NEXT:    %[[A:.+]], %[[D:.+]] = xla.fusion
+// CHECK:         xla.fusion %[[D]], %x, %[[A]]
+// REMARKS: remark: dot_0 is not fused into dot_1: only a pattern puts several matmuls in one kernel
+func.func @a_second_result_cannot_feed_its_own_fusion(%x: tensor<8x8xf32>) -> (tensor<8x8xf32>, tensor<8x8xf32>) {
   %a = xla.tanh %x : tensor<8x8xf32>
   %d = xla.dot %a, %x, lhs_contract = [1], rhs_contract = [0] : tensor<8x8xf32>
-  %b = xla.add %a, %d : tensor<8x8xf32>
-  func.return %b : tensor<8x8xf32>
+  %e = xla.dot %d, %x, lhs_contract = [1], rhs_contract = [0] : tensor<8x8xf32>
+  %b = xla.add %a, %e : tensor<8x8xf32>
+  func.return %a, %b : tensor<8x8xf32>, tensor<8x8xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @a_match_is_one_kernel_with_its_name
+// CHECK-NEXT:    xla.fusion {{.*}} label = twice_0
+// CHECK-NOT:     match
+// CHECK-NOT:     xla.fusion
+// CHECK:         return
+func.func @a_match_is_one_kernel_with_its_name(%x: tensor<8x8xf32>) -> tensor<8x8xf32> {
+  %d = xla.dot %x, %x, lhs_contract = [1], rhs_contract = [0] : tensor<8x8xf32> attributes {match = "twice.0"}
+  %e = xla.dot %d, %x, lhs_contract = [1], rhs_contract = [0] : tensor<8x8xf32> attributes {match = "twice.0"}
+  func.return %e : tensor<8x8xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @readers_of_one_array_share_a_pass_over_it
+// CHECK-NEXT:    %{{.+}}, %{{.+}} = xla.fusion %x,
+// CHECK-NOT:     xla.fusion
+// CHECK:         return
+func.func @readers_of_one_array_share_a_pass_over_it(%x: tensor<1024x1024xf32>)
+    -> (tensor<1024x1024xf32>, tensor<1024x1024xf32>) {
+  %a = xla.tanh %x : tensor<1024x1024xf32>
+  %b = xla.negate %x : tensor<1024x1024xf32>
+  func.return %a, %b : tensor<1024x1024xf32>, tensor<1024x1024xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @only_small_strangers_share_a_launch
+// CHECK-DAG:     xla.fusion %s, %t,
+// CHECK-DAG:     xla.fusion %x, label
+// CHECK-DAG:     xla.fusion %y, label
+func.func @only_small_strangers_share_a_launch(%x: tensor<65536xf32>, %y: tensor<65536xf32>, %s: tensor<64xf32>,
+    %t: tensor<64xf32>) -> (tensor<65536xf32>, tensor<65536xf32>, tensor<64xf32>, tensor<64xf32>) {
+  %a = xla.tanh %x : tensor<65536xf32>
+  %b = xla.tanh %y : tensor<65536xf32>
+  %c = xla.tanh %s : tensor<64xf32>
+  %d = xla.tanh %t : tensor<64xf32>
+  func.return %a, %b, %c, %d : tensor<65536xf32>, tensor<65536xf32>, tensor<64xf32>, tensor<64xf32>
+}
+
+// -----
+
+// Each dot adds again, rather than read a sum that is far larger than its parts.
+// CHECK-LABEL: @a_cheap_producer_is_computed_again
+// CHECK:         xla.add
+// CHECK-NEXT:    xla.dot
+// CHECK:         xla.add
+// CHECK-NEXT:    xla.dot
+func.func @a_cheap_producer_is_computed_again(%r: tensor<4096xf32>, %v: tensor<4096x128xf32>, %w: tensor<4096x128xf32>)
+    -> (tensor<4096x128xf32>, tensor<4096x128xf32>) {
+  %down = xla.broadcast %r, dims = [0] : tensor<4096xf32> -> tensor<4096x4096xf32>
+  %across = xla.broadcast %r, dims = [1] : tensor<4096xf32> -> tensor<4096x4096xf32>
+  %s = xla.add %down, %across : tensor<4096x4096xf32>
+  %a = xla.dot %s, %v, lhs_contract = [1], rhs_contract = [0]
+    : tensor<4096x4096xf32>, tensor<4096x128xf32> -> tensor<4096x128xf32>
+  %b = xla.dot %s, %w, lhs_contract = [1], rhs_contract = [0]
+    : tensor<4096x4096xf32>, tensor<4096x128xf32> -> tensor<4096x128xf32>
+  func.return %a, %b : tensor<4096x128xf32>, tensor<4096x128xf32>
 }
