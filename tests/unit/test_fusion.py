@@ -1,0 +1,130 @@
+"""Fused kernels on the simulator: several results, reshapes on blocks, online softmax and skipped blocks."""
+
+import numpy as np
+import pytest
+from random_programs import RandomProgram, random_options
+from test_properties import assert_same, seeds
+from tpu_opt import api
+from tpu_opt.dialects.modules import print_module
+from tpu_opt.passes.driver import Driver
+from tpu_opt.passes.fusion.tile import Tile
+
+LOWEST = float(np.finfo(np.float32).min)
+
+
+class TangledProgram(RandomProgram):
+    """Few shapes, much sharing and many results, so that groups merge in every way."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.graph, self.inputs, rng = api.Graph(), [], self.rng
+        dims = [rng.choice([1, 2, 3]), rng.choice([7, 24, 100, 128]), rng.choice([48, 64, 200, 256])]
+        self.values = [self.argument(dims, rng.choice(["f32", "bf16"]))]
+        makers = [self.op_arithmetic] * 3 + [self.op_reduce, self.op_normalise, self.op_dot, self.op_bias]
+        makers += [self.heads, self.heads, self.halves, self.op_transpose, self.op_slice, self.op_pad]
+        for _ in range(rng.randint(4, 9)):
+            if (result := rng.choice(makers)(rng.choice(self.values[-3:]))) is not None and result.shape.size:
+                self.values.append(result)
+        self.module = self.graph.finish(*rng.sample(self.values[1:], min(len(self.values) - 1, 4)))
+
+    def heads(self, x):
+        if x.rank > 3:
+            d = self.rng.randrange(x.rank - 1)
+            return x.reshape([*x.dims[:d], x.dims[d] * x.dims[d + 1], *x.dims[d + 2 :]])
+        d = self.rng.choice([x.rank - 1, self.rng.randint(0, x.rank)])
+        parts = [n for n in (2, 3, 4) if 0 <= d < x.rank and x.dims[d] % n == 0]
+        return x.reshape([*x.dims[:d], n := self.rng.choice(parts), x.dims[d] // n, *x.dims[d + 1 :]]) if parts else None
+
+    def halves(self, x):
+        if not x.rank or (n := x.dims[-1]) < 2:
+            return None
+        low, high = x.slice_in(x.rank - 1, 0, n // 2), x.slice_in(x.rank - 1, n // 2, n)
+        return self.graph.concatenate([high.maximum(1), low], x.rank - 1)
+
+
+@pytest.mark.parametrize("seed", seeds(8))
+def test_tangled_graphs_keep_their_values(seed, tmp_path):
+    program = TangledProgram(seed)
+    executable = api.compile(program.module, **random_options(program.rng, tmp_path))
+    assert_same(executable.run(*program.inputs).outputs, api.interpret(program.module, *program.inputs))
+
+
+def tiled(module, tile, **options):
+    driver = Driver()
+    module = driver.advance(module.clone(), "optimized", api.Options(**options))
+    driver.run([Tile(tile)], module)
+    return print_module(module)
+
+
+def attention(queries, keys, mask=None):
+    graph = api.Graph()
+    q, k, v = (graph.argument([n, 64], "bf16") for n in (queries, keys, keys))
+    scores = q.dot(k, ([1], [1]), dtype="f32")
+    if mask:
+        scores = mask(scores, graph.iota(scores.dims, 0), graph.iota(scores.dims, 1))
+    weights = (scores - scores.max(-1, keepdims=True)).exp()
+    weights /= weights.sum(-1, keepdims=True)
+    return graph.finish(weights.astype("bf16").dot(v, ([1], [0]), dtype="f32"))
+
+
+def random_arguments(executable, scale=1.0):
+    random = np.random.default_rng(0)
+    return [(scale * random.normal(size=shape.dims)).astype(shape.dtype) for shape in executable.arguments]
+
+
+MASKS = {
+    "causal": lambda s, row, key: (key <= row).select(s, LOWEST),
+    "window": lambda s, row, key: ((key <= row) & (key > row - 100)).select(s, -np.inf),
+    "added": lambda s, row, key: s + (key > row).select(s.like(-1e9), 0),
+    "rows without keys are uniform": lambda s, row, key: (key < row - 5).select(s, LOWEST),
+    "rows without keys are NaN": lambda s, row, key: (key < row - 5).select(s, -np.inf),
+}
+
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_masked_blocks_are_skipped_and_every_row_keeps_its_value(mask):
+    module = attention(400, 300, MASKS[mask])
+    text = tiled(module, (128, 64, 128))
+    assert "tpu.skip" in text
+    executable = api.compile(text)
+    arrays = random_arguments(executable, scale=3)
+    np.testing.assert_allclose(executable.run(*arrays).outputs[0], api.interpret(module, *arrays)[0], atol=0.1)
+
+
+def test_a_causal_mask_saves_time_unless_sparsity_is_off():
+    module = attention(4096, 4096, MASKS["causal"])
+    sparse, dense = (api.compile(module, sparsity=on).estimate()["cycles"] for on in (True, False))
+    assert sparse < 0.8 * dense
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_zero_blocks_of_weights_are_skipped_only_with_fast_math(fast_math):
+    graph = api.Graph()
+    x, w = graph.argument([16, 384], "bf16"), graph.argument([384, 384], "bf16")
+    on_the_diagonal = (graph.iota(w.dims, 0) >> 7).eq(graph.iota(w.dims, 1) >> 7)
+    module = graph.finish(x.dot(on_the_diagonal.select(w, 0), ([1], [0]), dtype="f32"))
+    text = tiled(module, (16, 128, 128), fast_math=fast_math)
+    assert ("tpu.skip" in text) == fast_math
+    executable = api.compile(text)
+    arrays = random_arguments(executable)
+    np.testing.assert_allclose(executable.run(*arrays).outputs[0], api.interpret(module, *arrays)[0], atol=1e-3)
+
+
+def test_an_optimizer_update_moves_each_array_once():
+    graph = api.Graph()
+    p, g, m, v = (graph.argument([512, 1024]) for _ in range(4))
+    m, v = m * 0.9 + g * 0.1, v * 0.99 + g * g * 0.01
+    stats = api.compile(graph.finish(p - (m / (v.sqrt() + 1e-8) + p * 0.1) * 1e-3, m, v)).estimate()
+    assert (stats["kernels"], stats["hbm_bytes"]) == (1, 7 * 512 * 1024 * 4)
+
+
+def test_a_value_and_its_column_sums_take_one_pass():
+    graph = api.Graph()
+    y = graph.argument([1000, 256]).tanh()
+    module = graph.finish(y, y.sum(0))
+    executable = api.compile(module, vmem_bytes=1 << 19)
+    arrays = random_arguments(executable)
+    run = executable.run(*arrays)
+    assert run.stats["kernels"] == 1 and run.stats["hbm_bytes"] < 2.1 * arrays[0].nbytes
+    for ours, theirs in zip(run.outputs, api.interpret(module, *arrays), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
