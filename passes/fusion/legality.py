@@ -12,6 +12,8 @@ from .reshapes import only_splits, works_on_blocks
 
 MOST_OPS = 200
 MOST_RESULTS = 8
+_MOST_LIVE_PER_REGISTER = 2
+"""Up to here, spilling to VMEM costs less than a second kernel."""
 
 SHIFTS = (xla.SliceOp, xla.DynamicSliceOp, xla.ReverseOp, xla.PadOp, xla.ConcatenateOp)
 HEAVY = (xla.ContractionOp, xla.ReductionOp, xla.TakeOp)
@@ -86,7 +88,8 @@ def refusal(ops: Sequence[xla.Op], results: Collection[SSAValue], chip: Chip, mo
         return "an update in place must be the only result of its kernel"
     if sum(isinstance(op, xla.ContractionOp) for op in ops) > most_matmuls:
         return "only a pattern puts several matmuls in one kernel"
-    if len(ops) > chip.vector_registers // 2 and (live := _most_live(ops, results)) > chip.vector_registers // 2:
+    most_live = _MOST_LIVE_PER_REGISTER * chip.vector_registers
+    if len(ops) > most_live and (live := _most_live(ops, results)) > most_live:
         return f"{live} values would be live at once, and there are {chip.vector_registers} vector registers"
     return None
 
