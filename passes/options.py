@@ -110,6 +110,8 @@ class Options:
     buffering_depth: int | None = _option(
         None, int, "grid steps that each kernel has under way at once (chosen by cost by default)", (2, 3, 4, 6, 8)
     )
+    sparsity: bool = _option(True, bool, "skip the blocks that a constant or iota-built mask rules out")
+    fast_math: bool = _option(False, bool, "allow rewrites that may lose a NaN, an infinity or the sign of a zero")
 
     def __post_init__(self) -> None:
         for option in fields(self):

@@ -19,6 +19,7 @@ from .fusion.legality import needs_kernel
 from .fusion.merge_kernels import MergeKernels
 from .fusion.print_cost import PrintCost
 from .fusion.reorder import ReorderTemporaries
+from .fusion.sparsity import FindSparsity
 from .fusion.tile import Tile
 from .fusion.unfuse import Unfuse
 from .graph.cse import EliminateCommonSubexpressions
@@ -109,6 +110,7 @@ PIPELINE = (
     Step("optimized", AssignLayouts, options=lambda o: {"orders": o.opt_level > 0 and o.layout_optimization}),
     Step("optimized", Fuse, options=lambda o: {"producers": o.opt_level > 0 and o.fusion}),
     Step("optimized", ReorderTemporaries, level=1, switch="layout_optimization"),
+    Step("optimized", FindSparsity, level=2, options=lambda o: {"fast_math": o.fast_math}, switch="sparsity"),
     Step("tiled", Tile),
     Step("tiled", MergeKernels),
     Step("planned", OrderKernels, level=1, switch="memory_optimization"),

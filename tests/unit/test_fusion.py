@@ -33,7 +33,9 @@ class TangledProgram(RandomProgram):
             return x.reshape([*x.dims[:d], x.dims[d] * x.dims[d + 1], *x.dims[d + 2 :]])
         d = self.rng.choice([x.rank - 1, self.rng.randint(0, x.rank)])
         parts = [n for n in (2, 3, 4) if 0 <= d < x.rank and x.dims[d] % n == 0]
-        return x.reshape([*x.dims[:d], n := self.rng.choice(parts), x.dims[d] // n, *x.dims[d + 1 :]]) if parts else None
+        return (
+            x.reshape([*x.dims[:d], n := self.rng.choice(parts), x.dims[d] // n, *x.dims[d + 1 :]]) if parts else None
+        )
 
     def halves(self, x):
         if not x.rank or (n := x.dims[-1]) < 2:
