@@ -26,6 +26,7 @@ _LEAST = {
     "semaphores": 16,
     "smem_bytes": 4096,
     "cmem_bytes": 0,
+    "mxu_int8_rate": 0,
     "cmem_gb_per_s": 0,
     "launch_us": 0,
     "dma_latency_us": 0,
@@ -35,6 +36,7 @@ _LEAST = {
 }
 _MOST = {
     "cores": 16,
+    "mxu_int8_rate": 2,
     "dma_strides": 3,
     "hbm_efficiency": 1,
     "semaphores": 1024,
@@ -115,6 +117,9 @@ class Chip:
     ici_wrap: int = 16
     """With two axes, the length at which one wraps around. With three, all wrap if all are multiples of it."""
     pod_chips: int = 256
+
+    mxu_int8_rate: int = 0
+    """How many times as fast as bf16 the matrix unit multiplies bytes; 0 if it cannot."""
 
     def cycles(self, microseconds: float) -> int:
         return round(microseconds * self.clock_ghz * 1000)

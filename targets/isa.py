@@ -198,13 +198,16 @@ _rows("push", "vector_latency", {"mclear -> m": "zero a tile"})
 _rows("push", "vector_latency", {
     "mpush v # # -> m": "write 8 rows of 32-bit words at row y, column z",
     "mpush.bf16 v # # -> m": "write 16 packed bf16 rows at row y, column z",
+    "mpush.i8 v # # -> m": "write 32 packed rows of bytes at row y, column z, sign-extended",
 }, updates=True, defaults=(0,))
 _rows("pop", "vector_latency", {"mpop m # # -> v": "read 8 rows at row y, column z"}, defaults=(0,))
 _rows("push", "mxu_latency", {
     "matmul m m # # -> m": "the first z rows of x times y (transposed if w is 1), in bf16 with f32 sums",
+    "matmul.i8 m m # # -> m": "`matmul` of the words' low bytes, signed, with wrapping 32-bit sums",
 }, unit="mxu", defaults=(0,))
 _rows("push", "mxu_latency", {
     "matmul.acc m m # # -> m": "`matmul`, added to the result",
+    "matmul.i8.acc m m # # -> m": "`matmul.i8`, added to the result",
 }, unit="mxu", updates=True, defaults=(0,))
 
 _rows("misc", "vmem_latency", {"vtos v -> s": "the word in sublane 0, lane 0"})

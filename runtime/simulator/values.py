@@ -253,7 +253,10 @@ class Core:
             np.left_shift(value, sixteen, out=even)
             np.bitwise_and(value, high_half, out=odd)
 
-        return push_bf16 if instruction.opcode.name == "mpush.bf16" else push_words
+        def push_bytes(_: Iterator[int]) -> None:
+            words.view(I)[: 4 * SUBLANES], wide[number] = _rows(value, np.int8), True
+
+        return {"mpush": push_words, "mpush.bf16": push_bf16, "mpush.i8": push_bytes}[instruction.opcode.name]
 
     def _mpop(self, instruction: Instruction) -> Step:
         tile, row, column = instruction.operands
@@ -279,7 +282,13 @@ class Core:
             out[...] = out + x @ y if accumulates else x @ y
             wide[number] = True
 
-        return step
+        def on_bytes(_: Iterator[int]) -> None:
+            x, y = (tile.view(I).astype(np.int8).astype(F) for tile in (left, right))
+            sums = (x @ y).astype(I)  # exact: a tile's sums stay below 2^24
+            out.view(I)[...] = out.view(I) + sums if accumulates else sums
+            wide[number] = True
+
+        return on_bytes if ".i8" in instruction.opcode.name else step
 
     def _dma(self, instruction: Instruction) -> Step:
         source, destination = (self.memories[address.space] for address in instruction.operands[:2])

@@ -55,6 +55,7 @@ def transfer_cycles(size):
         ("matmul m0, m1, #64 -> m2; matmul m0, m1, #64 -> m3", 64),
         ("matmul m0, m1, #64 -> m2; matmul.acc m0, m1, #64 -> m2", 64),
         ("matmul m0, m1, #8 -> m2; matmul m0, m1, #8 -> m3", 32),
+        ("matmul.i8 m0, m1, #128 -> m2; matmul.i8.acc m0, m1, #128 -> m2", 64),
         ("matmul m0, m1, #8, #1 -> m2; matmul m0, m1, #8 -> m3", 64),
         ("matmul m0, m1, #64 -> m2; matmul m8, m9, #64 -> m10", 1),
         ("matmul m0, m1, #64 -> m2; mpush v0, #0 -> m0", 64),
