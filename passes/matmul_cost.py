@@ -32,8 +32,7 @@ class Product(NamedTuple):
     """How often the depth is gone through: for a convolution's window, and for the passes of an f32 product."""
     transposed: bool = False
     """Whether the weights have the depth on their lanes."""
-    rate: int = 1
-    """How many times as fast as bf16 the unit runs."""
+    on_bytes: bool = False
     prologues: tuple[float, float] = (0, 0)
     """The `vector_cycles` for a register of the rows, and for one of the weights."""
     epilogue: float = 1
@@ -118,11 +117,12 @@ def _plan(product: Product, chip: Chip, across: int, down: int, batched: int) ->
     latch = chip.mxu_latch_cycles * (2 if product.transposed else 1)
     per_tile = max(ceil_div(points, down), min(points, latch * chip.mxu_rows_per_cycle // (SUBLANES * together)))
     per_tile = min(per_tile, side // (SUBLANES * together))
-    hold = max(per_tile * together * SUBLANES / chip.mxu_rows_per_cycle, latch) / product.rate
+    rate = chip.mxu_int8_rate if product.on_bytes else 1
+    hold = max(per_tile * together * SUBLANES / chip.mxu_rows_per_cycle, latch) / rate
     down, across, deep = ceil_div(points, per_tile), ceil_div(columns.unrolled, panels), min(product.depth, side)
     left = batched * points * together * ceil_div(deep, LANES)
     right = batched * columns.unrolled * ceil_div(deep, SUBLANES)
-    per_push = 2 * product.rate
+    per_push = 4 if product.on_bytes else 2
     push = _STEP_OVERHEAD + max(
         (left * across + right * down) / per_push / chip.push_slots,
         (left + right) / per_push / chip.load_slots,

@@ -84,11 +84,11 @@ class Matmul:
             tuple(sizes[loop] for loop in self.batch_loops),
             math.prod(operands.taps.values()),
             operands.transposed,
-            operands.rate,
+            operands.on_bytes,
             operands.prologue_cycles(),
             sink.cycles,
             sink.leaves_chip,
-            max(sink.packed, 2 * operands.rate),
+            max(sink.packed, operands.together),
             sink.may_repeat,
         )
         self.plan = plan = plan_product(self.product, self.e.chip)

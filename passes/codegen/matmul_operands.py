@@ -6,8 +6,9 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ...dialects import xla
+from ...dialects.locations import error_at
 from ...support.affine import Affine
-from ...support.shapes import BF16, F32, Shape, ceil_div
+from ...support.shapes import F32, I8, I32, Shape, ceil_div
 from ...targets.chip import LANES, SUBLANES
 from ...targets.instruction import Register, float_bits
 from ..index_maps import loop_nest
@@ -57,10 +58,15 @@ class Operands:
         self.depth = max(natural or depths, key=lambda loop: (nest.sizes[loop], loop))
         self.transposed = roles.column is None or (lanes[1] is not None and nest.dim_of(self.depth, rhs) == lanes[1])
         """Whether the weights come with the depth on their lanes, and are turned as they are latched."""
-        self.passes = [] if op.shapes[0].dtype == op.shapes[1].dtype == BF16 else _PASSES.get(op.precision, [])
+        dtypes = {shape.dtype for shape in op.shapes}
+        self.on_bytes = dtypes == {I8} and op.shape.dtype == I32
+        if op.shape.kind != "f" and not (self.on_bytes and self.e.chip.mxu_int8_rate):
+            raise error_at(op, f"the matrix unit of {self.e.chip.name} has no such '{op.name}'", "run xla-expand first")
+        self.passes = _PASSES.get(op.precision, []) if F32 in dtypes else []
         self.taps = {loop: nest.sizes[loop] for loop in nest.reduced if loop != self.depth}
         self.taps |= {_PASS: len(self.passes)} if self.passes else {}
-        self.rate, self.opcode = 1, "matmul.acc"
+        self.opcode, self.together = ("matmul.i8.acc", 4) if self.on_bytes else ("matmul.acc", 2)
+        """The registers of rows that go in one push."""
         self.parts: dict[int, VmemArray] = {}
         """For each side, its bf16 parts."""
         self.reductions: list[xla.ReduceOp] = []
@@ -108,8 +114,8 @@ class Operands:
     def push_rows(self, tiles: list[Register], rows: Sequence[Point], chunk: Affine) -> None:
         """`chunk` counts tiles along the depth."""
         starts = self._depths(tiles, chunk)
-        for first in range(0, len(rows), 2 * self.rate):
-            points = rows[first : first + 2 * self.rate]
+        for first in range(0, len(rows), self.together):
+            points = rows[first : first + self.together]
             for panel, start in enumerate(starts):
                 self._push(tiles, 0, points, self.roles.row, start, first * SUBLANES, panel)
             for rider, point in ((rider, point) for rider in self.riders for point in points):
@@ -117,7 +123,7 @@ class Operands:
                 rider.add(list(zip(spots, starts)))
 
     def push_weights(self, tiles: list[Register], columns: Sequence[Point], chunk: Affine) -> None:
-        e, column, together = self.e, self.roles.column, 2 * self.rate
+        e, column, together = self.e, self.roles.column, self.together
         down = column if self.transposed else self.depth
         for i, start in enumerate(self._depths(tiles, chunk)):
             for j, point in enumerate(columns):
@@ -173,10 +179,13 @@ class Operands:
         """The parts of one packed register go in as they were loaded."""
         e = self.e
         made_by = [e.definitions.get(word) if isinstance(word, Register) else None for word in words]
-        parts = [i.operands for i in made_by if i and i.opcode.name == "vunpack.bf16"]
-        if parts and parts == [(parts[0][0], n) for n in range(2)]:
-            return "mpush.bf16", [parts[0][0]]
-        if len(words) == 2:
+        kind = "i8" if self.on_bytes else "bf16"
+        parts = [i.operands for i in made_by if i and i.opcode.name == f"vunpack.{kind}"]
+        if parts and parts == [(parts[0][0], n) for n in range(self.together)]:
+            return f"mpush.{kind}", [parts[0][0]]
+        if len(words) == 4:
+            return "mpush.i8", [e.pure("vpack.b8", e.pure("vpack.b16", *words[:2]), e.pure("vpack.b16", *words[2:]))]
+        if len(words) == 2 and not self.on_bytes:
             return "mpush.bf16", [e.pure("vpack.bf16", *(unrounded(e, word) for word in words))]
         return "mpush", [e.vector(unrounded(e, word)) for word in words]
 

@@ -87,6 +87,8 @@ def check(kernel, target, tolerance=0.0):
         (product, (300, 300, 130, None, ((1,), (1,))), "v2"),
         (product, (520, 1100, 130, None, ((0,), (0,))), "v6e"),
         (product, (3, 700, 1024), "v5e"),
+        (product, (150, 300, 140, None, ((1,), (0,)), "i8"), "v5e"),
+        (product, (33, 600, 20, None, ((0,), (1,)), "i8"), "v6e"),
         (convolution, (5, 7, 130, 20), "v2"),
         (accumulation, (300, 400, 130), "v2"),
         (gated, (140, 140, 140), "v2"),
@@ -115,3 +117,17 @@ def busy_share(kernel, products, target="v5e"):
 
 def test_the_epilogue_runs_beside_the_matmuls():
     assert busy_share(product(1024, 1024, 1024, lambda y: gelu(y).astype("bf16")), 1024**3) > 0.88
+
+
+@pytest.mark.parametrize(("target", "on_bytes"), [("v5e", True), ("v4", False)])
+def test_the_extremes_of_bytes_sum_exactly(target, on_bytes):
+    graph = api.Graph()
+    x, w = graph.argument((2, 1100), "i8"), graph.argument((1100, 2), "i8")
+    executable = api.compile(graph.finish(x.dot(w, ((1,), (0,)), dtype="i32")), target=target, opt_level=1)
+    rows = np.array([[-128], [127]], np.int8).repeat(1100, 1)
+    np.testing.assert_array_equal(executable.run(rows, rows.T).outputs[0], rows.astype(np.int32) @ rows.T)
+    assert ("matmul.i8" in executable.assembly()) == on_bytes
+
+
+def test_bytes_go_at_twice_the_rate():
+    assert busy_share(product(1024, 2048, 1024, dtype="i8"), 2 * 1024**3) > 1.8

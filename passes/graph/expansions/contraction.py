@@ -3,7 +3,9 @@
 import math
 from functools import reduce
 
-from ....dialects import xla
+from xdsl.dialects.builtin import ModuleOp
+
+from ....dialects import tpu, xla
 from ....frontend.builder import Builder
 from ....frontend.tensor import Tensor
 from ....support.shapes import BF16, F32, I8, I32, U8
@@ -23,10 +25,20 @@ def _explicit_padding(op: xla.ConvolutionOp, builder: Builder, lhs: Tensor, rhs:
     return builder.op(xla.ConvolutionOp, [padded, rhs], op.shape, **fields)
 
 
+def _takes_bytes(op: xla.ContractionOp) -> bool:
+    """Whether the matrix unit multiplies the operands as the signed bytes that they are."""
+    if not isinstance(op, xla.DotOp) or op.shape.kind not in "iu" or op.shape.dtype.itemsize > 4:
+        return False
+    module = op.get_toplevel_object()
+    has_unit = isinstance(module, ModuleOp) and tpu.target_of(module).chip.mxu_int8_rate > 0
+    return has_unit and bool(op.lhs_contract) and op.shapes[0].dtype == op.shapes[1].dtype == I8
+
+
 @RULES.on(xla.DotOp)
 def _dot_of_bytes(op: xla.DotOp, _: Builder, lhs: Tensor, rhs: Tensor) -> Tensor | None:
     """On the matrix unit: bf16 holds every byte, and each slice is so short that its f32 sums stay below 2^24."""
-    if op.shape.kind not in "iu" or not op.lhs_contract or not {lhs.dtype, rhs.dtype} <= _LARGEST_BYTE.keys():
+    of_bytes = op.shape.kind in "iu" and op.lhs_contract and {lhs.dtype, rhs.dtype} <= _LARGEST_BYTE.keys()
+    if not of_bytes or _takes_bytes(op):
         return None
     left, right = max(zip(op.lhs_contract, op.rhs_contract), key=lambda pair: lhs.dims[pair[0]])
     size = lhs.dims[left]
@@ -44,8 +56,10 @@ def _dot_of_bytes(op: xla.DotOp, _: Builder, lhs: Tensor, rhs: Tensor) -> Tensor
 
 @RULES.on(xla.ContractionOp)
 def _operand_types(op: xla.ContractionOp, builder: Builder, lhs: Tensor, rhs: Tensor) -> Tensor | None:
-    """Floats become f32 unless they are bf16; integers take the result's type."""
-    if op.shape.kind != "f" or op.shape.dtype.itemsize > 4:
+    """Floats become f32 unless they are bf16; integers take the result's type, unless they are multiplied as bytes."""
+    if _takes_bytes(op):
+        working, result = I8, op.shape.with_dtype(I32)
+    elif op.shape.kind != "f" or op.shape.dtype.itemsize > 4:
         working, result = op.shape.dtype, op.shape
     else:
         working = BF16 if all(x.dtype == BF16 or x.dtype.itemsize == 1 for x in (lhs, rhs)) else F32
@@ -61,7 +75,7 @@ def _operand_types(op: xla.ContractionOp, builder: Builder, lhs: Tensor, rhs: Te
 @RULES.on(xla.DotOp)
 def _integer_dot(op: xla.DotOp, _: Builder, lhs: Tensor, rhs: Tensor) -> Tensor | None:
     """A product and a sum on the vector unit."""
-    if op.shape.kind not in "biu":
+    if op.shape.kind not in "biu" or _takes_bytes(op):
         return None
     batch, split = len(op.lhs_batch), len(op.lhs_batch) + len(op.lhs_free)
     # The summed dimensions go before those of `rhs`, which can then stay on the lanes.
