@@ -101,6 +101,7 @@ class Compilation:
             "compiler": compiler_version(),
             "options": settings,
             "flops": matmul_flops(module),
+            "int8_flops": matmul_flops(module, only_int8=True),
             "patterns": fused_patterns(module),
             "estimated_microseconds": modelled_microseconds(module),
         }

@@ -17,9 +17,10 @@ from ..runtime.segments import segments_of
 from .memory import memory_statistics
 
 
-def matmul_flops(module: ModuleOp) -> int:
+def matmul_flops(module: ModuleOp, only_int8: bool = False) -> int:
     """Of the dots and convolutions on the device, with each loop's body counted once."""
     contractions = [op for op in module.walk() if isinstance(op, xla.ContractionOp)]
+    contractions = [op for op in contractions if op.shape.kind == "i" or not only_int8]
     return sum(int(estimates.flops(op)) for op in contractions if not isinstance(op.parent_op(), xla.HostOp))
 
 
@@ -86,4 +87,6 @@ def _roofline_microseconds(image: Image, hbm_bytes: int) -> float:
     chip, ends = image.chip, image.with_role("argument") + image.with_role("result")
     compulsory = min(hbm_bytes, sum(buffer.shape.size * buffer.shape.dtype.itemsize for buffer in ends))
     bandwidth = chip.hbm_gb_per_s * 1e9 * (1 if chip.cores_share_bandwidth else image.cores / chip.cores)
-    return 1e6 * max(image.metadata.get("flops", 0) / (chip.peak_flops * image.cores), compulsory / bandwidth)
+    int8_flops = image.metadata.get("int8_flops", 0)
+    as_bf16 = image.metadata.get("flops", 0) - int8_flops + int8_flops / max(chip.mxu_int8_rate, 1)
+    return 1e6 * max(as_bf16 / (chip.peak_flops * image.cores), compulsory / bandwidth)

@@ -29,7 +29,7 @@ from .pod import pod_of
 from .segments import read_segment
 
 _NAMES = ("target", "cores", "memory", "figures", "segment", "topology", "split", *ROLES)
-_FIGURES = ("flops", "spills", "collectives")
+_FIGURES = ("flops", "int8_flops", "spills", "collectives")
 _BUFFER = re.compile(
     r"((?:\d{1,12}x)*)(\S+) (hbm|cmem|host) at (\d{1,15})( linear)?(?: order=([\d,]+))?(?: content=0x(\w*))?"
 )
