@@ -20,7 +20,6 @@ from ..runtime.assembler import assemble, is_assembly
 from ..runtime.image import Image
 from ..runtime.linker import link
 from ..runtime.segments import segments_of
-from ..support.collector import garbage_collector_paused
 from ..support.errors import Error
 from ..targets.chip import load_chip
 from .cache import Cache
@@ -81,9 +80,8 @@ class Compilation:
             return image
         with opened(source) as module:
             retarget(module, options)
-            with garbage_collector_paused():
-                structure = structure_digest(module)
-                locations, places = location_digest(module) if cache else ("", [])
+            structure = structure_digest(module)
+            locations, places = location_digest(module) if cache else ("", [])
             if not cache:
                 return self._from_module(module, structure)
             key = cache.program_key(structure, locations)
@@ -107,8 +105,7 @@ class Compilation:
         }
         module = driver.advance(module, "scheduled", self.options)
         driver.activity = "the linker"
-        with garbage_collector_paused():
-            return link(module, metadata | {"passes": driver.passes})
+        return link(module, metadata | {"passes": driver.passes})
 
 
 @cache

@@ -7,14 +7,11 @@ folder, it just compiles.
 import json
 import secrets
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..passes.options import Options
-from ..runtime.image import Image
 from ..support.errors import Error
 from ..support.files import write_whole
 from ..support.watchdog import run_watched
@@ -85,12 +82,7 @@ def run_order(order: Order) -> Outcome:
             raise reason
         image = compilation.image(check)
         seconds = time.thread_time() - start
-        statistics = _estimate(image, check) if order.estimate else None
+        statistics = run_watched(Executable(image).estimate, check) if order.estimate else None
         return Outcome(image.to_bytes(), tuple(compilation.profile), statistics, seconds)
     except Error as error:
         return Outcome(seconds=time.thread_time() - start, error=error)
-
-
-def _estimate(image: Image, check: Callable[[], Error | None]) -> dict[str, Any]:
-    import_module("..runtime.simulator", __package__)  # an import that is stopped half-way can break numba for good
-    return run_watched(Executable(image).estimate, check)

@@ -12,7 +12,6 @@ from ..dialects.verifier import verify
 from ..frontend.decoding import decode, normalized
 from ..frontend.reader import read_text
 from ..runtime.assembler import is_assembly
-from ..support.collector import garbage_collector_paused
 from ..support.errors import Error, Position
 from ..support.files import read_bytes
 
@@ -28,18 +27,14 @@ class Text(NamedTuple):
 def opened(source: Any) -> Iterator[ModuleOp]:
     """Gives a module that the caller may change. Errors raised meanwhile quote their line of the text."""
     if isinstance(source, ModuleOp):
-        with garbage_collector_paused():
-            verify(source)
-            module = source.clone()
-        yield module
+        verify(source)
+        yield source.clone()
         return
     text = text_of(source)
     if is_assembly(text.content):
         raise Error("assembly can only be compiled and simulated", Position(text.file, 1, 1))
     try:
-        with garbage_collector_paused():
-            module = read_text(*text)
-        yield module
+        yield read_text(*text)
     except Error as error:
         error.quote(text.file, text.content)
         raise

@@ -14,7 +14,7 @@ from ..dialects import tpu, xla
 from ..dialects.locations import error_at
 from ..dialects.modules import new_context
 from ..dialects.verifier import verify
-from ..support.collector import garbage_collector_paused
+from ..support.collector import rare_garbage_collection
 from ..support.errors import Error
 from ..support.watchdog import run_watched
 from . import remarks
@@ -70,7 +70,8 @@ class Driver:
             return check()
 
         self.stage, self.activity = STAGES[0], "the reader"
-        return run_watched(work, reason_to_stop)
+        with rare_garbage_collection():
+            return run_watched(work, reason_to_stop)
 
     def whereabouts(self) -> str:
         return self.activity
@@ -90,7 +91,7 @@ class Driver:
             self._last_dumped = module
 
     def run(self, passes: Sequence[ModulePass], module: ModuleOp) -> None:
-        with garbage_collector_paused():
+        with rare_garbage_collection():
             for step in passes:
                 self.run_pass(step, module)
                 if self.verify_each or step is passes[-1]:
@@ -142,8 +143,7 @@ class Driver:
     def _run_until_kernels_fit(self, stages: Sequence[str], module: ModuleOp, options: Options) -> ModuleOp:
         retries, done = _MOST_RETRIES, len(self.passes)
         while True:
-            with garbage_collector_paused():
-                attempt = module.clone()
+            attempt = module.clone()
             if retries == _MOST_RETRIES and module is self._last_dumped:
                 self._last_dumped = attempt
             try:

@@ -1,6 +1,7 @@
 """Stopping work from outside, in whichever thread it runs, and without signals."""
 
 import ctypes
+import sys
 import threading
 from collections.abc import Callable
 from typing import TypeVar
@@ -24,10 +25,12 @@ def run_watched(work: Callable[[], T], check: Callable[[], Exception | None]) ->
 
     def watch() -> None:
         nonlocal reason
-        while not finished.wait(_SECONDS_TO_UNWIND if reason else TICK_SECONDS):
+        pause = TICK_SECONDS
+        while not finished.wait(pause):
             reason = reason or check()
             with lock:
-                if reason and not finished.is_set():
+                if reason and not finished.is_set() and not _is_importing(worker):
+                    pause = _SECONDS_TO_UNWIND
                     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(worker), ctypes.py_object(_Stop))
 
     def disarm() -> None:
@@ -47,3 +50,13 @@ def run_watched(work: Callable[[], T], check: Callable[[], Exception | None]) ->
             raise
         disarm()
         raise reason from None
+
+
+def _is_importing(thread: int) -> bool:
+    """A module that is stopped half-way may never import again, so that is waited out."""
+    frame = sys._current_frames().get(thread)  # pyright: ignore[reportPrivateUsage]
+    while frame and frame.f_code is not run_watched.__code__:
+        if frame.f_code.co_name == "_find_and_load":
+            return True
+        frame = frame.f_back
+    return False

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self, cast
 
-from xdsl.ir import Block, Data, Operation, OpTraits, Region
+from xdsl.ir import Block, Data, OpTraits, Region
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
@@ -20,6 +20,7 @@ from ...support.shapes import Shape
 from ...targets.instruction import Instruction, check_form
 from ...targets.isa import OPCODES, Effect
 from ...targets.syntax import parse_instruction
+from ..operation import QuickOperation
 from ..xla.base import Field, Op, choice, integer, integers, require, text
 from ..xla.host import HostOp
 from ..xla.literal import LiteralAttr
@@ -55,7 +56,7 @@ def _parse_instruction(parser: AttrParser, start: int, source: str) -> Instructi
         parser.raise_error(error.message, start + (error.position.column - 1 if error.position else 0))
 
 
-class InstructionOp(Operation):
+class InstructionOp(QuickOperation):
     """Written as in assembly, with `%v3` for a virtual register: `tpu.vadd %v1, %v2 -> %v3`."""
 
     traits: ClassVar[OpTraits] = OpTraits(lambda: ())

@@ -14,11 +14,14 @@ from xdsl.traits import IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.shapes import Shape
+from ..operation import QuickOperation
 from .syntax import FieldAttr, parse_arguments, parse_types, print_arguments, print_types, value_text
 from .types import shape_of, tensor_type
 
 T = TypeVar("T")
 Ints = tuple[int, ...]
+_item: Any = tuple.__getitem__
+"""xDSL's tuples of values index in Python."""
 
 
 def require(condition: object, message: str) -> None:
@@ -88,14 +91,14 @@ class Operand:
         self.place = place
 
     def __get__(self, op: Any, owner: type) -> SSAValue:
-        return self if op is None else op._operands[self.place]  # pyright: ignore[reportReturnType]
+        return self if op is None else _item(op._operands, self.place)  # pyright: ignore[reportReturnType]
 
 
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple | range) else value
 
 
-class Op(Operation):
+class Op(QuickOperation):
     """Base of the ops on tensors. Declaring `name` registers the class in `ALL`."""
 
     ALL: ClassVar[dict[str, type["Op"]]] = {}
@@ -145,13 +148,13 @@ class Op(Operation):
 
     @property
     def result(self) -> OpResult:
-        return self.results[0]
+        return _item(self.results, 0)
 
     @property
     def shape(self) -> Shape:
         """Of the first result."""
         require(self.results, "needs a result type")
-        return shape_of(self.results[0])
+        return shape_of(_item(self.results, 0))
 
     @property
     def shapes(self) -> list[Shape]:
