@@ -6,6 +6,7 @@ A window on an array in VMEM mostly needs no DMA.
 """
 
 import math
+from dataclasses import replace
 from itertools import accumulate
 
 from xdsl.ir import SSAValue
@@ -27,6 +28,10 @@ from .resident import Resident, copy_window, in_place
 from .stages import Stages
 
 _READS = ("read", "read_write")
+
+
+def _is_written_whole(block: tpu.BlockOp) -> bool:
+    return all(len(use.operation.operands) <= 2 for use in block.result.uses)
 
 
 class GridPipeline:
@@ -107,7 +112,10 @@ class GridPipeline:
         return Affine.of(load_argument(self.e, value, "s"))
 
     def _block(self, block: tpu.BlockOp, step: Affine) -> VmemArray:
-        return VmemArray.block(block.at, block.shape, is_packed(block), self._slot(block, step), self.slots[block])
+        array = VmemArray.block(block.at, block.shape, is_packed(block), self._slot(block, step), self.slots[block])
+        # Only whole registers are ever stored to a column of scratch, and each holds its element in every lane.
+        is_column = isinstance(block, tpu.ScratchOp) and block.shape.dims[-1:] == (1,) and _is_written_whole(block)
+        return replace(array, replicated=True) if is_column else array
 
     def _array(self, block: tpu.BlockOp, step: Affine) -> VmemArray:
         """What the body sees."""

@@ -95,17 +95,19 @@ class KernelBuilder(Blocks):
             sums = [self._start(*work) for work in reversed(self.demand.work) if work[0] in space.heroes]
             running = [self._start(*work) for work in self.demand.work if online and work[0] is online.maximum]
         with self._when(live):
-            scale = self._raise_maximum(*running) if running else None
-            for total in sums:
-                self._add_step(total, scale)
+            scale, highest = self._raise_maximum(*running) if running else (None, [])
+            # The matmuls are written first, so that sums over their operands can ride along with them.
+            steps = [(total, self._add_step(total, scale)) for total in sums]
+            steps.sort(key=lambda step: not isinstance(step[0].op, xla.ContractionOp))
+            for total, values in (*steps, *((total, highest) for total in running)):
+                self._store(total, values)
             self._write_results(filter(space.is_streamed, space.roots))
         with self._when(last):
             self.known = {}
             for total in (*running, *sums):
-                for result, ref in zip(total.op.results, total.scratch):
-                    value = self.read(ref)
+                for result, value in zip(total.op.results, self._load(total)):
                     if online and total.op in online.rows:  # as -inf - -inf would have made it
-                        no_key = self.read(running[0].scratch[0]).eq(-np.inf)
+                        no_key = self._load(running[0])[0].eq(-np.inf)
                         value = _spread(no_key, online.rows[total.op], value).select(np.nan, value)
                     self.known[result, total.box] = value.astype(xla.shape_of(result).dtype)
             self._write_results(root for root in space.roots if not space.is_streamed(root))
@@ -115,10 +117,20 @@ class KernelBuilder(Blocks):
             inits = [self.block(init, ()) for init in op.inits]
         else:
             inits = [self.builder.full(0, Shape((), F32 if op.shape.kind == "f" else I32))]
-        scratch = [self.declare(tpu.ScratchOp.of(init.shape.with_dims(box_sizes(box)))) for init in inits]
+        # What is reduced along the lanes comes as a column, and stays one.
+        is_column = isinstance(op, xla.ReduceOp) and op.shapes[0].rank - 1 in op.dims
+        sizes = box_sizes(box) + (1,) * is_column
+        scratch = [self.declare(tpu.ScratchOp.of(init.shape.with_dims(sizes))) for init in inits]
         for init, ref in zip(inits, scratch):
-            self.write(init.broadcast(box_sizes(box)), ref)
+            self.write(init.broadcast(sizes), ref)
         return _Accumulator(op, box, needed, scratch)
+
+    def _load(self, total: _Accumulator) -> list[Tensor]:
+        return [self.read(ref).reshape(box_sizes(total.box)) for ref in total.scratch]
+
+    def _store(self, total: _Accumulator, values: list[Tensor]) -> None:
+        for value, ref in zip(values, total.scratch):
+            self.write(value.reshape(ref_shape(ref).dims), ref)
 
     def _parts(self, total: _Accumulator) -> list[Tensor]:
         """What this step's blocks contribute."""
@@ -130,27 +142,22 @@ class KernelBuilder(Blocks):
         else:
             operands = [self.masked(x, 0, op, place) for place, x in enumerate(operands)]
         self.builder.location = op.location
-        return self.on_blocks(op, operands, [ref_shape(ref) for ref in total.scratch])
+        return self.on_blocks(op, operands, [ref_shape(ref).with_dims(box_sizes(total.box)) for ref in total.scratch])
 
-    def _raise_maximum(self, running: _Accumulator) -> Tensor:
-        """Takes this step's scores into the running maximum. Gives the factor for the sums so far."""
-        (part,), (ref,) = self._parts(running), running.scratch
-        old = self.read(ref)
+    def _raise_maximum(self, running: _Accumulator) -> tuple[Tensor, list[Tensor]]:
+        """Takes in this step's scores. Gives the factor for the sums so far, and the new maximum."""
+        (part,), (old,) = self._parts(running), self._load(running)
         new = old.maximum(part)
         # A row that has had only -inf so far must give weights of 0, not NaN.
         self.known[running.op.result, running.box] = shift = new.eq(-np.inf).select(0, new)
-        scale = (old.astype(F32) - shift.astype(F32)).exp()
-        self.write(new, ref)
-        return scale
+        return (old.astype(F32) - shift.astype(F32)).exp(), [new]
 
-    def _add_step(self, total: _Accumulator, scale: Tensor | None) -> None:
+    def _add_step(self, total: _Accumulator, scale: Tensor | None) -> list[Tensor]:
         op, online = total.op, self.space.online
-        parts, totals = self._parts(total), [self.read(ref) for ref in total.scratch]
+        parts, totals = self._parts(total), self._load(total)
         if scale is not None and online and op in online.rows:
             totals = [totals[0] * _spread(scale.astype(totals[0].dtype), online.rows[op], totals[0])]
-        sums = self.builder.apply(op.body, totals + parts) if op.regions else [totals[0] + parts[0]]
-        for value, ref in zip(sums, total.scratch):
-            self.write(value, ref)
+        return self.builder.apply(op.body, totals + parts) if op.regions else [totals[0] + parts[0]]
 
     def _look_up(self, table: Array) -> Tensor:
         """The table's element for this step. The table is held in immediates, 32 steps to a word."""
