@@ -12,7 +12,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation
 
 from ..dialects import xla
-from ..support.shapes import ceil_div
+from ..support.shapes import BF16, Shape, ceil_div
 from ..targets.chip import LANES, SUBLANES, VREG_BYTES, Chip
 
 TRANSCENDENTAL = (xla.ExponentialOp, xla.LogOp, xla.TanhOp, xla.RsqrtOp, xla.ReciprocalOp)
@@ -77,6 +77,14 @@ def vector_cycles(ops: Iterable[Operation], chip: Chip) -> float:
     """For one register's worth of some elementwise ops."""
     ops = [op for op in ops if isinstance(op, xla.ElementwiseOp) and not isinstance(op, xla.ConvertOp)]
     return max(len(ops) / chip.vector_slots, chip.eup_cycles * sum(isinstance(op, TRANSCENDENTAL) for op in ops))
+
+
+def transposing_cycles(shape: Shape, old: int | None, new: int | None, chip: Chip) -> float:
+    """To put dimension `new` of a block on the lanes in the place of `old`."""
+    before, after = (1 if d is None else shape.dims[d] for d in (old, new))
+    pushed, turned = (ceil_div(x, SUBLANES) * ceil_div(y, LANES) for x, y in ((after, before), (before, after)))
+    each = max(pushed / chip.push_slots, turned * chip.xlu_cycles / chip.xlus / (2 if shape.dtype == BF16 else 1))
+    return chip.xlu_latency + shape.size // (before * after) * each
 
 
 @lru_cache(maxsize=1 << 14)

@@ -127,11 +127,15 @@ class VmemArray:
         return VmemArray(slot * size + at, (at, at + slots * size), shape, strides, limits, lane, row, per_word)
 
     @staticmethod
-    def temporary(at: int, shape: Shape, lane: int | None, row: int | None, replicated: bool) -> "VmemArray":
-        rows = 1 if row is None else round_up(shape.dims[row], SUBLANES if shape.dims[row] > SUBLANES else 1)
-        strides, limits, size = VmemArray.laid_out(shape, lane, row, rows)
+    def temporary(
+        at: int, shape: Shape, lane: int | None, row: int | None, replicated: bool, packed: int = 1
+    ) -> "VmemArray":
+        rows = 1 if row is None else round_up(shape.dims[row], (SUBLANES if shape.dims[row] > SUBLANES else 1) * packed)
+        strides, limits, size = VmemArray.laid_out(shape, lane, row, rows, packed)
         lane = lane if lane is not None and shape.dims[lane] > 1 else None
-        return VmemArray(Affine(at), (at, at + size), shape, strides, limits, lane, row, 1, replicated and lane is None)
+        return VmemArray(
+            Affine(at), (at, at + size), shape, strides, limits, lane, row, packed, replicated and lane is None
+        )
 
     def can_load(self, spot: Spot) -> bool:
         if spot.lane != self.lane:

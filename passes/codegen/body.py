@@ -20,8 +20,8 @@ from .lanes import clamped, from_panels
 from .movement import MOVEMENTS, followed_dims, source_dims
 from .stages import Stages
 from .stores import fill_together, store_part
-from .sweep import in_order, plan_axes, sweep
 from .sweep import unroll_budget as unroll_budget
+from .transposes import paired_dim, transpose
 
 Key = SSAValue | tuple[SSAValue, str]
 """A value, or another form of it."""
@@ -40,8 +40,10 @@ class Arena:
     def __init__(self, start: int) -> None:
         self.top = start
 
-    def allocate(self, shape: Shape, lane: int | None, row: int | None, replicated: bool = True) -> VmemArray:
-        array = VmemArray.temporary(self.top, shape, lane, row, replicated)
+    def allocate(
+        self, shape: Shape, lane: int | None, row: int | None, replicated: bool = True, packed: int = 1
+    ) -> VmemArray:
+        array = VmemArray.temporary(self.top, shape, lane, row, replicated, packed)
         self.top = array.within[1]
         return array
 
@@ -291,19 +293,11 @@ class Body:
         return array
 
     def _transposed(self, source: VmemArray, lane: int | None) -> VmemArray:
-        """The same values with another dimension on the lanes, by way of a matrix register and the cross-lane unit."""
-        e, dims, old = self.e, source.shape.dims, source.lane
+        """The same values with another dimension on the lanes."""
         with self.stage():
-            array = self.temporary(source.shape, lane, old)
-            others = [d for d in range(len(dims)) if d not in (lane, old)]
-            tiles = [axis for d in (old, lane) if d is not None for axis in plan_axes([d], dims, None, d, 1)]
-            with sweep(e, plan_axes(others, dims, None, None, 1) + tiles) as (point,):
-                index, tile = in_order(point, len(dims)), e.fresh("mclear")
-                # Without a new lane dimension, every row of the tile gets the same elements.
-                for row in range(0, LANES if lane is None else min(LANES, dims[lane]), SUBLANES):
-                    e.do("mpush", source.load(e, Spot.of(dims, index, lane, old).moved(lane, row)), row, into=tile)
-                for column in range(0, 1 if old is None else min(LANES, dims[old]), SUBLANES):
-                    array.store(
-                        e, Spot.of(dims, index, old, lane).moved(old, column), [e.fresh("vtranspose", tile, column)]
-                    )
+            if paired_dim(source, lane) is None:
+                array = self.temporary(source.shape, lane, source.lane)
+            else:
+                array = self.arena.allocate(source.shape, lane, source.lane, packed=2)
+            transpose(self.e, source, array, lane)
         return array

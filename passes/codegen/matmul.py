@@ -15,12 +15,12 @@ from ...support.affine import Affine
 from ...support.shapes import ceil_div
 from ...targets.chip import LANES, SUBLANES
 from ...targets.instruction import Register
-from ..index_maps import loop_nest
-from ..matmul_cost import Product, plan_product
-from .arrays import Spot, widest
+from ..matmul_cost import plan_product
+from .arrays import Spot
 from .body import Body
 from .emitter import Emitter
-from .matmul_operands import Operands, Roles
+from .matmul_operands import Operands
+from .matmul_roles import Roles, product_of
 from .sweep import Point, in_order
 
 _MOST_STEPS_UNROLLED = 3
@@ -38,19 +38,6 @@ class Sink(Protocol):
     may_repeat: bool
 
     def take(self, popped: Popped) -> None: ...
-
-
-def free_loops(op: xla.ContractionOp, operand: int) -> list[int]:
-    nest = loop_nest(op)
-    return [loop for loop in range(nest.kept) if nest.dim_of(loop, 1 - operand) is None]
-
-
-def choose_roles(op: xla.ContractionOp, sublane: int | None, lane: int | None) -> Roles:
-    """As near as can be to the wanted axes of the result."""
-    dims, lhs = op.shape.dims, int(isinstance(op, xla.DotOp) and lane in free_loops(op, 0))
-    rows, columns = free_loops(op, lhs), free_loops(op, 1 - lhs)
-    column = lane if lane in columns else widest(columns, dims, LANES)
-    return Roles(lhs, sublane if sublane in rows else widest(rows, dims), column)
 
 
 def _chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
@@ -73,26 +60,18 @@ class Matmul:
     def __init__(self, body: Body, op: xla.ContractionOp, roles: Roles, sink: Sink) -> None:
         self.e, self.op, self.roles, self.sink = body.e, op, roles, sink
         self.operands = operands = Operands(body, op, roles)
-        self.sizes = sizes = operands.nest.sizes
-        self.row_loops: list[int | None] = [loop for loop in free_loops(op, roles.lhs) if loop != roles.row]
-        self.batch_loops = [n for n in range(op.shape.rank) if n not in (*self.row_loops, roles.row, roles.column)]
-        self.row_loops.append(roles.row)
-        self.product = Product(
-            tuple(1 if loop is None else sizes[loop] for loop in self.row_loops),
-            sizes[operands.depth],
-            1 if roles.column is None else sizes[roles.column],
-            tuple(sizes[loop] for loop in self.batch_loops),
-            math.prod(operands.taps.values()),
-            operands.transposed,
-            operands.on_bytes,
-            operands.prologue_cycles(),
-            sink.cycles,
-            sink.leaves_chip,
-            max(sink.packed, operands.together),
-            sink.may_repeat,
+        self.sizes = operands.nest.sizes
+        self.loops = [*roles.batches, *roles.outer_rows, roles.row, roles.column]
+        self.product = product_of(op, roles)._replace(
+            taps=math.prod(operands.taps.values()),
+            prologues=operands.prologue_cycles(),
+            epilogue=sink.cycles,
+            leaves_chip=sink.leaves_chip,
+            packed=max(sink.packed, operands.together),
+            may_repeat=sink.may_repeat,
         )
         self.plan = plan = plan_product(self.product, self.e.chip)
-        spans = zip([*self.batch_loops, *self.row_loops, roles.column], [*plan.batches, *plan.rows, plan.columns])
+        spans = zip(self.loops, [*plan.batches, *plan.rows, plan.columns])
         operands.settle([loop for loop, span in spans if loop is not None and span.trips > 1])
         if not any(operands.inline):
             self.plan = plan_product(self.product._replace(prologues=operands.prologue_cycles()), self.e.chip)
@@ -163,12 +142,13 @@ class Matmul:
         return Affine.of(self.e.pure("sand", self.e.word(number), sets - 1))
 
     def _group(self, number: Affine) -> _Group:
-        e, plan, (_, row, column) = self.e, self.plan, self.roles
+        e, plan, row = self.e, self.plan, self.roles.row
         spans, packed = [*plan.batches, *plan.rows, plan.columns], self.product.packed
-        loops = [*self.batch_loops, *self.row_loops, column]
         units = [1] * (len(spans) - 2) + [SUBLANES * packed, LANES]
         choices: list[list[Point]] = []
-        for loop, span, unit, digit in zip(loops, spans, units, _digits(e, number, [span.trips for span in spans])):
+        for loop, span, unit, digit in zip(
+            self.loops, spans, units, _digits(e, number, [span.trips for span in spans])
+        ):
             first = e.minimum(digit * span.unrolled, span.count - span.unrolled)
             choices.append([{} if loop is None else {loop: (first + n) * unit} for n in range(span.unrolled)])
 
@@ -204,11 +184,11 @@ class Matmul:
         operands = self.operands
         for unit, tiles in enumerate(zip(self.lefts[operand_set], self.rights[operand_set])):
             rows = self.streamed[unit // len(group.column_tiles) % len(group.row_tiles)]
-            self.e.do(operands.opcode, *tiles, rows, int(operands.transposed), into=self.sums[sums][unit])
+            self.e.do(operands.opcode, *tiles, rows, int(self.roles.transposed), into=self.sums[sums][unit])
 
     def _drain(self, group: _Group, sums: Affine, items: Sequence[tuple[int, int, int]], clear: bool) -> None:
         """Where the set of accumulators is not known here, only the pops are written out for each."""
-        e, (_, row, column) = self.e, self.roles
+        e, row, column = self.e, self.roles.row, self.roles.column
         per_item = self.product.packed * self.plan.columns.unrolled
         parts = _chunks(items, max(e.chip.vector_registers // 2 // per_item, 1) if sums.terms else 1)
         for part in parts:

@@ -1,7 +1,6 @@
 """Fills the matrix units' tiles with a contraction's operands, which may be computed on the way."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -11,13 +10,13 @@ from ...support.affine import Affine
 from ...support.shapes import F32, I8, I32, Shape, ceil_div
 from ...targets.chip import LANES, SUBLANES
 from ...targets.instruction import Register, float_bits
-from ..index_maps import loop_nest
 from ..matmul_cost import vector_cycles
 from .arrays import Spot, VmemArray, unrounded, widest
 from .body import Body
 from .cones import dependents, elementwise_cone, evaluate_through, users_of
 from .elementwise import MAGNITUDE_BITS, integer
 from .emitter import Word
+from .matmul_roles import Roles, nest_of
 from .reduction import RowReduction, is_row_reduction, operand_spot
 from .sweep import Point, in_order, plan_axes, sweep
 
@@ -34,30 +33,15 @@ _PASS = -1
 """The number of the loop over the passes."""
 
 
-class Roles(NamedTuple):
-    """Which loops of the nest run along what."""
-
-    lhs: int
-    """The operand whose rows are streamed."""
-    row: int | None
-    column: int | None
-
-
 class Operands:
     """Side 0 is the operand that is streamed, and side 1 the weights."""
 
     def __init__(self, body: Body, op: xla.ContractionOp, roles: Roles) -> None:
         self.body, self.e, self.op, self.roles = body, body.e, op, roles
-        nest = loop_nest(op)
-        self.nest = nest = nest if nest.reduced else nest._replace(sizes=(*nest.sizes, 1))
-        self.numbers = lhs, rhs = roles.lhs, 1 - roles.lhs
+        self.nest = nest = nest_of(op)
+        self.numbers = roles.lhs, 1 - roles.lhs
         self.values = [op.operands[number] for number in self.numbers]
-        lanes = [body.natural_axes(value)[1] for value in self.values]
-        depths = [loop for loop in nest.reduced if not nest.slides(loop)]
-        natural = [loop for loop in depths if nest.dim_of(loop, lhs) == lanes[0] and nest.sizes[loop] >= LANES]
-        self.depth = max(natural or depths, key=lambda loop: (nest.sizes[loop], loop))
-        self.transposed = roles.column is None or (lanes[1] is not None and nest.dim_of(self.depth, rhs) == lanes[1])
-        """Whether the weights come with the depth on their lanes, and are turned as they are latched."""
+        self.depth, self.transposed = roles.depth, roles.transposed
         dtypes = {shape.dtype for shape in op.shapes}
         self.on_bytes = dtypes == {I8} and op.shape.dtype == I32
         if op.shape.kind != "f" and not (self.on_bytes and self.e.chip.mxu_int8_rate):

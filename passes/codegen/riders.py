@@ -8,15 +8,14 @@ from collections.abc import Sequence
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import tpu, xla
-from ...support.affine import Affine
 from ...support.shapes import BF16
 from ..matmul_cost import vector_cycles
 from .arrays import VmemArray
 from .body import Body
 from .cones import dependents, elementwise_cone, evaluate_through, pending_ops, users_of
 from .effects import loops_around
-from .matmul import Matmul, Popped, choose_roles
-from .matmul_operands import Roles
+from .matmul import Matmul, Popped
+from .matmul_roles import Roles, choose_roles
 from .reduction import RowReduction, is_row_reduction, lower_reduction
 
 _MOST_KEPT = 2
@@ -50,13 +49,11 @@ class _Epilogue:
 
     def _temporary(self, op: xla.Op) -> VmemArray:
         """Packed if only dots read it."""
-        body, (_, row, column), rank = self.body, self.roles, op.shape.rank
+        body, row, column = self.body, self.roles.row, self.roles.column
         for_dots = op.shape.dtype == BF16 and all(isinstance(user, xla.DotOp) for user in users_of([op]))
-        if not (for_dots and (row, column) == (rank - 2, rank - 1)):
-            return body.temporary(op.shape, column, row, replicated=False)
-        array = VmemArray.block(body.arena.top, op.shape, True, Affine(), 1)
-        body.arena.top = array.within[1]
-        return array
+        if for_dots and row is not None and column is not None:
+            return body.arena.allocate(op.shape, column, row, packed=2)
+        return body.temporary(op.shape, column, row, replicated=False)
 
     def take(self, popped: Popped) -> None:
         body, e = self.body, self.body.e
@@ -102,7 +99,7 @@ def _lower_earlier_products(body: Body, dot: xla.ContractionOp) -> None:
     """An operand that is computed from another product is that one's epilogue."""
     for operand in dot.operands:
         if (earlier := _carrier(body, [operand], operand.owner)) is not None:
-            roles = choose_roles(earlier, None, earlier.shape.rank - 1)
+            roles = choose_roles(body, earlier, None, earlier.shape.rank - 1)
             with body.stage(operand):
                 _Epilogue(body, earlier, roles, [operand], ()).emit()
 
@@ -127,7 +124,7 @@ def write_from_matmul(body: Body, writes: Sequence[tpu.WriteOp]) -> bool:
     values, arrays = [op.value for op in writes], [body.refs[op.ref] for op in writes]
     if (dot := _carrier(body, values, writes[0])) is None:
         return False
-    roles = choose_roles(dot, max(arrays, key=lambda array: array.packed).sublane, arrays[0].lane)
+    roles = choose_roles(body, dot, max(arrays, key=lambda array: array.packed).sublane, arrays[0].lane)
     if not all(roles.column == x.lane is not None and (x.packed == 1 or roles.row == x.row) for x in arrays):
         return False
     _Epilogue(body, dot, roles, values, writes).emit()
@@ -137,7 +134,7 @@ def write_from_matmul(body: Body, writes: Sequence[tpu.WriteOp]) -> bool:
 def lower_contraction(body: Body, op: xla.ContractionOp, lane: int | None) -> list[VmemArray]:
     """Like the next function, it keeps its results itself, with those of its riders."""
     _lower_earlier_reductions(body, op.operands)
-    _Epilogue(body, op, choose_roles(op, None, lane), [op.result], ()).emit()
+    _Epilogue(body, op, choose_roles(body, op, None, lane), [op.result], ()).emit()
     return []
 
 
@@ -145,7 +142,7 @@ def lower_reduce(body: Body, op: xla.ReduceOp, lane: int | None) -> list[VmemArr
     value, last = op.inputs[0], op.shapes[0].rank - 1
     if body.stages.has_contractions and is_row_reduction(body, op, last):
         dot = _carrier(body, [value], op)
-        if dot is not None and (roles := choose_roles(dot, None, last)).column == last:
+        if dot is not None and (roles := choose_roles(body, dot, None, last)).column == last:
             _Epilogue(body, dot, roles, [value], [op]).emit()
         elif dot is None and (later := _later_dot(body, op)) is not None:
             lower_contraction(body, later, later.shape.rank - 1)

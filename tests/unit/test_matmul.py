@@ -89,6 +89,8 @@ def check(kernel, target, tolerance=0.0):
         (product, (3, 700, 1024), "v5e"),
         (product, (150, 300, 140, None, ((1,), (0,)), "i8"), "v5e"),
         (product, (33, 600, 20, None, ((0,), (1,)), "i8"), "v6e"),
+        (product, (300, 270, 600, None, ((0,), (0,))), "v4"),
+        (product, (500, 400, 5, None, ((0,), (0,))), "v5e"),
         (convolution, (5, 7, 130, 20), "v2"),
         (accumulation, (300, 400, 130), "v2"),
         (gated, (140, 140, 140), "v2"),
