@@ -10,8 +10,8 @@ from ...targets.chip import LANES, SUBLANES
 from ..structure import structure_key
 from .demand import Untileable
 from .groups import Group
-from .kernel_cost import vector_slots
 from .space import Space
+from .step_cost import vector_slots
 from .tile_sizes import choose_tile, cost_of
 
 _VISIBLE_SHARE = 0.5

@@ -11,6 +11,7 @@ from .demand import Demand, Untileable
 from .kernel_cost import Cost, estimate, windows
 from .live_steps import live_blocks
 from .space import Space
+from .step_cost import StepCost
 
 Tile = tuple[int, ...]
 _SMALL_BYTES = 1 << 18
@@ -20,14 +21,14 @@ _PRICE_OF_VMEM = 0.2
 _IMPOSSIBLE = Cost(math.inf, 1 << 62, ())
 
 
-def cost_of(space: Space, tile: Tile, target: tpu.Target) -> Cost:
+def cost_of(space: Space, tile: Tile, target: tpu.Target, step_cost: StepCost | None = None) -> Cost:
     try:
         demand = Demand(space, tile)
     except Untileable:
         return _IMPOSSIBLE
     if demand.is_split and space.online and len(demand.boxes[space.online.maximum.result]) > 1:
         return _IMPOSSIBLE
-    return estimate(demand, target)
+    return estimate(demand, target, step_cost)
 
 
 def _granules(probe: Demand) -> list[int]:
@@ -83,7 +84,7 @@ def _descend(space: Space, candidates: list[list[int]], budget: int, target: tpu
         return cost.cycles * (1 + _PRICE_OF_VMEM * min(cost.vmem_bytes, budget) / target.vmem_bytes)
 
     tile, best, least = tuple(sizes[0] for sizes in candidates), None, math.inf
-    now = cost_of(space, tile, target)
+    now = cost_of(space, tile, target, step_cost := StepCost(space, target))
     while price(now) < 1.25 * least or best is None:
         if now.vmem_bytes <= budget and price(now) < least:
             best, least = tile, price(now)
@@ -96,6 +97,6 @@ def _descend(space: Space, candidates: list[list[int]], budget: int, target: tpu
             break
         # While the tile does not fit, saving memory counts too.
         weight = 0.25 * (now.vmem_bytes > budget)
-        costs = ((cost_of(space, t, target), t) for t in smaller)
+        costs = ((cost_of(space, t, target, step_cost), t) for t in smaller)
         now, tile = min(costs, key=lambda found: price(found[0]) * found[0].vmem_bytes ** weight)
     return least, best
