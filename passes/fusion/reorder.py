@@ -89,7 +89,8 @@ def _better_order(value: SSAValue) -> tuple[int, ...] | None:
     minor_pairs = sorted(permutations(dims, 2), key=lambda pair: pair[::-1], reverse=True)
     orders = wanted + [(*(d for d in dims if d not in pair), *pair) for pair in minor_pairs]
     least = min(_bytes(shape, order) for order in orders)
-    best = next(order for order in orders if _bytes(shape, order) <= 1.25 * least)
+    # Keeping the lanes as they are saves two real transposes, which is worth half-empty lanes.
+    best = next(o for o in orders if _bytes(shape, o) <= (2 if o[-1] == dims[-1] else 1.25) * least)
     now, then = _bytes(shape, dims), _bytes(shape, best)
     return best if now > 2 * then and now - then >= _SMALLEST_SAVING else None
 

@@ -145,7 +145,7 @@ class StepCost:
             batches=tuple(n for d, n in enumerate(dims) if d not in free[lhs] and d != column and n > 1),
             taps=passes * math.prod(reduced) // reduced[deepest],
             transposed=on_lanes[1 - lhs],
-            rate=chip.mxu_int8_rate or 1 if op.shapes[0].dtype == I8 else 1,
+            on_bytes=op.shapes[0].dtype == I8,
             prologues=(prologues[0], prologues[1]),
             epilogue=max(riding[_EPILOGUE] + 1 / chip.vector_slots, 1 if is_summed else 0.5),
             may_repeat=not is_summed,
