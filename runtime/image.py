@@ -101,6 +101,8 @@ class Image:
             )
         body = content[_PREFIX.size :]
         try:
+            if version < 1:
+                raise ValueError("it has no format version")
             if hashlib.sha256(body).digest() != checksum:
                 raise ValueError("its checksum does not match")
             return _parse(body, length)

@@ -85,3 +85,8 @@ def test_the_metadata_describes_the_program(tmp_path):
     assert metadata["memory"]["hbm"] == 2 * (2 * 2048 + 512) * 512
     assert 0.5 < metadata["estimated_microseconds"] / executable.estimate()["microseconds"] < 2
     assert len(metadata["hash"]) == 64 and metadata["hash"] != api.compile(product(8), target="v6e").metadata["hash"]
+
+
+def test_a_lost_version_is_noticed(tmp_path, content):
+    with pytest.raises(api.Error, match="is damaged"):
+        loaded(tmp_path, content[:4] + bytes(4) + content[8:])
