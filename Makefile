@@ -3,7 +3,7 @@ SEEDS ?= 0:2000
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test fuzz lint docs install clean
+.PHONY: demo test test-dask fuzz lint docs install clean
 
 demo: $(INSTALLED)
 	@$(BIN)/python -m tpu_opt.examples.transformer_block
@@ -11,6 +11,11 @@ demo: $(INSTALLED)
 # One worker takes a whole file, so that lit runs once.
 test: $(INSTALLED)-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+
+# Starting a cluster takes too long for `make test`.
+test-dask: $(INSTALLED)-dev
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dask]'
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest tests/slow/dask_cluster.py
 
 # The property tests, on many more seeds than `make test` takes.
 fuzz: $(INSTALLED)-dev

@@ -1,22 +1,30 @@
 """The public Python interface; docs/api.md describes it. What is not named here may change."""
 
-from ..frontend.builder import Graph
-from ..frontend.tensor import Tensor
-from ..passes.driver import Timeout
-from ..passes.options import Options
-from ..passes.profile import PassProfile
-from ..passes.remarks import Remark, collect_remarks
-from ..reference.custom_calls import register_custom_call
-from ..runtime.program import Trap
-from ..support.errors import Error
-from . import patterns
-from .batch import Batch, Job, JobStatus
-from .cache import CacheInfo, cache_info, clear_cache
-from .compilation import compile
-from .compiler import interpret, pack_buffers
-from .executable import Executable, Run, load
-from .job_runner import Cancelled
-from .patterns import Pattern, list_patterns, register_pattern, unregister_pattern
+from typing import TYPE_CHECKING
+
+from ..passes import extensions as _extensions  # notes the source as it is, before more of it is imported
+from ..support.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from ..frontend.builder import Graph
+    from ..frontend.tensor import Tensor
+    from ..passes.driver import Timeout
+    from ..passes.options import Options
+    from ..passes.profile import PassProfile
+    from ..passes.remarks import Remark, collect_remarks
+    from ..reference.custom_calls import register_custom_call
+    from ..runtime.program import Trap
+    from ..support.errors import Error
+    from . import patterns
+    from .batch import Batch, Job, JobStatus
+    from .cache import CacheInfo, cache_info, clear_cache
+    from .compilation import compile
+    from .compiler import interpret, pack_buffers
+    from .executable import Executable, Run, load
+    from .job_runner import Cancelled
+    from .patterns import Pattern, list_patterns, register_pattern, unregister_pattern
+
+__getattr__ = lazy_exports(__name__)
 
 __all__ = [
     "Batch",
@@ -48,3 +56,7 @@ __all__ = [
     "register_pattern",
     "unregister_pattern",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -7,6 +7,7 @@ without reading the program. A `kernel` is the code of one kernel, by its struct
 import hashlib
 import json
 import os
+import sys
 from collections import Counter
 from functools import lru_cache
 from pathlib import Path
@@ -86,6 +87,7 @@ class Cache:
     def __init__(self, options: Options, compiler: str) -> None:
         self._store, self._options, self._compiler = _store(options), options, compiler
         extras = [[extra.passes, extra.side, extra.anchor] for extra in options.extra_passes]
+        self._modules, self._is_current = len(sys.modules), True
         self._settings = digest(compiler, options.affecting_code(), extensions.fingerprint(extras))
 
     @staticmethod
@@ -118,10 +120,10 @@ class Cache:
 
     def keep_program(self, key: str, places: list[Position], image: Image) -> None:
         if sum(len(buffer.content) for buffer in image.buffers) < self._store.limit:
-            self._store.put(key, json.dumps(places).encode() + b"\n" + image.to_bytes())
+            self._put(key, json.dumps(places).encode() + b"\n" + image.to_bytes())
 
     def keep_text(self, key: str, program: str, places: list[Position]) -> None:
-        self._store.put(key, json.dumps([program, places]).encode())
+        self._put(key, json.dumps([program, places]).encode())
 
     def kernel(self, structure: str) -> bytes | None:
         entry = self._store.get(self._kernel_key(structure))
@@ -129,10 +131,16 @@ class Cache:
         return entry
 
     def keep_kernel(self, structure: str, entry: bytes) -> None:
-        self._store.put(self._kernel_key(structure), entry)
+        self._put(self._kernel_key(structure), entry)
 
     def close(self) -> None:
         self._store.counts()
+
+    def _put(self, key: str, entry: bytes) -> None:
+        if self._modules != len(sys.modules):  # a pass that was imported just now may have been edited
+            self._modules, self._is_current = len(sys.modules), compiler_key() == self._compiler
+        if self._is_current:
+            self._store.put(key, entry)
 
     def _kernel_key(self, structure: str) -> str:
         return f"kernel-{digest(self._compiler, structure)}"

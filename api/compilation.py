@@ -12,10 +12,7 @@ from ..dialects.fingerprint import digest, location_digest, structure_digest
 from ..passes import remarks
 from ..passes.driver import Driver
 from ..passes.options import Options
-from ..passes.patterns import fused_patterns
 from ..passes.profile import PassProfile
-from ..reference.custom_calls import function_for
-from ..reports.statistics import matmul_flops, modelled_microseconds
 from ..runtime.assembler import assemble, is_assembly
 from ..runtime.image import Image
 from ..runtime.linker import link
@@ -92,6 +89,9 @@ class Compilation:
             return image
 
     def _from_module(self, module: ModuleOp, structure: str) -> Image:
+        from ..passes.patterns import fused_patterns
+        from ..reports.figures import matmul_flops, modelled_microseconds
+
         driver, settings = self._driver, self.options.affecting_code()
         module = driver.advance(module, "optimized", self.options)
         metadata = {
@@ -117,6 +117,8 @@ def check_custom_calls(image: Image, source: Any) -> None:
     """So that one which this process has not registered is reported now, and not by some later run."""
     if not any(xla.CustomCallOp.name in text for text in image.segments):
         return
+    from ..reference.custom_calls import function_for
+
     try:
         for op in (op for segment in segments_of(image) for op in segment.op.walk()):
             if isinstance(op, xla.CustomCallOp):

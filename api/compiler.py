@@ -11,10 +11,8 @@ from ..dialects import tpu, xla
 from ..dialects.locations import error_at
 from ..dialects.modules import entry_function
 from ..passes.machine.blocks import codes_of
-from ..passes.memory import packing
 from ..passes.options import Options
 from ..passes.pipeline import STAGES, stage_of
-from ..reference import interpreter
 from ..runtime.transfer import checked_arguments
 from ..support.errors import Error
 from ..support.shapes import Array, Shape
@@ -43,8 +41,11 @@ def argument_shapes(module: ModuleOp) -> list[Shape]:
     return [xla.shape_of(arg) for arg in entry_function(module).args]
 
 
-def interpret(source: Any, *arrays: Any, max_iterations: int = interpreter.DEFAULT_MAX_ITERATIONS) -> list[Array]:
+def interpret(source: Any, *arrays: Any, max_iterations: int | None = None) -> list[Array]:
     """The results by the reference interpreter, for a program at any stage up to `planned`."""
+    from ..reference import interpreter
+
+    max_iterations = interpreter.DEFAULT_MAX_ITERATIONS if max_iterations is None else max_iterations
     if type(max_iterations) is not int or max_iterations < 1:
         raise Error("max_iterations must be a positive integer")
     with opened(source) as module:
@@ -79,6 +80,8 @@ def pack_buffers(
     buffers: Iterable[tuple[int, int, int]], capacity: int | None = None, time_limit: float = 1.0
 ) -> list[int]:
     """An offset for each `(start, end, size)`, so that no two overlap while both are live. `end` is exclusive."""
+    from ..passes.memory import packing
+
     try:
         checked = [(operator.index(start), operator.index(end), operator.index(size)) for start, end, size in buffers]
     except (TypeError, ValueError):

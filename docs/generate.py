@@ -7,7 +7,8 @@ from dataclasses import Field, fields
 from pathlib import Path
 
 from tpu_opt.api import Options, list_patterns
-from tpu_opt.passes.pipeline import PASSES, PIPELINE, STAGES, Step
+from tpu_opt.passes.pipeline import PIPELINE, STAGES, Step
+from tpu_opt.passes.registry import PASSES
 from tpu_opt.targets.chip import chip_names, load_chip
 from tpu_opt.targets.isa import OPCODES, OPERAND_KINDS, Opcode
 
@@ -50,7 +51,7 @@ def _chips() -> str:
 def _pipeline() -> str:
     def name(step: Step) -> str:
         needs = [f"from `-O{step.level}`"] * bool(step.level) + [f"with `{step.switch}`"] * bool(step.switch)
-        return f"`{step.kind.name}`" + (f" ({', '.join(needs)})" if needs else "")
+        return f"`{step.name}`" + (f" ({', '.join(needs)})" if needs else "")
 
     rows = ([f"`{stage}`", ", ".join(name(s) for s in PIPELINE if s.stage == stage)] for stage in STAGES[1:])
     return _table(["Stage", "Passes"], rows)

@@ -7,8 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects.modules import parse_module
 from ..dialects.verifier import verify
 from ..support.errors import Error, Position
-from .hlo import is_hlo, read_hlo
-from .stablehlo import read_stablehlo
+from . import hlo
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|"(?:[^"\\\n]++|\\.)*+"(?!\s*\()')
 _OUR_OP = re.compile(r'(?:=\s*|^\s*)"?(?:xla|tpu)\.[a-z_.\d]+\b(?!\s*=)|#tpu\.', re.MULTILINE)
@@ -17,7 +16,7 @@ _OUR_OP = re.compile(r'(?:=\s*|^\s*)"?(?:xla|tpu)\.[a-z_.\d]+\b(?!\s*=)|#tpu\.',
 def read_text(text: str, file: str) -> ModuleOp:
     """A verified module, from StableHLO, from HLO or from our own IR at any stage."""
     try:
-        module = read_hlo(text, file) if is_hlo(text) else _read_mlir(text, file)
+        module = hlo.read_hlo(text, file) if hlo.is_hlo(text) else _read_mlir(text, file)
         verify(module)
     except Error as error:
         error.quote(file, text)
@@ -29,4 +28,8 @@ def _read_mlir(text: str, file: str) -> ModuleOp:
     code = _COMMENT_OR_STRING.sub("", text)
     if not code.strip():
         raise Error("the input holds no program", Position(file, 1, 1))
-    return parse_module(text, file) if _OUR_OP.search(code) else read_stablehlo(text, file)
+    if _OUR_OP.search(code):
+        return parse_module(text, file)
+    from .stablehlo import read_stablehlo
+
+    return read_stablehlo(text, file)

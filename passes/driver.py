@@ -20,12 +20,10 @@ from ..support.watchdog import run_watched
 from . import remarks
 from .dumps import Dumps
 from .extra_passes import passes_with_extras
-from .fusion.unfuse import Unfuse
-from .graph.precision import SetPrecision
-from .memory.on_chip import reserve_arenas
 from .options import Options
 from .pipeline import STAGES, is_ready_for_tiling, passes_for, stage_of
 from .profile import PassProfile, profiled
+from .registry import PASSES
 from .vmem import SPILL_ALLOWANCE_SHARE, ArenaOverflow
 
 T = TypeVar("T")
@@ -111,7 +109,7 @@ class Driver:
         reached = self._stage_reached(module)
         stages = STAGES[STAGES.index(reached) + 1 : STAGES.index(stage) + 1]
         if "optimized" in stages:
-            self.run([Unfuse()] * _is_fused(module), module)
+            self.run([PASSES["xla-unfuse"]()] if _is_fused(module) else [], module)
             self.run_stages(stages[:1], module, options)
             self._optimized, stages = module, stages[1:]
         elif reached != "imported" and module is not self._optimized:
@@ -137,7 +135,7 @@ class Driver:
             return
         if reached in ("lowered", "scheduled"):
             raise error_at(module, f"the IR is already {reached}, so matmul_precision cannot apply")
-        self.run([step for step in passes_for("optimized", options) if isinstance(step, SetPrecision)], module)
+        self.run([step for step in passes_for("optimized", options) if step.name == "xla-set-precision"], module)
         self._optimized = module
 
     def _run_until_kernels_fit(self, stages: Sequence[str], module: ModuleOp, options: Options) -> ModuleOp:
@@ -165,6 +163,8 @@ def _allow_less(module: ModuleOp, needs: dict[str, int]) -> bool:
 
     A kernel that only the arrays in VMEM have crowded out keeps its tiles, and planning leaves it more.
     """
+    from .memory.on_chip import reserve_arenas
+
     limit = tpu.target_of(module).vmem_bytes
     reserved = reserve_arenas(module, {label: need for label, need in needs.items() if need <= limit})
     needs = {label: need for label, need in needs.items() if need > limit or not reserved}

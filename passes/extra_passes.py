@@ -36,7 +36,7 @@ def read_extra_pass(given: Any) -> ExtraPass:
 
 
 def _names(step: Step) -> tuple[str, str]:
-    return step.kind.name, f"{step.stage}/{step.kind.name}"
+    return step.name, f"{step.stage}/{step.name}"
 
 
 def passes_with_extras(stage: str, options: Options) -> list[ModulePass]:

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Callable
 from dataclasses import Field, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xdsl.passes import ModulePass
 
@@ -14,10 +14,11 @@ from ..dialects.tpu import Target
 from ..support.errors import Error, Position, nearest
 from ..support.files import read_bytes
 from ..targets.chip import chip_names, load_chip
-from .machine.schedule import STRATEGIES
 from .memory.policy import POLICIES
 from .partition.estimates import HOST_GB_PER_S, HOST_GFLOPS, check_speed
-from .patterns.registry import Selection, split
+
+if TYPE_CHECKING:
+    from .patterns.registry import Selection
 
 TARGET_OPTIONS = ("target", "pcie_gb_per_s", "num_cores", "vmem_bytes")
 """These travel in the module, so they reach a pass that runs alone too."""
@@ -77,7 +78,7 @@ class Options:
     host_gb_per_s: float = _option(HOST_GB_PER_S, float, "the host's memory bandwidth")
     num_cores: int | None = _option(None, int, "how many of the chip's cores to use (all by default)")
     vmem_bytes: int | None = _option(None, int, "cap on the VMEM that the compiler may use")
-    schedule: str = _option("auto", str, "how instructions are ordered", ("auto", *STRATEGIES))
+    schedule: str = _option("auto", str, "how instructions are ordered", ("auto", "list", "critical-path"))
     jobs: int | None = _option(
         None, int, "the most processes to compile in (the CPU count by default)", least=1, affects_code=False
     )
@@ -116,9 +117,12 @@ class Options:
     def __post_init__(self) -> None:
         for option in fields(self):
             object.__setattr__(self, option.name, _checked(option, getattr(self, option.name)))
-        self.pattern_selection()
+        if self.family or self.enable_patterns or self.disable_patterns:
+            self.pattern_selection()
 
-    def pattern_selection(self) -> Selection:
+    def pattern_selection(self) -> "Selection":
+        from .patterns.registry import Selection, split
+
         return Selection(*map(split, (self.family, self.enable_patterns, self.disable_patterns)))
 
     @staticmethod

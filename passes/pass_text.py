@@ -10,7 +10,7 @@ from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
 from ..support.errors import nearest
-from .pipeline import PASSES
+from .registry import PASSES
 
 
 class BadPipeline(Exception):

@@ -1,4 +1,4 @@
-"""The one table of passes and stages."""
+"""The one table of stages, and of the passes that lead to each."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,42 +11,11 @@ from xdsl.passes import ModulePass
 from ..dialects import tpu, xla
 from ..dialects.modules import new_context
 from ..support.errors import Error
-from .checkers.buffers import CheckBuffers
-from .codegen.lower import Lower
-from .codegen.math import ExpandMath
-from .fusion.fuse import Fuse
 from .fusion.legality import needs_kernel
-from .fusion.merge_kernels import MergeKernels
-from .fusion.print_cost import PrintCost
-from .fusion.reorder import ReorderTemporaries
-from .fusion.sparsity import FindSparsity
-from .fusion.tile import Tile
-from .fusion.unfuse import Unfuse
-from .graph.cse import EliminateCommonSubexpressions
-from .graph.dead_code import RemoveDeadCode
-from .graph.device_check import CheckDevice
-from .graph.expand import Expand
-from .graph.fold import FoldConstants
-from .graph.hoist import HoistInvariants
-from .graph.inline import Inline
-from .graph.layouts import AssignLayouts
-from .graph.precision import SetPrecision
-from .graph.simplify import Simplify
-from .graph.types import LegalizeTypes
-from .machine.allocate import AllocateRegisters
 from .machine.blocks import codes_of
-from .machine.printers import PrintCriticalPath, PrintDependences, PrintLiveness, PrintPressure
-from .machine.schedule import Schedule
-from .memory.assign_buffers import AssignBuffers, PrintBufferLiveness
-from .memory.copies import InsertCopies
-from .memory.fit import FitInHbm
-from .memory.order import OrderKernels
-from .memory.place import PlaceOnChip
-from .memory.prefetch import Prefetch
 from .options import Options
-from .partition import Partition
-from .patterns import MatchPatterns
 from .program import is_view
+from .registry import PASSES
 
 STAGES = ("imported", "optimized", "tiled", "planned", "lowered", "scheduled")
 
@@ -74,7 +43,8 @@ def _assign_buffers(options: Options) -> dict[str, Any]:
 class Step(NamedTuple):
     stage: str
     """The stage that the pass helps to reach."""
-    kind: type[ModulePass]
+    name: str
+    """As in `registry.py`."""
     level: int = 0
     """The lowest opt_level that runs it."""
     options: Callable[[Options], dict | None] = lambda _: {}
@@ -86,59 +56,52 @@ class Step(NamedTuple):
         if options.opt_level < self.level or (self.switch and not getattr(options, self.switch)):
             return None
         given = self.options(options)
-        return None if given is None else self.kind(**given)
+        return None if given is None else PASSES[self.name](**given)
 
 
 PIPELINE = (
-    Step("optimized", Inline),
+    Step("optimized", "xla-inline"),
     Step(
         "optimized",
-        SetPrecision,
+        "xla-set-precision",
         options=lambda o: None if o.matmul_precision == "default" else {"precision": o.matmul_precision},
     ),
-    Step("optimized", HoistInvariants, level=2),
-    Step("optimized", FoldConstants, level=1),
-    Step("optimized", Simplify, level=1),
-    Step("optimized", Partition, options=_partition),
-    Step("optimized", Expand),
-    Step("optimized", LegalizeTypes),
-    Step("optimized", FoldConstants, level=1),
-    Step("optimized", Simplify, level=1),
-    Step("optimized", EliminateCommonSubexpressions, level=1),
-    Step("optimized", CheckDevice),
-    Step("optimized", MatchPatterns, level=1, options=lambda o: vars(o.pattern_selection()), switch="fusion"),
-    Step("optimized", AssignLayouts, options=lambda o: {"orders": o.opt_level > 0 and o.layout_optimization}),
-    Step("optimized", Fuse, options=lambda o: {"producers": o.opt_level > 0 and o.fusion}),
-    Step("optimized", ReorderTemporaries, level=1, switch="layout_optimization"),
-    Step("optimized", FindSparsity, level=2, options=lambda o: {"fast_math": o.fast_math}, switch="sparsity"),
-    Step("tiled", Tile),
-    Step("tiled", MergeKernels),
-    Step("planned", OrderKernels, level=1, switch="memory_optimization"),
-    Step("planned", InsertCopies),
-    Step("planned", FitInHbm, level=1, options=_fit, switch="memory_optimization"),
-    Step("planned", PlaceOnChip, level=1, options=lambda o: {"policy": o.memory_policy}, switch="memory_optimization"),
-    Step("planned", AssignBuffers, options=_assign_buffers),
-    Step("planned", Prefetch, level=2, options=lambda o: {"depth": o.prefetch_depth}, switch="pipelining"),
-    Step("lowered", ExpandMath),
-    Step("lowered", EliminateCommonSubexpressions, level=1),
-    Step("lowered", Lower),
-    Step("scheduled", Schedule, level=2, options=_schedule),
-    Step("scheduled", AllocateRegisters),
-    Step("scheduled", Schedule, options=_schedule),
+    Step("optimized", "xla-hoist-invariants", level=2),
+    Step("optimized", "xla-fold-constants", level=1),
+    Step("optimized", "xla-simplify", level=1),
+    Step("optimized", "xla-partition", options=_partition),
+    Step("optimized", "xla-expand"),
+    Step("optimized", "xla-legalize-types"),
+    Step("optimized", "xla-fold-constants", level=1),
+    Step("optimized", "xla-simplify", level=1),
+    Step("optimized", "xla-cse", level=1),
+    Step("optimized", "xla-check-device"),
+    Step("optimized", "xla-match-patterns", level=1, options=lambda o: vars(o.pattern_selection()), switch="fusion"),
+    Step("optimized", "xla-layouts", options=lambda o: {"orders": o.opt_level > 0 and o.layout_optimization}),
+    Step("optimized", "xla-fuse", options=lambda o: {"producers": o.opt_level > 0 and o.fusion}),
+    Step("optimized", "xla-reorder-temporaries", level=1, switch="layout_optimization"),
+    Step("optimized", "xla-find-sparsity", level=2, options=lambda o: {"fast_math": o.fast_math}, switch="sparsity"),
+    Step("tiled", "tpu-tile"),
+    Step("tiled", "tpu-merge-kernels"),
+    Step("planned", "tpu-order-kernels", level=1, switch="memory_optimization"),
+    Step("planned", "tpu-insert-copies"),
+    Step("planned", "tpu-fit-in-hbm", level=1, options=_fit, switch="memory_optimization"),
+    Step(
+        "planned",
+        "tpu-place-on-chip",
+        level=1,
+        options=lambda o: {"policy": o.memory_policy},
+        switch="memory_optimization",
+    ),
+    Step("planned", "tpu-assign-buffers", options=_assign_buffers),
+    Step("planned", "tpu-prefetch", level=2, options=lambda o: {"depth": o.prefetch_depth}, switch="pipelining"),
+    Step("lowered", "xla-expand-math"),
+    Step("lowered", "xla-cse", level=1),
+    Step("lowered", "tpu-lower"),
+    Step("scheduled", "tpu-schedule", level=2, options=_schedule),
+    Step("scheduled", "tpu-allocate-registers"),
+    Step("scheduled", "tpu-schedule", options=_schedule),
 )
-_ON_REQUEST = (
-    RemoveDeadCode,
-    Unfuse,
-    CheckBuffers,
-    PrintCost,
-    PrintBufferLiveness,
-    PrintDependences,
-    PrintCriticalPath,
-    PrintLiveness,
-    PrintPressure,
-)
-
-PASSES: dict[str, type[ModulePass]] = {kind.name: kind for kind in (*(step.kind for step in PIPELINE), *_ON_REQUEST)}
 
 
 def passes_for(stage: str, options: Options) -> list[ModulePass]:
@@ -168,11 +131,11 @@ def stage_of(module: ModuleOp) -> str:
 def is_ready_for_tiling(module: ModuleOp) -> bool:
     """Whether fused IR needs none of the passes that come before fusion, which a user may have left out."""
     context, trial = new_context(), module.clone()
-    RemoveDeadCode().apply(context, trial)
+    PASSES["xla-dce"]().apply(context, trial)
     before = [op.name for op in trial.walk()]
     try:
-        for step in (Inline(), Partition(), Expand(), LegalizeTypes(), CheckDevice()):
-            step.apply(context, trial)
+        for name in ("xla-inline", "xla-partition", "xla-expand", "xla-legalize-types", "xla-check-device"):
+            PASSES[name]().apply(context, trial)
     except Error:
         return False
     return before == [op.name for op in trial.walk()]

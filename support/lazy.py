@@ -13,7 +13,7 @@ def lazy_exports(package: str) -> Callable[[str], Any]:
     module = sys.modules[package]
     nodes = ast.walk(ast.parse(Path(module.__file__ or "").read_bytes()))
     homes = {
-        alias.name: "." * node.level + (node.module or "")
+        alias.name: (("." * node.level + node.module, alias.name) if node.module else (f".{alias.name}", None))
         for node in nodes
         if isinstance(node, ast.ImportFrom) and node.level
         for alias in node.names
@@ -22,7 +22,9 @@ def lazy_exports(package: str) -> Callable[[str], Any]:
     def find(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module '{package}' has no attribute '{name}'")
-        setattr(module, name, value := getattr(import_module(homes[name], package), name))
+        home, member = homes[name]
+        value = getattr(import_module(home, package), member) if member else import_module(home, package)
+        setattr(module, name, value)
         return value
 
     return find

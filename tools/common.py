@@ -1,6 +1,8 @@
 """What the three tools share: flags for the options, input, output and exit status."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +15,7 @@ from typing import Any, NoReturn
 from ..api import Error, Options, collect_remarks
 from ..api.sources import Text
 from ..frontend.decoding import decode
+from ..support.collector import rare_garbage_collection
 from ..support.errors import nearest
 from ..support.files import read_bytes, write_whole
 
@@ -95,8 +98,10 @@ def remarks_shown(wanted: bool) -> Iterator[None]:
 
 def exit_status(tool: Callable[[], int]) -> int:
     """Runs a tool. A user's mistake never shows a traceback."""
+    atexit.register(gc.freeze)  # or Python would walk all the IR once more on its way out
     try:
-        status = tool()
+        with rare_garbage_collection():
+            status = tool()
         sys.stdout.flush()
         return status
     except Error as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import api
 from ..api.sources import opened
-from ..frontend.hlo import write_hlo
+from ..frontend import hlo
 from . import sweep
 from .common import Parser, as_text, exit_status, remarks_shown, shaping_flags, write_output
 from .programs import executable_from, is_executable
@@ -64,7 +64,7 @@ def _hlo(content: bytes, file: str) -> str:
     if is_executable(content):
         raise api.Error(f"'{file}' is already compiled, so it has no HLO", notes=["give the program's source instead"])
     with opened(as_text(content, file)) as module:
-        return write_hlo(module)
+        return hlo.write_hlo(module)
 
 
 def _sweep(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) -> int:

@@ -13,13 +13,13 @@ from ..api import Error, Options
 from ..api.compiler import retarget
 from ..api.sources import Text, opened
 from ..dialects.modules import print_module
-from ..frontend.hlo import write_hlo
+from ..frontend import hlo
 from ..passes.driver import Driver
 from ..passes.options import TARGET_OPTIONS
 from ..passes.pass_text import BadPipeline, flag_as_pipeline, parse_passes, pass_list
-from ..passes.patterns import registry
-from ..passes.pipeline import PASSES, STAGES, stage_of
+from ..passes.pipeline import STAGES, stage_of
 from ..passes.profile import profile_table
+from ..passes.registry import PASSES
 from ..support.errors import nearest
 from .common import Parser, as_text, exit_status, remarks_shown, shaping_flags, write_output
 from .diagnostics import mismatches
@@ -97,7 +97,7 @@ def _transform(text: Text, passes: list[ModulePass], args: argparse.Namespace, o
         finally:
             if args.dump_pass_pipeline:
                 print(",".join(driver.passes[first:]), file=sys.stderr)
-        return (write_hlo if args.emit == "hlo" else print_module)(module, args.print_locations)
+        return (hlo.write_hlo if args.emit == "hlo" else print_module)(module, args.print_locations)
 
 
 def _run(argv: Sequence[str]) -> int:
@@ -105,6 +105,8 @@ def _run(argv: Sequence[str]) -> int:
     spelt_out = [f"--pass-pipeline={pipeline}" if (pipeline := flag_as_pipeline(flag)) else flag for flag in argv]
     args, given = parser.parse(spelt_out, [f"--{name}" for name in PASSES])
     if args.list_passes or args.list_patterns:
+        from ..passes.patterns import registry
+
         print(pass_list() if args.list_passes else registry.listing())
         return 0
     try:

@@ -56,7 +56,7 @@ def sweep(text: Text | None, axes: dict[str, list[Any]], options: api.Options, d
     return [{"input": text and text.file} | point | _figures(job) for point, job in zip(points, jobs)]
 
 
-def _figures(job: api.Job) -> Row:
+def _figures(job: "api.Job") -> Row:
     error, statistics = job.error(), job.statistics or {}
     row = {"status": "failed" if error else "done"} | {key: statistics.get(key) for key in STATISTICS}
     return row | {"compile_seconds": round(job.seconds, 3), "error": error and str(error).partition("\n")[0]}

@@ -1,4 +1,12 @@
 """XLA's HLO text, in and out."""
 
-from .reader import is_hlo, read_hlo
-from .writer import write_hlo
+from typing import TYPE_CHECKING
+
+from ...support.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from .detection import is_hlo
+    from .reader import read_hlo
+    from .writer import write_hlo
+
+__getattr__ = lazy_exports(__name__)

@@ -32,17 +32,8 @@ MOST_INSTRUCTIONS = 2_000_000
 """With a copy of a computation for each loop, branch or reduction that uses it."""
 _MOST_INFERRED_MEMBERS = 10_000
 
-_START = re.compile(
-    r"(?:\s++|//[^\n]*+|/\*.*?\*/)*+"
-    r"(?:(?:HloModule|ENTRY|ROOT)\b|(?!(?:builtin\.)?module\b)%?[\w.-]++\s*+(?:[{(]|=\s*+\(*+[a-z]\w*+\[))",
-    re.DOTALL,
-)
 _REGION_KEYS = ("to_apply", "select", "scatter", "condition", "body")
 _BRANCH_KEYS = ("true_computation", "false_computation", "branch_computations")
-
-
-def is_hlo(text: str) -> bool:
-    return _START.match(text) is not None
 
 
 def read_hlo(text: str, file: str) -> ModuleOp:

@@ -6,7 +6,7 @@ from tpu_opt import api
 from tpu_opt.dialects.modules import print_module
 from tpu_opt.frontend.reader import read_text
 from tpu_opt.passes.driver import Driver
-from tpu_opt.passes.pipeline import PASSES
+from tpu_opt.passes.registry import PASSES
 
 
 def after(module, *names):

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from tpu_opt.passes.pipeline import PASSES, STAGES
+from tpu_opt.passes.pipeline import STAGES
+from tpu_opt.passes.registry import PASSES
 from tpu_opt.tools import compile, opt, run
 
 PROGRAM = """func.func @main(%x: tensor<8x128xf32>) -> tensor<8xbf16> {

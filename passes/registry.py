@@ -1,0 +1,66 @@
+"""Every pass by its name. Each is imported when it is first used, so a command loads only those that it runs."""
+
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+
+from xdsl.passes import ModulePass
+
+
+class _Passes(Mapping[str, type[ModulePass]]):
+    def __init__(self, homes: dict[str, str]) -> None:
+        self._homes = homes
+
+    def __getitem__(self, name: str) -> type[ModulePass]:
+        module, _, kind = self._homes[name].rpartition(".")
+        return getattr(import_module(f".{module}", __package__), kind)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._homes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._homes)
+
+    def __len__(self) -> int:
+        return len(self._homes)
+
+
+PASSES = _Passes(
+    {
+        "xla-inline": "graph.inline.Inline",
+        "xla-set-precision": "graph.precision.SetPrecision",
+        "xla-hoist-invariants": "graph.hoist.HoistInvariants",
+        "xla-fold-constants": "graph.fold.FoldConstants",
+        "xla-simplify": "graph.simplify.Simplify",
+        "xla-partition": "partition.partition.Partition",
+        "xla-expand": "graph.expand.Expand",
+        "xla-legalize-types": "graph.types.legalize.LegalizeTypes",
+        "xla-cse": "graph.cse.EliminateCommonSubexpressions",
+        "xla-check-device": "graph.device_check.CheckDevice",
+        "xla-match-patterns": "patterns.match_patterns.MatchPatterns",
+        "xla-layouts": "graph.layouts.AssignLayouts",
+        "xla-fuse": "fusion.fuse.Fuse",
+        "xla-reorder-temporaries": "fusion.reorder.ReorderTemporaries",
+        "xla-find-sparsity": "fusion.sparsity.FindSparsity",
+        "tpu-tile": "fusion.tile.Tile",
+        "tpu-merge-kernels": "fusion.merge_kernels.MergeKernels",
+        "tpu-order-kernels": "memory.order.OrderKernels",
+        "tpu-insert-copies": "memory.copies.InsertCopies",
+        "tpu-fit-in-hbm": "memory.fit.FitInHbm",
+        "tpu-place-on-chip": "memory.place.PlaceOnChip",
+        "tpu-assign-buffers": "memory.assign_buffers.AssignBuffers",
+        "tpu-prefetch": "memory.prefetch.Prefetch",
+        "xla-expand-math": "codegen.math.expand.ExpandMath",
+        "tpu-lower": "codegen.lower.Lower",
+        "tpu-schedule": "machine.schedule.Schedule",
+        "tpu-allocate-registers": "machine.allocate.AllocateRegisters",
+        "xla-dce": "graph.dead_code.RemoveDeadCode",
+        "xla-unfuse": "fusion.unfuse.Unfuse",
+        "tpu-check-buffers": "checkers.buffers.CheckBuffers",
+        "print-fusion-cost": "fusion.print_cost.PrintCost",
+        "print-buffer-liveness": "memory.assign_buffers.PrintBufferLiveness",
+        "print-dependences": "machine.printers.PrintDependences",
+        "print-critical-path": "machine.printers.PrintCriticalPath",
+        "print-liveness": "machine.printers.PrintLiveness",
+        "print-register-pressure": "machine.printers.PrintPressure",
+    }
+)
