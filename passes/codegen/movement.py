@@ -8,13 +8,14 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from xdsl.ir import Operation
 
 from ...dialects import xla
 from ...support.affine import Affine
 from ...targets.chip import LANES, SUBLANES
+from ..reshape_groups import Group, reshape_groups
 from .arrays import Spot, VmemArray, widest
 from .emitter import Word
 from .lanes import clamped, divided, grain, joined, narrowed, panel_and_lane
@@ -26,26 +27,6 @@ if TYPE_CHECKING:
 
 _MOST_PIECES = 8
 """Of one register, before a loop through VMEM is the smaller code."""
-
-
-class Group(NamedTuple):
-    """Dimensions of a reshape's operand and of its result that hold the same elements. None has size 1."""
-
-    before: list[int]
-    after: list[int]
-    size: int
-
-
-def reshape_groups(op: xla.ReshapeOp) -> list[Group]:
-    old, new = ([(d, n) for d, n in enumerate(shape.dims) if n > 1] for shape in (op.shapes[0], op.shape))
-    groups = []
-    while old:
-        sides = [[old.pop(0)], [new.pop(0)]]
-        while len(set(sizes := [math.prod(n for _, n in side) for side in sides])) > 1:
-            smaller = sizes.index(min(sizes))
-            sides[smaller].append((old, new)[smaller].pop(0))
-        groups.append(Group([d for d, _ in sides[0]], [d for d, _ in sides[1]], sizes[0]))
-    return groups
 
 
 def source_dims(op: Operation) -> list[int | None] | None:

@@ -7,6 +7,8 @@ from xdsl.passes import ModulePass
 from ...dialects import tpu, xla
 from .demand import Demand
 from .kernel_cost import estimate
+from .loops.plan import plan_of
+from .loops.scan import holds_loop
 from .space import Space
 from .tile_sizes import choose_tile
 
@@ -20,7 +22,9 @@ class PrintCost(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = tpu.target_of(op)
         for fusion in op.walk():
-            if isinstance(fusion, xla.FusionOp):
+            if isinstance(fusion, xla.FusionOp) and holds_loop(fusion):
+                print(f"// {fusion.label}: {plan_of(fusion, target) or 'no tile fits'}")
+            elif isinstance(fusion, xla.FusionOp):
                 space = Space.of(fusion)
                 if (tile := choose_tile(space, target, fusion.vmem_bytes)) is None:
                     print(f"// {fusion.label}: no tile fits")

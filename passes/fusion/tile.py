@@ -18,6 +18,7 @@ from .demand import Demand
 from .kernel_builder import KernelBuilder
 from .kernel_cost import estimate
 from .legality import is_splat
+from .loops.tile_loops import loop_kernels
 from .outline import make_fusion
 from .space import Space
 from .tile_sizes import choose_tile
@@ -34,6 +35,10 @@ class Tile(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function, target = entry_function(op), tpu.target_of(op)
         names = {"main", *tpu.kernels_of(op)}
+        for fusion, kernel, launch in loop_kernels(ctx, op):
+            _name(kernel, launch, names)
+            op.body.block.insert_op_before(kernel, function)
+            _replace(fusion, [launch], list(launch.results))
         chosen: dict[Hashable, tuple[int, ...] | None] = {}
         pending = [inner for inner in function.walk() if isinstance(inner, xla.FusionOp)][::-1]
         while pending:

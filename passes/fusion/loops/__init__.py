@@ -1,0 +1,1 @@
+"""Counted loops as single kernels, with their state resident in VMEM."""

@@ -1,0 +1,96 @@
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ...dialects import tpu, xla
+from ...dialects.modules import functions_of
+from ...frontend.builder import Builder
+from ..program import device_ops
+from ..remarks import remark
+from ..trip_counts import Counted, counted
+from .dead_code import is_pure, remove_dead_code
+
+
+def _loops(module: ModuleOp) -> list[tuple[str, xla.WhileOp]]:
+    """Each with the name of its function, outer ones first."""
+    functions = [(name, function) for name, function in functions_of(module).items() if not function.is_declaration]
+    return [(name, op) for name, function in functions for op in device_ops(function) if isinstance(op, xla.WhileOp)]
+
+
+@dataclass(frozen=True)
+class SimplifyLoops(ModulePass):
+    """Drops loops that never run and inlines those that run once.
+
+    In the other counted loops, it settles the comparisons, selects and clamps that the counters' ranges decide. After
+    such a loop, its counters are constants.
+    """
+
+    name = "xla-simplify-loops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for _, loop in reversed(_loops(op)):
+            planned = any(tpu.storage_of(result).space for result in loop.results)
+            if not planned and all(map(is_pure, list(loop.condition.ops)[:-1])) and (found := counted(loop)):
+                _simplify(found)
+        remove_dead_code(op)
+
+
+def _simplify(found: Counted) -> None:
+    loop, builder = found.loop, Builder.at(found.loop)
+    if found.trips < 2:
+        remark(loop, "applied", "inlined a loop that runs once" if found.trips else "dropped a loop that never runs")
+        carried = builder.wrap(loop.operands)
+        Rewriter.replace_op(
+            loop, [], [x.value for x in (builder.inline(loop.body, carried) if found.trips else carried)]
+        )
+        return
+    for inner in list(loop.body.walk()):
+        if (settled := _settled(inner, found)) is not None:
+            Rewriter.replace_op(inner, [], [settled])
+    fix_final_counters(found)
+
+
+def fix_final_counters(found: Counted) -> None:
+    for place, counter in found.counters.items():
+        if (result := found.loop.results[place]).first_use:
+            final = Builder.at(found.loop).full(counter.at(found.trips), xla.shape_of(result))
+            result.replace_all_uses_with(final.value)
+
+
+def _settled(op: Operation, found: Counted) -> SSAValue | None:
+    """What the op comes to in every trip."""
+    if isinstance(op, xla.SelectOp) and not op.shape.dims and isinstance(known := op.condition.owner, xla.ConstantOp):
+        return op.on_true if known.literal.elements[0] else op.on_false
+    if not isinstance(op, xla.CompareOp | xla.MinimumOp | xla.MaximumOp) or isinstance(op.parent_op(), xla.HostOp):
+        return None
+    x, y = map(found.counter, op.operands)
+    if x is None or y is None:
+        return None
+    low, high = sorted(x.at(trip) - y.at(trip) for trip in (0, found.trips - 1))
+    if isinstance(op, xla.CompareOp):
+        signs = {"L"} if high < 0 else {"G"} if low > 0 else {"E", *"L" * (low < 0), *"G" * (high > 0)}
+        true_for = {"LT": "L", "LE": "LE", "EQ": "E", "NE": "LG", "GE": "GE", "GT": "G"}[op.direction]
+        outcomes = {sign in true_for for sign in signs}
+        return Builder.at(op).full(outcomes.pop(), op.shape).value if len(outcomes) == 1 else None
+    if low < 0 < high:
+        return None
+    return op.operands[int((high <= 0) == isinstance(op, xla.MaximumOp))]
+
+
+@dataclass(frozen=True)
+class PrintTripCounts(ModulePass):
+    """Prints how often each loop runs, and the start and step of its counters."""
+
+    name = "print-trip-counts"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for number, (function, loop) in enumerate(_loops(op)):
+            if (found := counted(loop)) is None:
+                print(f"// @{function} loop {number}: not counted")
+                continue
+            counters = "".join(f", #{place} from {c.start} by {c.step}" for place, c in found.counters.items())
+            print(f"// @{function} loop {number}: {found.trips} trips{counters}")

@@ -1,0 +1,156 @@
+"""Counted loops: how often they run, and their scalar integers in terms of the number of the trip."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import BlockArgument, Operation, SSAValue
+
+from ..dialects import xla
+from ..support.affine import Affine
+from ..support.shapes import ceil_div
+
+_MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE", "EQ": "EQ", "NE": "NE"}
+_DEEPEST = 16
+"""Of the arithmetic that is followed."""
+
+
+class Counter(NamedTuple):
+    """Holds `start + step * n` in trip `n`."""
+
+    start: int
+    step: int
+
+    def at(self, trip: int) -> int:
+        return self.start + self.step * trip
+
+
+class Counted(NamedTuple):
+    loop: xla.WhileOp
+    trips: int
+    counters: dict[int, Counter]
+    """By their place among the carried values. None of them wraps."""
+
+    def counter(self, value: SSAValue) -> Counter | None:
+        """How a scalar of the body moves, if it does so by a constant step."""
+        found = _linear(value, lambda arg: self._argument(arg), lambda x: self._ends(_as_counter(x)))
+        return None if found is None else _as_counter(found)
+
+    def range(self, value: SSAValue) -> tuple[int, int] | None:
+        """The least and the greatest value of such a scalar."""
+        counter = self.counter(value)
+        return None if counter is None else self._ends(counter)
+
+    def _ends(self, counter: Counter) -> tuple[int, int]:
+        last = counter.at(max(self.trips - 1, 0))
+        return min(counter.start, last), max(counter.start, last)
+
+    def _argument(self, arg: BlockArgument) -> Affine | None:
+        counter = self.counters.get(arg.index) if arg.owner is self.loop.body else None
+        return None if counter is None else Affine.of("trip") * counter.step + counter.start
+
+
+def _as_counter(x: Affine) -> Counter:
+    return Counter(x.constant, x.terms[0][1] if x.terms else 0)
+
+
+def _fits(value: SSAValue, *numbers: int) -> bool:
+    limits = np.iinfo(xla.shape_of(value).dtype)
+    return all(limits.min <= number <= limits.max for number in numbers)
+
+
+def _linear(
+    value: SSAValue,
+    argument: Callable[[BlockArgument], Affine | None],
+    ends: Callable[[Affine], tuple[int, int]] | None = None,
+) -> Affine | None:
+    """With `ends`, which gives an expression's range, only arithmetic that does not wrap is followed."""
+    known: dict[SSAValue, Affine | None] = {}
+
+    def follow(value: SSAValue, depth: int) -> Affine | None:
+        if value not in known:
+            found = compute(value, depth) if depth < _DEEPEST else None
+            known[value] = None if found and ends and not _fits(value, *ends(found)) else found
+        return known[value]
+
+    def compute(value: SSAValue, depth: int) -> Affine | None:
+        shape, op = xla.shape_of(value), value.owner
+        if shape.dims or shape.kind not in "iu" or shape.dtype.type not in np.sctypeDict.values():
+            return None
+        if isinstance(value, BlockArgument):
+            return argument(value)
+        if isinstance(op, xla.ConstantOp):
+            return Affine(int(op.literal.elements[0]))
+        if isinstance(op, xla.ConvertOp) and ends:
+            return follow(op.operand, depth + 1)
+        if not isinstance(op, xla.AddOp | xla.SubtractOp | xla.MultiplyOp):
+            return None
+        x, y = (follow(operand, depth + 1) for operand in op.operands)
+        if x is None or y is None:
+            return None
+        if isinstance(op, xla.MultiplyOp):
+            return x * y.constant if not y.terms else y * x.constant if not x.terms else None
+        return x + y if isinstance(op, xla.AddOp) else x - y
+
+    return follow(value, 0)
+
+
+def _counters(loop: xla.WhileOp) -> dict[int, Counter]:
+    """A value that the loop only passes on is a counter with a step of 0."""
+    found = {}
+    for place, (first, following) in enumerate(zip(loop.operands, xla.yielded(loop.body))):
+        start = _linear(first, lambda _: None, lambda x: (x.constant, x.constant))
+        after = start and _linear(following, lambda arg: Affine.of(arg.index) if arg.owner is loop.body else None)
+        if start and after and after.terms == ((place, 1),):
+            found[place] = Counter(start.constant, after.constant)
+    return found
+
+
+def _trips(gap: Counter, direction: str) -> int | None:
+    """For how long `gap` compares in this way with 0."""
+    if direction in ("GT", "GE"):
+        return _trips(Counter(-gap.start, -gap.step), _MIRRORED[direction])
+    if direction == "EQ":
+        return 0 if gap.start else 1 if gap.step else None
+    if direction == "NE":
+        meets = gap.start * gap.step < 0 and gap.start % gap.step == 0
+        return -gap.start // gap.step if meets else None if gap.start else 0
+    room = -gap.start + (direction == "LE")
+    return 0 if room <= 0 else ceil_div(room, gap.step) if gap.step > 0 else None
+
+
+def counted(loop: xla.WhileOp) -> Counted | None:
+    """None unless the loop runs while two counters or constants compare in some way."""
+    test = xla.yielded(loop.condition)[0].owner
+    if isinstance(test, xla.ConstantOp) and not test.literal.elements[0]:
+        return Counted(loop, 0, {})
+    if not isinstance(test, xla.CompareOp):
+        return None
+    counters = _counters(loop)
+
+    def argument(arg: BlockArgument) -> Affine | None:
+        counter = counters.get(arg.index) if arg.owner is loop.condition else None
+        return None if counter is None else Affine.of("trip") * counter.step + counter.start
+
+    x, y = (_linear(side, argument) for side in test.operands)
+    if x is None or y is None or (trips := _trips(_as_counter(x - y), test.direction)) is None:
+        return None
+    if any(_linear(s, argument, lambda z: (z.constant, _as_counter(z).at(trips))) is None for s in test.operands):
+        return None  # it wraps before it gets there
+    return Counted(loop, trips, {p: c for p, c in counters.items() if _fits(loop.operands[p], c.at(trips))})
+
+
+class Repeats:
+    """How often ops run in one call of their function. A loop that is not counted is taken to run once."""
+
+    def __init__(self) -> None:
+        self._known: dict[Operation, int] = {}
+
+    def of(self, op: Operation) -> int:
+        around = op.parent_op()
+        if around is None:
+            return 1
+        if around not in self._known:
+            loop = counted(around) if isinstance(around, xla.WhileOp) else None
+            self._known[around] = self.of(around) * (loop.trips if loop else 1)
+        return self._known[around]
