@@ -16,7 +16,8 @@ from ..support.shapes import BF16, Shape, ceil_div
 from ..targets.chip import LANES, SUBLANES, VREG_BYTES, Chip
 
 TRANSCENDENTAL = (xla.ExponentialOp, xla.LogOp, xla.TanhOp, xla.RsqrtOp, xla.ReciprocalOp)
-_STEP_OVERHEAD, _SLICE_OVERHEAD = 16, 24
+MOST_STEPS_UNROLLED = 3
+_STEP_OVERHEAD, _SLICE_OVERHEAD = 16, 32
 """Cycles for the addresses, the branches and the latencies of one step's pushes, and of one slice of a drain."""
 _WORTH_MORE_CODE = 0.97
 """A plan with more accumulators must take at most this share of the time."""
@@ -151,8 +152,8 @@ def _plan(product: Product, chip: Chip, across: int, down: int, batched: int) ->
             first = min(max(math.ceil((latency - push) / step), 0), latest)
             room = max(latest - first + (first >= steps or accumulators > 2), 1)
             slack = step - push - _SLICE_OVERHEAD
-            wanted = math.ceil(drain / slack) if slack >= _SLICE_OVERHEAD else 1
-            slices = tuple(range(first, first + min(wanted, room, steps, batched * points)))
+            wanted = math.ceil(1.25 * drain / slack) if 2 * slack >= _SLICE_OVERHEAD else 1
+            slices = tuple(range(first, first + min(wanted, room, steps, batched * points * across)))
             busy = max(step, push + drain / len(slices) + _SLICE_OVERHEAD)
             working = len(slices) * busy + (steps - len(slices)) * step
             waiting = ((steps - 1) * step + latency + drain + _SLICE_OVERHEAD) / accumulators

@@ -6,8 +6,8 @@ drain of an earlier group. Conditions on the group's number stand in for a prolo
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from collections.abc import Sequence
+from itertools import groupby, product
 from typing import NamedTuple, Protocol, TypeVar
 
 from ...dialects import xla
@@ -15,15 +15,14 @@ from ...support.affine import Affine
 from ...support.shapes import ceil_div
 from ...targets.chip import LANES, SUBLANES
 from ...targets.instruction import Register
-from ..matmul_cost import plan_product
+from ..matmul_cost import MOST_STEPS_UNROLLED, plan_product
 from .arrays import Spot
 from .body import Body
-from .emitter import Emitter
+from .flat_loops import assumed_below, digits_of, either, only_if_equal
 from .matmul_operands import Operands
 from .matmul_roles import Roles, product_of
 from .sweep import Point, in_order
 
-_MOST_STEPS_UNROLLED = 3
 T = TypeVar("T")
 Popped = list[list[tuple[Spot, Register]]]
 """Some rows of a group: for each run of 128 columns, the registers that are packed together."""
@@ -56,6 +55,26 @@ class _Group(NamedTuple):
         return (batch * len(self.row_tiles) + row_tile) * len(self.column_tiles) + column_tile
 
 
+class _Piece(NamedTuple):
+    """Registers of one accumulator that are popped together."""
+
+    batch: int
+    row_tile: int
+    run: int
+    column_tile: int
+
+
+class _Slice(NamedTuple):
+    """Part of an earlier group's drain."""
+
+    step: int
+    trip: Affine
+    """Of the loop over the steps: the one in which the slice is due, or -1."""
+    group: _Group
+    sums: int | Register
+    pieces: Sequence[_Piece]
+
+
 class Matmul:
     def __init__(self, body: Body, op: xla.ContractionOp, roles: Roles, sink: Sink) -> None:
         self.e, self.op, self.roles, self.sink = body.e, op, roles, sink
@@ -86,60 +105,63 @@ class Matmul:
         self.sums = tiles(min(plan.accumulators, plan.groups))
         self.lefts, self.rights = (tiles(min(plan.operand_sets, plan.groups * plan.steps)) for _ in range(2))
         self.streamed = [SUBLANES * sum(map(len, tile)) for tile in first.row_tiles]
-        self.items = [
-            (batch, down, run)
+        self.pieces = [
+            _Piece(batch, down, run, across)
             for batch, (down, tile) in product(range(len(first.batches)), enumerate(first.row_tiles))
-            for run in range(len(tile))
+            for run, across in product(range(len(tile)), range(len(first.column_tiles)))
         ]
         if not plan.slices:
             with e.loop(plan.groups) as number:
-                self._phase(number, 0, 0)
-                with e.scope(sealed=True):
-                    self._drain(self._group(number), Affine(), self.items, clear=plan.groups > 1)
+                self._phase(number, 0)
+                self._drain(self._group(number), 0, self.pieces, clear=plan.groups > 1)
             return
         # Short depths are unrolled over the sets of accumulators. Long ones have the time to branch on the set.
         count = plan.groups + 1 + plan.slices[-1] // plan.steps
-        phases = plan.accumulators if plan.steps <= _MOST_STEPS_UNROLLED else 1
+        phases = plan.accumulators if plan.steps <= MOST_STEPS_UNROLLED else 1
         phases = count if plan.groups <= phases else phases
         with e.loop(ceil_div(count, phases)) as iteration:
             for phase in range(phases):
-                self._phase(iteration * phases + phase, phase, phases)
+                self._phase(iteration * phases + phase, phase)
 
-    def _phase(self, number: Affine, phase: int, phases: int) -> None:
+    def _phase(self, number: Affine, phase: int) -> None:
         """The steps of group `number`, with the slices of earlier drains that fall between them."""
         e, plan = self.e, self.plan
-        unrolled = plan.steps if plan.steps <= _MOST_STEPS_UNROLLED else 2
-        is_multiplied = e.less(number, plan.groups)
-        group = self._group(_assumed_below(e, number, plan.groups))
-        slices = []
-        for index, offset in enumerate(plan.slices):
-            earlier = number - (1 + offset // plan.steps)
-            exists = e.minimum(e.less(-1, earlier), e.less(earlier, plan.groups))
-            start, end = (len(self.items) * n // len(plan.slices) for n in (index, index + 1))
-            slices.append((offset % plan.steps, exists, earlier, self.items[start:end], end == len(self.items)))
-        drained = {earlier: self._group(_assumed_below(e, earlier, plan.groups)) for _, _, earlier, _, _ in slices}
-        trips = ceil_div(plan.steps, unrolled)
-        needed = 1 + max((step for step, *_ in slices), default=0) // unrolled
+        unrolled = plan.steps if plan.steps <= MOST_STEPS_UNROLLED else 2
+        is_multiplied, sums = e.less(number, plan.groups), self._set_of(number)
+        group, slices = self._group(assumed_below(e, number, plan.groups)), self._slices(number, unrolled)
+        trips, needed = ceil_div(plan.steps, unrolled), 1 + max((part.step for part in slices), default=0) // unrolled
         with e.scope(), e.loop(is_multiplied * (trips - needed) + needed) as trip:
             for place in range(unrolled):
                 step = trip * unrolled + place
                 exists = e.minimum(is_multiplied, e.less(step, plan.steps))
                 operand_set = (phase * unrolled + place) % len(self.lefts)
-                for _ in _only_if(e, exists):
-                    self._push(group, _assumed_below(e, step, plan.steps), operand_set)
-                for at, is_due, earlier, items, is_last in slices:
-                    if at % unrolled == place:
-                        for _ in _only_if(e, e.minimum(is_due, e.equal(trip, at // unrolled))):
-                            self._drain(drained[earlier], self._set_of(earlier), items, is_last)
-                for _ in _only_if(e, exists):
-                    with_sums = self._set_of(number)
-                    _switch(e, with_sums, len(self.sums), lambda n, s=operand_set: self._multiply(group, s, n))
+                for _ in only_if_equal(e, exists, Affine(1)):
+                    self._push(group, assumed_below(e, step, plan.steps), operand_set)
+                for part in slices:
+                    for _ in only_if_equal(e, trip, part.trip) if part.step % unrolled == place else ():
+                        self._drain(part.group, part.sums, part.pieces, clear=part.pieces[-1] == self.pieces[-1])
+                for _ in only_if_equal(e, exists, Affine(1)):
+                    for chosen in either(e, sums):
+                        self._multiply(group, operand_set, chosen)
 
-    def _set_of(self, number: Affine) -> Affine:
-        sets = self.plan.accumulators
+    def _slices(self, number: Affine, unrolled: int) -> list[_Slice]:
+        e, plan, slices = self.e, self.plan, []
+        for lag, offsets in groupby(enumerate(plan.slices), lambda entry: 1 + entry[1] // plan.steps):
+            earlier = number - lag
+            exists = e.minimum(e.less(-1, earlier), e.less(earlier, plan.groups))
+            group, sums = self._group(assumed_below(e, earlier, plan.groups)), self._set_of(earlier)
+            for index, offset in offsets:
+                start, end = (len(self.pieces) * n // len(plan.slices) for n in (index, index + 1))
+                step = offset % plan.steps
+                slices.append(_Slice(step, exists * (step // unrolled + 1) - 1, group, sums, self.pieces[start:end]))
+        return slices
+
+    def _set_of(self, number: Affine) -> int | Register:
+        """Which accumulators a group has; if that is not known here, a predicate that chooses between two sets."""
+        e, sets = self.e, self.plan.accumulators
         if number.varies_by_multiples_of(sets):
-            return Affine(number.constant % sets)
-        return Affine.of(self.e.pure("sand", self.e.word(number), sets - 1))
+            return number.constant % sets % len(self.sums)
+        return e.pure("pne", e.pure("sand", e.word(number), 1), 0)
 
     def _group(self, number: Affine) -> _Group:
         e, plan, row = self.e, self.plan, self.roles.row
@@ -147,7 +169,7 @@ class Matmul:
         units = [1] * (len(spans) - 2) + [SUBLANES * packed, LANES]
         choices: list[list[Point]] = []
         for loop, span, unit, digit in zip(
-            self.loops, spans, units, _digits(e, number, [span.trips for span in spans])
+            self.loops, spans, units, digits_of(e, number, [span.trips for span in spans])
         ):
             first = e.minimum(digit * span.unrolled, span.count - span.unrolled)
             choices.append([{} if loop is None else {loop: (first + n) * unit} for n in range(span.unrolled)])
@@ -170,7 +192,7 @@ class Matmul:
     def _push(self, group: _Group, number: Affine, operand_set: int) -> None:
         operands, lefts, rights = self.operands, self.lefts[operand_set], self.rights[operand_set]
         counts = [*operands.taps.values(), self.plan.steps // self.product.taps]
-        *taps, chunk = _digits(self.e, number, counts)
+        *taps, chunk = digits_of(self.e, number, counts)
         step, downs, acrosses = dict(zip(operands.taps, taps)), len(group.row_tiles), len(group.column_tiles)
         for b, batch in enumerate(group.batches):
             for i, runs in enumerate(group.row_tiles):
@@ -186,87 +208,31 @@ class Matmul:
             rows = self.streamed[unit // len(group.column_tiles) % len(group.row_tiles)]
             self.e.do(operands.opcode, *tiles, rows, int(self.roles.transposed), into=self.sums[sums][unit])
 
-    def _drain(self, group: _Group, sums: Affine, items: Sequence[tuple[int, int, int]], clear: bool) -> None:
+    def _drain(self, group: _Group, sums: int | Register, pieces: Sequence[_Piece], clear: bool) -> None:
         """Where the set of accumulators is not known here, only the pops are written out for each."""
-        e, row, column = self.e, self.roles.row, self.roles.column
-        per_item = self.product.packed * self.plan.columns.unrolled
-        parts = _chunks(items, max(e.chip.vector_registers // 2 // per_item, 1) if sums.terms else 1)
-        for part in parts:
-            pops: list[tuple[int, int, int, Register]] = []
-            popped: list[Popped] = []
-            for b, i, n in part:
-                runs = group.row_tiles[i]
-                popped.append([])
-                for j, columns in enumerate(group.column_tiles):
-                    for panel, across in enumerate(columns):
-                        popped[-1].append([])
-                        for below, point in enumerate(runs[n], sum(map(len, runs[:n]))):
-                            index, word = (
-                                in_order(group.batches[b] | point | across, self.op.shape.rank),
-                                e.register("v"),
-                            )
-                            pops.append((group.unit(b, i, j), below * SUBLANES, panel * LANES, word))
-                            popped[-1][-1].append((Spot.of(self.op.shape.dims, index, row, column), word))
+        e, per_piece = self.e, self.product.packed * self.e.chip.mxu_side // LANES
+        rows = [list(row) for _, row in groupby(pieces, lambda piece: piece[:3])]
+        at_once = max(e.chip.vector_registers // 2 // (per_piece * len(group.column_tiles)), 1)
+        with e.scope(sealed=True):
+            for part in _chunks(rows, 1 if isinstance(sums, int) else at_once):
+                pops: list[tuple[int, int, int, Register]] = []
+                popped = [[run for piece in row for run in self._registers(group, piece, pops)] for row in part]
+                for chosen in either(e, sums):
+                    for unit, row, column, word in pops:
+                        e.do("mpop", self.sums[chosen][unit], row, column, into=word)
+                    for tile in self.sums[chosen] if clear and part[-1] is rows[-1] else ():
+                        e.do("mclear", into=tile)
+                for row in popped:
+                    self.sink.take(row)
 
-            def pop(number: int, pops: list[tuple[int, int, int, Register]] = pops, part: object = part) -> None:
-                for unit, *place, word in pops:
-                    e.do("mpop", self.sums[number][unit], *place, into=word)
-                for tile in self.sums[number] if clear and part is parts[-1] else ():
-                    e.do("mclear", into=tile)
-
-            _switch(e, sums, len(self.sums), pop)
-            for rows in popped:
-                self.sink.take(rows)
-
-
-def _only_if(e: Emitter, condition: Affine) -> Iterator[None]:
-    """A loop whose body is emitted under the condition, or not at all if that cannot hold."""
-    if condition != Affine():
-        with e.when(condition), e.scope(sealed=True):
-            yield
-
-
-def _switch(e: Emitter, index: Affine, count: int, case: Callable[[int], None]) -> None:
-    """Every path runs one of the cases, so what they all write is not live before."""
-    if not index.terms:
-        case(index.constant)
-        return
-    end = e.label("joined")
-    for number in range(count - 1):
-        e.do("jump", other := e.label("case"), guard=e.fresh("pne", e.word(index), number))
-        case(number)
-        e.do("jump", end)
-        e.place(other)
-    case(count - 1)
-    e.place(end)
-
-
-def _assumed_below(e: Emitter, x: Affine, limit: int) -> Affine:
-    """For code that runs only if `x` is from 0 up to the limit."""
-    low, high = e.bounds(x)
-    if limit == 1 or high < 0 or low >= limit:
-        return Affine()
-    if low >= 0 and high < limit:
-        return x
-    register = e.fresh("smov", e.word(x))
-    e.ranges[register] = (0, limit - 1)
-    return Affine.of(register)
-
-
-def _digits(e: Emitter, number: Affine, counts: Sequence[int]) -> list[Affine]:
-    """The indices of a nest of loops at its iteration `number`."""
-    digits = []
-    for place in reversed(range(len(counts))):
-        count, total = counts[place], math.prod(counts[: place + 1])
-        if count == total:
-            number, digit = Affine(), number
-        elif count & (count - 1) == 0 or not number.terms or total >= 1 << 15:
-            number, digit = e.divmod(number, count)
-        else:  # a multiplication by the reciprocal, since a division is slow
-            shift = 15 + count.bit_length()
-            rest = e.pure("sshr", e.pure("smul", e.word(number), ceil_div(1 << shift, count)), shift)
-            remainder = e.pure("ssub", e.word(number), e.pure("smul", rest, count))
-            e.ranges[rest], e.ranges[remainder] = (0, total // count - 1), (0, count - 1)
-            number, digit = Affine.of(rest), Affine.of(remainder)
-        digits.append(digit)
-    return digits[::-1]
+    def _registers(self, group: _Group, piece: _Piece, pops: list[tuple[int, int, int, Register]]) -> Popped:
+        """Adds to `pops` the unit, row and column that each comes from."""
+        runs, dims = group.row_tiles[piece.row_tile], self.op.shape.dims
+        unit, popped = group.unit(piece.batch, piece.row_tile, piece.column_tile), Popped()
+        for panel, columns in enumerate(group.column_tiles[piece.column_tile]):
+            popped.append([])
+            for below, point in enumerate(runs[piece.run], sum(map(len, runs[: piece.run]))):
+                index, word = in_order(group.batches[piece.batch] | point | columns, len(dims)), self.e.register("v")
+                pops.append((unit, below * SUBLANES, panel * LANES, word))
+                popped[-1].append((Spot.of(dims, index, self.roles.row, self.roles.column), word))
+        return popped
