@@ -229,8 +229,9 @@ def geglu() -> Matcher:
 
 def depthwise_convolution() -> Matcher:
     """As `xla-expand` leaves it: a sum of shifted slices, each with a factor for each channel."""
-    tap = op("slice", value("taps")) * repeated
-    return chain(lambda total: total + tap, optional(lambda first: first + 0, tap) + tap, 8)
+    tap, shifted = tensor * repeated, outside(op("slice") | op("pad")) * repeated
+    two = optional(lambda x: x + 0, shifted) + tap | optional(lambda x: x + 0, tap) + shifted
+    return chain(lambda total: total + tap, two, 8)
 
 
 def _is_weights(x: SSAValue) -> bool:

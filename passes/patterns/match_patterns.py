@@ -98,36 +98,45 @@ def _find(function: FuncOp, selection: Selection) -> list[_Found]:
     return [each for each in found if selection.is_on(each.pattern, detected)]
 
 
-def _longest(found: list[_Found]) -> list[_Found]:
-    """Without the matches that are part of another of the same pattern, as a norm is part of one with a gain."""
+def _by_length(found: list[_Found]) -> tuple[list[_Found], list[_Found]]:
+    """Sets apart the matches that are part of another of the same pattern, as a norm is part of one with a gain."""
     holders: dict[tuple[str, xla.Op], list[set[xla.Op]]] = defaultdict(list)
-    kept = []
+    whole, partial = [], []
     for each in sorted(found, key=lambda each: -len(each.ops)):
-        if not any(other.issuperset(each.ops) for other in holders[each.pattern.name, each.ops[0]]):
-            kept.append(each)
-            ops = set(each.ops)
+        ops = set(each.ops)
+        if any(other >= ops for other in holders[each.pattern.name, each.ops[0]]):
+            partial.append(each)
+        else:
+            whole.append(each)
             for op in each.ops:
                 holders[each.pattern.name, op].append(ops)
-    return kept
+    return whole, partial
 
 
 def _settle(block: Block, found: list[_Found], target: tpu.Target, numbers: Counter[str]) -> None:
     chosen, winners = Chosen(block), []
-    whole = [each._replace(ops=ops) for each in found if (ops := chosen.completed(each.ops))]
-    ranked = [(_benefit(each.ops, target), each) for each in _longest(whole)]
-    ranked.sort(key=lambda pair: (-round(pair[0], 3), -pair[1].confidence, chosen.places[pair[1].ops[-1]]))
     around = marks.mark_of(loop) if (loop := block.parent_op()) else None
-    for benefit, each in ranked:
-        name, ops = each.pattern.name, each.ops
-        if rival := around.rpartition(".")[0] if around else chosen.rival(ops):
-            remark(ops[-1], "missed", f"{name} overlaps {rival}, which is preferred")
-        elif benefit < 0:
-            remark(ops[-1], "missed", f"{name} would be slower as one kernel")
-        elif chosen.would_cycle(ops):
-            remark(ops[-1], "missed", f"{name} would make a cycle: an op outside it lies between two of its ops")
-        else:
-            chosen.add(name, ops)
-            winners.append(each)
+
+    def refusals(candidates: list[_Found]) -> list[tuple[_Found, str]]:
+        """Chooses the others."""
+        ranked, refused = [(_benefit(each.ops, target), each) for each in candidates], []
+        ranked.sort(key=lambda pair: (-round(pair[0], 3), -pair[1].confidence, chosen.places[pair[1].ops[-1]]))
+        for benefit, each in ranked:
+            if rival := around.rpartition(".")[0] if around else chosen.rival(each.ops):
+                refused.append((each, f"overlaps {rival}, which is preferred"))
+            elif benefit < 0:
+                refused.append((each, "would be slower as one kernel"))
+            elif chosen.would_cycle(each.ops):
+                refused.append((each, "would make a cycle: an op outside it lies between two of its ops"))
+            else:
+                chosen.add(each.pattern.name, each.ops)
+                winners.append(each)
+        return refused
+
+    whole, partial = _by_length([each._replace(ops=ops) for each in found if (ops := chosen.completed(each.ops))])
+    for each, reason in refusals(whole):
+        remark(each.ops[-1], "missed", f"{each.pattern.name} {reason}")
+    refusals([each for each in partial if not chosen.rival(each.ops)])
     for pattern, ops, confidence in sorted(winners, key=lambda each: chosen.places[each.ops[-1]]):
         marks.mark(_owned(ops), pattern.name, numbers[pattern.name])
         numbers[pattern.name] += 1

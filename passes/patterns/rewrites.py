@@ -6,6 +6,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import xla
 from ...frontend.builder import Builder
+from ..graph.dead_code import is_pure
 from ..remarks import remark
 from . import dataflow
 from .matcher import Match
@@ -27,7 +28,7 @@ def _trips(loop: xla.WhileOp) -> int | None:
 def unroll_top_k(match: Match) -> list[xla.Op] | None:
     """No fusion holds a loop, but k is small. What follows on the same rows, such as renormalising, joins in."""
     loop: xla.WhileOp = match.op("top_k")
-    trips = _trips(loop)
+    trips = _trips(loop) if is_pure(loop) else None
     if trips is None or not 0 < trips <= MOST_EXPERTS_CHOSEN:
         remark(loop, "missed", f"moe_topk_gating: it does not choose between 1 and {MOST_EXPERTS_CHOSEN} experts")
         return None
