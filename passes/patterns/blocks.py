@@ -98,7 +98,7 @@ def _is_causal(mask: SSAValue, depth: int = 3) -> bool:
         if source.literal.is_splat or len(dims) < 2 or source.shape.kind == "c":
             return False
         matrix = source.literal.array.reshape(-1, *dims[-2:])[0]
-        return np.array_equal(matrix == matrix[-1, 0], np.tri(*matrix.shape, dims[-1] - dims[-2], dtype=bool))
+        return np.array_equal(matrix == matrix[-1, 0], np.tri(dims[-2], dims[-1], dims[-1] - dims[-2], dtype=bool))
     if isinstance(source, xla.CompareOp) and source.direction not in ("EQ", "NE"):
         return all(map(_is_position, source.operands))
     if isinstance(source, xla.SelectOp | xla.NotOp | xla.ConvertOp) and depth:
