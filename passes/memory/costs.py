@@ -8,8 +8,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ...dialects import tpu, xla
-from ...support.shapes import BF16, Shape, ceil_div, round_up
+from ...support.shapes import F32, Shape, ceil_div, round_up
 from ...targets.chip import LANES, ROW_BYTES, SUBLANES, VREG_BYTES
+from ..codegen.stages import Stages
+from ..fusion.legality import HEAVY
 from ..partition.estimates import flops
 from .windows import Access, access_in_vmem, slot_bytes, slots_for
 
@@ -19,7 +21,8 @@ Spaces = Sequence[str]
 _STEP_CYCLES = 80
 _COPIED_BYTES_PER_CYCLE = VREG_BYTES / 2
 _PASSES = {"default": 1, "high": 3, "highest": 6}
-_SPILL_BYTES = 1 << 19
+_MARGIN_BYTES = 1 << 22
+"""For spills, and for the temporaries that the guess overlooks."""
 
 
 class Window(NamedTuple):
@@ -54,9 +57,10 @@ class KernelCosts:
         self.gathered: dict[int, int] = {}
         """The bytes that the body itself copies from an argument."""
         self.scratch_bytes = 0
-        self.arena_bytes = min(_SPILL_BYTES, target.vmem_bytes // 8)
-        """A generous guess at what lowering needs for temporaries and spills."""
+        self.arena_bytes = min(_MARGIN_BYTES, target.vmem_bytes // 16)
+        """A guess at what lowering needs for temporaries and spills."""
         self.step_cycles = float(_STEP_CYCLES)
+        stages = Stages(kernel)
         arguments = {argument: argument.index for argument in kernel.body.args}
         for op in kernel.body.walk():
             if isinstance(op, tpu.WindowOp):
@@ -67,7 +71,7 @@ class KernelCosts:
                 self.scratch_bytes += slot_bytes(op)
             elif isinstance(op, xla.Op) and op.results:
                 self.step_cycles += repetitions(op) * self._cycles(op)
-                self.arena_bytes += _temporary_bytes(op)
+                self.arena_bytes += _temporary_bytes(op, stages) * 9 // 8
                 if isinstance(op, xla.TakeOp) and op.operand in arguments:
                     self.gathered[arguments[op.operand]] = steps * _words_bytes(op.shape)
 
@@ -140,25 +144,28 @@ def _words_bytes(shape: Shape) -> int:
     )
 
 
-def _temporary_bytes(op: xla.Op) -> int:
+def _temporary_bytes(op: xla.Op, stages: Stages) -> int:
+    if op in stages.stored or op in stages.snapshots:
+        return _words_bytes(op.shape)
     if isinstance(op, xla.ContractionOp):
-        split = op.shapes[0].dtype != BF16 and op.precision != "default"
         lhs, rhs = map(_words_bytes, op.shapes)
-        in_place = isinstance(op, xla.DotOp) and op.shapes[0].rank - 1 in op.lhs_contract
-        made = sum(_words_bytes(xla.shape_of(x)) for x in op.operands if not isinstance(x.owner, tpu.ReadOp))
-        return _words_bytes(op.shape) + made + (0 if in_place else 2 * lhs) + split * 4 * (lhs + rhs)
+        is_split = op.shapes[0].dtype == F32 and op.precision != "default"
+        if isinstance(op, xla.DotOp):
+            is_copied = op.shapes[0].rank - 1 not in op.lhs_contract
+        else:
+            is_copied = math.prod(op.shapes[1].dims[:-2]) > 1 or op.shapes[0].dims[:-1] != op.shape.dims[:-1]
+        is_kept = len(stages.users[op]) > 1 or any(isinstance(user, HEAVY) for user in stages.users[op])
+        return is_kept * _words_bytes(op.shape) + is_copied * lhs + is_split * 4 * (lhs + rhs)
     if isinstance(op, xla.ReductionOp):
         across_lanes = isinstance(op, xla.ReduceOp) and op.shapes[0].rank - 1 in op.dims
-        result = op.shape.size * ROW_BYTES if across_lanes else _words_bytes(op.shape)
-        return len(op.results) * (3 * result + _words_bytes(op.shapes[0]))
+        if isinstance(op, xla.ReduceWindowOp):
+            return _words_bytes(op.shape) + _words_bytes(op.shapes[0])
+        return len(op.results) * (op.shape.size * ROW_BYTES if across_lanes else _words_bytes(op.shape))
     if isinstance(op, xla.TakeOp):
-        return 4 * _words_bytes(op.shape)
-    if isinstance(op, xla.BroadcastOp):
-        keeps_lanes = not op.dims or op.dims[-1] == op.shape.rank - 1
-        return _words_bytes(op.shapes[0]) if keeps_lanes else op.shapes[0].size * ROW_BYTES
-    if isinstance(op, xla.TransposeOp | xla.ReshapeOp) and op.shapes[0].dims[-1:] != op.shape.dims[-1:]:
-        return _words_bytes(op.shape) + _words_bytes(op.shapes[0])
-    if isinstance(op, xla.ElementwiseOp) and op.result.has_more_than_one_use():
+        return 2 * _words_bytes(op.shape)
+    if isinstance(op, xla.BroadcastOp) and op.dims and op.dims[-1] != op.shape.rank - 1:
+        return op.shapes[0].size * ROW_BYTES * isinstance(op.operand.owner, tpu.ReadOp)
+    if isinstance(op, xla.TransposeOp | xla.ReshapeOp | xla.ConcatenateOp) and op.shapes[0].dims[-1:] != op.shape.dims[-1:]:
         return _words_bytes(op.shape)
     return 0
 

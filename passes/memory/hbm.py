@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping
 
 from ...dialects import tpu
 from .aliasing import Buffer, Liveness, overwritable
+from .chains import Chain, Chains
 from .occupancy import Occupancy
 from .packing import Interval, height, pack
 
@@ -21,8 +22,7 @@ class HbmPlan:
     ) -> None:
         self.liveness = liveness
         self.buffers = [b for b in liveness.buffers if b.space in (None, "hbm") and b not in elsewhere]
-        self.chains = {buffer: [buffer] for buffer in self.buffers}
-        """The buffers that share one place, one after the other."""
+        self.chains = Chains(self.buffers)
         if reuse:
             self._join_chains(overwritable(liveness, kernels, in_vmem=False))
         self.offsets: dict[Buffer, int] = {}
@@ -34,18 +34,14 @@ class HbmPlan:
                     for member in self.chains[buffer]:
                         lasting.add(*liveness.reserved(member), self.fixed_bytes, buffer.bytes)
                     self.fixed_bytes += buffer.bytes
-        self.packed = [self.chains[b] for b in self.buffers if b not in self.offsets and self.chains[b][0] is b]
+        self.packed = [chain for chain in self.chains.distinct() if chain[0] not in self.offsets]
         if reuse:
             self._borrow(lasting)
         self.intervals = list(map(_interval, self.packed))
         """Of the temporaries that need HBM of their own."""
 
     def _join_chains(self, pairs: list[tuple[Buffer, Buffer]]) -> None:
-        def join(old: Buffer, new: Buffer) -> None:
-            if old in self.chains and new in self.chains and self.chains[old][-1] is old and self.chains[new][0] is new:
-                self.chains[old] += self.chains[new]
-                self.chains.update(dict.fromkeys(self.chains[old], self.chains[old]))
-
+        join = self.chains.join
         for old, new in pairs:
             if old.is_donated and new.is_result:
                 join(old, new)
@@ -61,7 +57,7 @@ class HbmPlan:
             if old.role == "temporary":
                 join(old, new)
 
-    def _place(self, chain: list[Buffer], offset: int) -> None:
+    def _place(self, chain: Chain, offset: int) -> None:
         self.offsets.update(dict.fromkeys(chain, offset))
 
     def _borrow(self, lasting: Occupancy) -> None:
@@ -85,5 +81,5 @@ class HbmPlan:
         return int(self.liveness.load(intervals).argmax())
 
 
-def _interval(chain: list[Buffer]) -> Interval:
+def _interval(chain: Chain) -> Interval:
     return chain[0].start, chain[-1].end, chain[0].bytes

@@ -56,7 +56,7 @@ def bytes_in_vmem(value: SSAValue) -> int:
 
 def roomy(blocks: int, arena: int, target: tpu.Target) -> int:
     """What a kernel is given when VMEM is plentiful."""
-    return round_up(blocks + max(4 * arena, target.vmem_bytes // 8), ROW_BYTES)
+    return round_up(blocks + max(3 * arena, target.vmem_bytes // 8), ROW_BYTES)
 
 
 class VmemPlan:

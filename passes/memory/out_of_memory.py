@@ -43,7 +43,7 @@ def _advice(
     """Only what would help this program."""
     advice, chip = [], target.chip
     if is_limited and needed <= chip.hbm_bytes:
-        advice.append(f"raise hbm_limit to {needed}")
+        advice.append("raise hbm_limit")
     if not optimized and plan.intervals:
         advice.append("use opt_level 1 or more with memory_optimization, to recompute and offload temporaries")
     if plan.intervals and target.vmem_bytes < chip.vmem_bytes:

@@ -1,4 +1,5 @@
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +13,11 @@ from ...dialects.modules import entry_function
 from ..program import is_view
 from ..remarks import remark, wanted
 from .aliasing import Buffer, Liveness, overwritable
+from .chains import Chain, Chains
 from .costs import Costs, repetitions
 from .kernels import specialise_kernels
 from .occupancy import Occupancy
-from .on_chip import VmemPlan, bytes_in_vmem, can_be_on_chip, launch_uses
+from .on_chip import Uses, VmemPlan, bytes_in_vmem, can_be_on_chip, launch_uses
 from .policy import policy_named
 
 
@@ -50,9 +52,10 @@ class Placement:
         self.in_vmem: dict[Buffer, tuple[int, int]] = {}
         """The depth, and the entry in the plan's occupancy."""
         self.in_cmem: dict[Buffer, int] = {}
-        self.candidates = sorted(filter(self._can_move, liveness.buffers), key=self._density, reverse=True)
+        self.candidates = sorted(filter(self._can_move, liveness.buffers), key=lambda b: self._density([b]), reverse=True)
+        self.sizes = {buffer: bytes_in_vmem(buffer.values[0]) for buffer in self.candidates}
         if costs.target.cores == 1:
-            self._fill_vmem()
+            self._fill_vmem(module)
         if costs.target.chip.cmem_bytes:
             self._fill_cmem()
 
@@ -68,54 +71,74 @@ class Placement:
         known = all(isinstance(op, _REACH_THE_CHIP) or is_view(op) for op in (*owners, *users))
         return known and len({xla.shape_of(value).dtype.itemsize for value in buffer.values}) == 1
 
-    def _density(self, buffer: Buffer) -> tuple[bool, float]:
+    def _uses(self, buffers: Iterable[Buffer]) -> Uses:
+        return [use for buffer in buffers for use in self.uses[buffer]]
+
+    def _traffic(self, buffers: Iterable[Buffer]) -> int:
+        return sum(repetitions(op) * self.costs.of(op).traffic(place) for op, place in self._uses(buffers))
+
+    def _density(self, chain: Chain) -> tuple[bool, float]:
         """The traffic saved for the space and the time taken. Those that still need DMA come last."""
-        uses = self.uses[buffer]
-        traffic = sum(repetitions(op) * self.costs.of(op).traffic(place) for op, place in uses)
-        in_place = not any(self.costs.of(op).needs_dma(place) for op, place in uses)
-        return in_place, traffic / buffer.bytes / (buffer.end - buffer.start)
+        in_place = not any(self.costs.of(op).needs_dma(place) for op, place in self._uses(chain))
+        return in_place, self._traffic(chain) / chain[0].bytes / (chain[-1].end - chain[0].start)
 
-    def _pays(self, buffer: Buffer, space: str) -> bool:
-        return self.vmem.gain(self.uses[buffer], space) + self.price * buffer.bytes >= 0
+    def _pays(self, chain: Chain, space: str) -> bool:
+        return self.vmem.gain(self._uses(chain), space) + self.price * chain[0].bytes * len(chain) >= 0
 
-    def _fill_vmem(self) -> None:
+    def _fill_vmem(self, module: ModuleOp) -> None:
+        """If something is left out, tries again with outputs that lie over their inputs from the start."""
+        candidates, pairs = set(self.candidates), overwritable(self.liveness, self.costs.kernels, in_vmem=True)
+        pairs = [pair for pair in pairs if candidates.issuperset(pair)]
+        self._fill([[buffer] for buffer in self.candidates], pairs)
+        if pairs and len(self.in_vmem) < len(self.candidates):
+            first = self._traffic(self.in_vmem), self.vmem, self.in_vmem
+            self.vmem, self.in_vmem = VmemPlan(module, self.liveness, self.costs), {}
+            chains = Chains(self.candidates)
+            for old, new in pairs:
+                chains.join(old, new)
+            self._fill(sorted(chains.distinct(), key=self._density, reverse=True), pairs)
+            if self._traffic(self.in_vmem) <= first[0]:
+                _, self.vmem, self.in_vmem = first
+
+    def _fill(self, chains: list[Chain], pairs: list[tuple[Buffer, Buffer]]) -> None:
         """Chooses by density but places by size, which leaves fewer gaps. The others then try for the gaps."""
-        plan, sizes = self.vmem, {buffer: bytes_in_vmem(buffer.values[0]) for buffer in self.candidates}
-        load, chosen = np.zeros_like(plan.ceilings), list[Buffer]()
-        for buffer in self.candidates:
-            during = slice(buffer.start, buffer.end)
-            if sizes[buffer] <= plan.capacity and self._pays(buffer, "vmem"):
-                plan.move(self.uses[buffer], "vmem")
-                if (load[during] + sizes[buffer] <= plan.ceilings[during]).all():
-                    load[during] += sizes[buffer]
-                    chosen.append(buffer)
+        plan = self.vmem
+        load, chosen = np.zeros_like(plan.ceilings), list[Chain]()
+        for chain in chains:
+            during, size, uses = slice(chain[0].start, chain[-1].end), self.sizes[chain[0]], self._uses(chain)
+            if size <= plan.capacity and self._pays(chain, "vmem"):
+                plan.move(uses, "vmem")
+                if (load[during] + size <= plan.ceilings[during]).all():
+                    load[during] += size
+                    chosen.append(chain)
                 else:
-                    plan.move(self.uses[buffer], "hbm")
-        for buffer in chosen:
-            plan.move(self.uses[buffer], "hbm")
+                    plan.move(uses, "hbm")
+        for chain in chosen:
+            plan.move(self._uses(chain), "hbm")
+        for chain in sorted(chosen, key=lambda chain: -self.sizes[chain[0]]):
+            self._try_vmem(chain, [])
         partners = defaultdict(list)
-        for old, new in overwritable(self.liveness, self.costs.kernels, in_vmem=True):
+        for old, new in pairs:
             partners[old].append(new)
             partners[new].append(old)
-        for buffer in sorted(chosen, key=lambda buffer: -sizes[buffer]):
-            self._try_vmem(buffer, sizes[buffer], partners[buffer])
         for buffer in self.candidates:
-            if buffer not in self.in_vmem and sizes[buffer] <= plan.capacity and self._pays(buffer, "vmem"):
-                self._try_vmem(buffer, sizes[buffer], partners[buffer])
+            if buffer not in self.in_vmem and self.sizes[buffer] <= plan.capacity and self._pays([buffer], "vmem"):
+                self._try_vmem([buffer], partners[buffer])
 
-    def _try_vmem(self, buffer: Buffer, size: int, partners: list[Buffer]) -> None:
+    def _try_vmem(self, chain: Chain, partners: list[Buffer]) -> None:
         """A partner is a buffer that this one may overwrite, or be overwritten by."""
-        plan, start, end = self.vmem, buffer.start, buffer.end
-        plan.move(self.uses[buffer], "vmem")
+        plan, start, end, size = self.vmem, chain[0].start, chain[-1].end, self.sizes[chain[0]]
+        plan.move(self._uses(chain), "vmem")
         shared = (
             depth
             for depth, entry in (self.in_vmem[partner] for partner in partners if partner in self.in_vmem)
             if depth + size <= plan.ceiling(start, end) and plan.occupancy.is_free(start, end, depth, size, entry)
         )
         if (depth := next(shared, None)) is None and (depth := plan.find(start, end, size)) is None:
-            plan.move(self.uses[buffer], "hbm")
-        else:
-            self.in_vmem[buffer] = depth, plan.add(buffer.values, start, end, depth)
+            plan.move(self._uses(chain), "hbm")
+            return
+        for buffer in chain:
+            self.in_vmem[buffer] = depth, plan.add(buffer.values, buffer.start, buffer.end, depth)
 
     def _fill_cmem(self) -> None:
         capacity, occupancy = self.costs.target.chip.cmem_bytes, Occupancy()
@@ -123,7 +146,7 @@ class Placement:
             if buffer.space == "cmem":
                 occupancy.add(buffer.start, buffer.end, buffer.offset, buffer.bytes)
         for buffer in self.candidates:
-            if buffer in self.in_vmem or not self._pays(buffer, "cmem"):
+            if buffer in self.in_vmem or not self._pays([buffer], "cmem"):
                 continue
             if (offset := occupancy.lowest(buffer.start, buffer.end, buffer.bytes, capacity)) is not None:
                 occupancy.add(buffer.start, buffer.end, offset, buffer.bytes)
@@ -137,7 +160,7 @@ class Placement:
             if buffer in self.in_vmem or buffer in self.in_cmem:
                 remark(buffer.maker, "applied", f"{buffer} stays in {'VMEM' if buffer in self.in_vmem else 'CMEM'}")
             else:
-                pays = any(self._pays(buffer, space) for space in spaces)
+                pays = any(self._pays([buffer], space) for space in spaces)
                 reason = "there is no room on the chip" if pays else "its kernels would be slower with it on the chip"
                 remark(buffer.maker, "missed", f"{buffer} goes through HBM: {reason}")
 
