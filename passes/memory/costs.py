@@ -85,7 +85,7 @@ class KernelCosts:
         if isinstance(op, xla.ReductionOp):
             return flops(op) / (SUBLANES * LANES)
         if isinstance(op, xla.ElementwiseOp | tpu.ReadOp):
-            return _words_bytes(op.shape) / VREG_BYTES / chip.vector_slots
+            return _words_bytes(op.shape) / VREG_BYTES * 2 / chip.vector_slots
         return 0
 
     def traffic(self, argument: int) -> int:
@@ -165,7 +165,10 @@ def _temporary_bytes(op: xla.Op, stages: Stages) -> int:
         return 2 * _words_bytes(op.shape)
     if isinstance(op, xla.BroadcastOp) and op.dims and op.dims[-1] != op.shape.rank - 1:
         return op.shapes[0].size * ROW_BYTES * isinstance(op.operand.owner, tpu.ReadOp)
-    if isinstance(op, xla.TransposeOp | xla.ReshapeOp | xla.ConcatenateOp) and op.shapes[0].dims[-1:] != op.shape.dims[-1:]:
+    if (
+        isinstance(op, xla.TransposeOp | xla.ReshapeOp | xla.ConcatenateOp)
+        and op.shapes[0].dims[-1:] != op.shape.dims[-1:]
+    ):
         return _words_bytes(op.shape)
     return 0
 

@@ -52,7 +52,9 @@ class Placement:
         self.in_vmem: dict[Buffer, tuple[int, int]] = {}
         """The depth, and the entry in the plan's occupancy."""
         self.in_cmem: dict[Buffer, int] = {}
-        self.candidates = sorted(filter(self._can_move, liveness.buffers), key=lambda b: self._density([b]), reverse=True)
+        self.candidates = sorted(
+            filter(self._can_move, liveness.buffers), key=lambda b: self._density([b]), reverse=True
+        )
         self.sizes = {buffer: bytes_in_vmem(buffer.values[0]) for buffer in self.candidates}
         if costs.target.cores == 1:
             self._fill_vmem(module)

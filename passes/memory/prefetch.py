@@ -20,6 +20,9 @@ from .kernels import lay_out_kernels, specialise_kernels
 from .on_chip import Uses, VmemPlan, bytes_in_vmem, can_be_on_chip
 from .transfers import insert_transfer
 
+_RISK_OF_WAITING = 0.5
+"""A wait for a prefetch is certain, while a kernel that is slower than modelled would have hidden its own copies."""
+
 
 @dataclass(frozen=True)
 class Prefetch(ModulePass):
@@ -79,8 +82,13 @@ class _Path(NamedTuple):
     clock: float
     engine_free: float
     began: float
+    risk: float
     choice: _Choice | None
     before: "_Path | None"
+
+
+def _price(path: _Path) -> float:
+    return path.clock + path.risk
 
 
 class _Prefetcher:
@@ -179,15 +187,16 @@ class _Prefetcher:
                 engine_free = max(engine_free, first.began + self.chip.cycles(self.chip.dma_latency_us))
                 engine_free += choice.transfer
                 began = max(began, engine_free)
+        risk = path.risk + _RISK_OF_WAITING * (began - path.clock)
         end = began + choice.time.cycles
-        return _Path(end, end if choice.time.copying else engine_free, began, choice, path)
+        return _Path(end, end if choice.time.copying else engine_free, began, risk, choice, path)
 
     def _quickest(self, options: list[list[_Choice]]) -> list[_Choice]:
         """Keeps, for each choice at the latest launch, the path that gets there first."""
-        paths = [_Path(0, 0, 0, None, None)]
+        paths = [_Path(0, 0, 0, 0, None, None)]
         for choices in options:
-            paths = [min((self._extended(p, choice) for p in paths), key=lambda p: p.clock) for choice in choices]
-        path, chosen = min(paths, key=lambda p: p.clock), list[_Choice]()
+            paths = [min((self._extended(p, choice) for p in paths), key=_price) for choice in choices]
+        path, chosen = min(paths, key=_price), list[_Choice]()
         while path and path.choice:
             chosen.append(path.choice)
             path = path.before
