@@ -26,7 +26,7 @@ from ..support.workers import Worker, WorkerLost, cpu_count
 from ..targets.chip import chip_names
 from .compilation import check_custom_calls
 from .executable import Executable
-from .job_runner import Cancelled, Order, Outcome, ask_to_stop, compiler_identity, read_progress, run_order
+from .job_runner import BUILT, Cancelled, Order, Outcome, ask_to_stop, compiler_identity, read_progress, run_order
 from .sources import Text, opened, text_of
 
 _POLL_SECONDS = 0.1
@@ -272,7 +272,7 @@ def _portable_text(source: Any) -> Text:
     if not isinstance(source, ModuleOp):
         return text_of(source)
     with opened(source) as module:
-        return Text(print_module(module, locations=True), "<module>")
+        return Text(print_module(module, locations=True), BUILT)
 
 
 def _portable_options(options: Options) -> Options:

@@ -8,9 +8,14 @@ import json
 import secrets
 import time
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from xdsl.dialects.builtin import UNKNOWN_LOC, ModuleOp
+
+from ..dialects.locations import positions
+from ..dialects.modules import parse_module
 from ..passes.options import Options
 from ..support.errors import Error
 from ..support.files import write_whole
@@ -20,6 +25,8 @@ from .compilation import Compilation
 from .executable import Executable
 from .sources import Text
 
+BUILT = "<module>"
+"""The file name of a built module, which travels as text."""
 _THIS_PROCESS = secrets.token_hex(16)
 
 
@@ -59,6 +66,16 @@ def read_progress(mailbox: Path) -> tuple[str, float] | None:
         return phase, share
 
 
+def _source_of(text: Text) -> Text | ModuleOp:
+    if text.file != BUILT:
+        return text
+    module = parse_module(*text)
+    for op in module.walk():
+        if any(position.file == BUILT for position in islice(positions(op.location), 1)):
+            op.location = UNKNOWN_LOC
+    return module
+
+
 def run_order(order: Order) -> Outcome:
     start, told, image = time.thread_time(), None, None
 
@@ -77,7 +94,7 @@ def run_order(order: Order) -> Outcome:
         if order.compiler is not None and compiler_identity() != order.compiler:
             note = "register the same ones in every worker, or use a ThreadPoolExecutor"
             raise Error("the worker lacks the patterns or plug-ins that are registered here", notes=[note])
-        compilation = Compilation(order.text, order.options)
+        compilation = Compilation(_source_of(order.text), order.options)
         if reason := check():
             raise reason
         image = compilation.image(check)

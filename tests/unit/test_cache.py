@@ -54,10 +54,13 @@ def test_a_program_is_found_in_memory_and_on_disk(cache_folder, expected):
     assert counts("hits", "misses", "kernel_misses") == (2, 1, 2)
 
 
-def test_names_spacing_and_options_that_leave_the_code_alone_do_not_count(expected):
+def test_names_spacing_and_options_that_leave_the_code_alone_do_not_count():
     api.compile(PROGRAM)
     renamed = "// a comment\n" + PROGRAM.replace("%two", "%factor").replace("%x", "%input")
-    assert api.compile(renamed, target="v5e", jobs=3, timeout=100).to_bytes() == expected
+    assert (
+        api.compile(renamed, target="v5e", jobs=3, timeout=100).to_bytes()
+        == api.compile(renamed, cache=False).to_bytes()
+    )
     assert counts() == (1, 1)
 
 
