@@ -20,6 +20,7 @@ from .lanes import clamped, from_panels
 from .movement import MOVEMENTS, followed_dims, source_dims
 from .stages import Stages
 from .stores import fill_together, store_part
+from .sweep import in_order, longest_innermost, plan_axes, sweep
 from .sweep import unroll_budget as unroll_budget
 from .transposes import paired_dim, transpose
 
@@ -294,10 +295,28 @@ class Body:
 
     def _transposed(self, source: VmemArray, lane: int | None) -> VmemArray:
         """The same values with another dimension on the lanes."""
+        dims = source.shape.dims
+        other = widest([d for d in range(len(dims)) if d != source.lane], dims, LANES)
+        if lane is None and source.lane is not None and other is not None and dims[other] >= SUBLANES:
+            return self._spread(self._transposed(source, other), source.lane)
         with self.stage():
             if paired_dim(source, lane) is None:
                 array = self.temporary(source.shape, lane, source.lane)
             else:
                 array = self.arena.allocate(source.shape, lane, source.lane, packed=2)
             transpose(self.e, source, array, lane)
+        return array
+
+    def _spread(self, source: VmemArray, row: int) -> VmemArray:
+        """Each element in all lanes. A permutation does for one register what would take a whole tile to transpose."""
+        e, dims, lane = self.e, source.shape.dims, source.lane
+        assert lane is not None
+        array = self.temporary(source.shape, None, row)
+        axes = plan_axes(range(len(dims)), dims, row, None, e.chip.vector_registers // 2)
+        with self.stage(), sweep(e, longest_innermost(axes)) as points:
+            for point in points:
+                spot = Spot.of(dims, in_order(point, len(dims)), row, None)
+                panel, place = e.divmod(point[lane], LANES)
+                words = source.load(e, spot.at(lane, panel * LANES)._replace(lane=lane))
+                array.store(e, spot, [e.pure("vperm", words, e.word(place))])
         return array

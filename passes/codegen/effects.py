@@ -1,6 +1,6 @@
 """The order of a kernel's reads and writes: which writes share a sweep, and which reads must be copied."""
 
-from collections.abc import Hashable
+from typing import NamedTuple
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -63,6 +63,11 @@ def _dims(write: tpu.WriteOp) -> tuple[int, ...]:
     return ref_shape(write.ref).dims
 
 
+class _View(NamedTuple):
+    offsets: tuple[SSAValue, ...]
+    order: tuple[int, ...]
+
+
 def needs_snapshot(read: tpu.ReadOp, groups: dict[Operation, list[tpu.WriteOp]]) -> bool:
     """Whether the block changes while the value is still needed. Values are computed at the writes that use them.
 
@@ -74,25 +79,27 @@ def needs_snapshot(read: tpu.ReadOp, groups: dict[Operation, list[tpu.WriteOp]])
     assert read.parent is not None
     ops, own_loops = body_ops(read.parent), loops_around(read)
     rewriting = {loop for write in writes for loop in loops_around(write) if loop not in own_loops}
-    # For each value that depends on the read: the offsets at which it sees the block, or None for anywhere.
-    sees: dict[SSAValue, set[Hashable]] = {read.result: {()}}
+    # For each value that depends on the read: how it sees the block, or None for in any way.
+    sees: dict[SSAValue, set[_View | None]] = {read.result: {_View((), tuple(range(read.shape.rank)))}}
     overwritten = False
     for op in ops[ops.index(read) + 1 :]:
         if isinstance(op, tpu.WriteOp) and op is not groups[op][-1]:
             continue
         together = groups.get(op, [op])
         found = [sees[operand] for member in together for operand in member.operands if operand in sees]
-        places = set[Hashable]().union(*found)
+        views = set[_View | None]().union(*found)
         if found and op.results:
             if isinstance(op, xla.DynamicSliceOp) and op.operand is read.result and len(found) == 1:
-                places = {tuple(op.operands[1:])}
+                views = {view and view._replace(offsets=tuple(op.operands[1:])) for view in views}
+            elif isinstance(op, xla.TransposeOp):
+                views = {view and view._replace(order=tuple(view.order[d] for d in op.dims)) for view in views}
             elif not isinstance(op, xla.ElementwiseOp):
-                places = set() if isinstance(op, xla.ReductionOp) or not places else {None}
-            sees.update(dict.fromkeys(op.results, places))
+                views = set() if isinstance(op, xla.ReductionOp) or not views else {None}
+            sees.update(dict.fromkeys(op.results, views))
         elif found and overwritten:
             return True
         for write in (member for member in together if isinstance(member, tpu.WriteOp) and member in writes):
-            if places - {tuple(write.offsets)}:
+            if views - {_View(tuple(write.offsets), tuple(range(read.shape.rank)))}:
                 return True
             overwritten = True
         overwritten |= op in rewriting

@@ -146,7 +146,9 @@ def is_native(op: xla.Op) -> bool:
 def lower_elementwise(e: Emitter, op: xla.Op, operands: Sequence[Word]) -> Word:
     if not is_native(op):
         raise error_at(op, f"the device has no '{op.name}' on {op.shapes[0]}", "xla-expand-math rewrites those it can")
-    if isinstance(op, _SEES_ROUNDING) and op.shapes[0].dtype == BF16:
+    # Rounding changes neither a sign nor a NaN.
+    tests_class = isinstance(op, xla.CompareOp) and (operands[0] == operands[1] or 0 in operands)
+    if isinstance(op, _SEES_ROUNDING) and op.shapes[0].dtype == BF16 and not tests_class:
         operands = [round_to_bf16(e, operand) if isinstance(operand, Register) else operand for operand in operands]
     if type(op) in _COMPOSED:
         return _COMPOSED[type(op)](e, op, *operands)

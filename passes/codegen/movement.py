@@ -17,6 +17,7 @@ from ...support.affine import Affine
 from ...targets.chip import LANES, SUBLANES
 from ..reshape_groups import Group, reshape_groups
 from .arrays import Spot, VmemArray, widest
+from .effects import loops_around
 from .emitter import Word
 from .lanes import clamped, divided, grain, joined, narrowed, panel_and_lane
 from .stores import store_part
@@ -82,7 +83,9 @@ def _slice(body: "Body", op: xla.SliceOp | xla.DynamicSliceOp, spot: Spot) -> Wo
     index = tuple([start + i * stride for start, i, stride in zip(starts, spot.start, strides)])
     step = 1 if spot.sublane is None else spot.step * strides[spot.sublane]
     inner = narrowed(e, spot, sizes)._replace(start=index, step=step)
-    if spot.lane is None and (d := body.natural_axes(op.operand)[1]) is not None and sizes[d] == 1 < dims[d]:
+    d = body.natural_axes(op.operand)[1] if spot.lane is None else None
+    # A loop that walks along the lanes would wait for the cross-lane unit in each trip, so it gets a copy.
+    if d is not None and sizes[d] == 1 < dims[d] and not (index[d].terms and loops_around(op)):
         panel, lane = panel_and_lane(e, index[d])
         column = body.evaluate(op.operand, inner.at(d, panel * LANES)._replace(lane=d))
         return e.pure("vperm", e.vector(column), e.word(lane))

@@ -10,7 +10,7 @@ from .arrays import Spot, VmemArray, widest
 from .elementwise import round_to_bf16
 from .emitter import Emitter, Word
 from .lanes import clamped, last_place, panel_and_lane
-from .sweep import in_order, plan_axes, sweep, unroll_budget
+from .sweep import in_order, longest_innermost, plan_axes, sweep, unroll_budget
 
 Element = Callable[[Spot], Word]
 
@@ -20,7 +20,8 @@ def fill_together(e: Emitter, targets: Sequence[tuple[VmemArray, Element]], work
     densest = max((array for array, _ in targets), key=lambda array: array.packed)
     dims, sublane, lane, packed = densest.shape.dims, densest.sublane, densest.lane, densest.packed
     budget = max(1, unroll_budget(work) // packed)
-    with sweep(e, plan_axes(range(len(dims)), dims, sublane, lane, budget, SUBLANES * packed)) as points:
+    axes = plan_axes(range(len(dims)), dims, sublane, lane, budget, SUBLANES * packed)
+    with sweep(e, longest_innermost(axes)) as points:
         for point in points:
             parts = densest.parts(Spot.of(dims, in_order(point, len(dims)), sublane, lane))
             values = [[element(part) for part in parts] for _, element in targets]

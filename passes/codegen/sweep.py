@@ -44,6 +44,13 @@ def plan_axes(
     return axes[::-1]
 
 
+def longest_innermost(axes: Sequence[Axis]) -> list[Axis]:
+    """For a sweep whose order is free: a loop's pipeline fills and drains each time that it is entered."""
+    longest = max(reversed(axes), key=lambda axis: axis.trips, default=None)
+    last = max((place for place, axis in enumerate(axes) if axis.trips > 1), default=-1)
+    return sorted(axes, key=lambda axis: last + 0.5 if axis is longest else axes.index(axis))
+
+
 def unrolled_size(axes: Sequence[Axis]) -> int:
     return math.prod(axis.unrolled for axis in axes)
 

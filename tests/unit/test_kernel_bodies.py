@@ -121,6 +121,15 @@ def test_a_value_from_before_a_loop_is_not_changed_by_it():
     k.check()
 
 
+@pytest.mark.parametrize("back", [True, False])
+def test_a_block_is_copied_only_if_a_write_replaces_other_elements_than_it_uses(back):
+    k = Kernel([2, 16, 128])
+    out = k.output(k.inputs[0].broadcast([2, 2, 16, 128]) + k.b.iota([2, 2, 16, 128], 0).astype("f32"))
+    swapped = k.read(out).transpose([1, 0, 2, 3]) * 2
+    k.write(swapped.transpose([1, 0, 2, 3]) if back else swapped, out)
+    assert k.check().count("vst") == (16 if back else 24)
+
+
 def test_work_from_outside_a_loop_is_done_before_it():
     k = Kernel([8, 128])
     out, sums = k.output(k.inputs[0]), k.inputs[0].sum(1, keepdims=True)

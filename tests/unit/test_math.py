@@ -79,6 +79,12 @@ def test_bf16_computes_in_f32():
     assert mismatches(ops, pairs(landmarks("bf16")), 2.0**-7) == {}
 
 
+def test_short_recipes_give_a_neighbour_of_the_nearest_bf16_at_worst():
+    every = np.arange(1 << 16, dtype=np.uint16).view(ml_dtypes.bfloat16).reshape(-1, 128)
+    normal = np.where(every.view(np.uint16) & 0x7F80, every, every.dtype.type(0))
+    assert mismatches(["erf", "erfc", "log_plus_one"], [normal], 2.0**-7) == {}
+
+
 def test_steps_see_bf16_rounded_inside_a_fusion():
     graph = api.Graph()
     total = graph.argument([128], "bf16") + 2.5

@@ -27,6 +27,8 @@ def _tolerates_last_bits(op: xla.Op) -> bool:
 def _multiply_by_reciprocal(op: xla.DivideOp, _: Builder, x: Tensor, y: Tensor) -> Tensor | None:
     if x.dtype not in (F32, BF16):
         return None
+    if splat_value(x) == 1:
+        return y.astype(F32).reciprocal().astype(x.dtype)
     divisor = splat_value(y)
     if divisor is not None and 2.0**-120 < abs(float(divisor)) < 2.0**120 and abs(math.frexp(divisor)[0]) == 0.5:
         return x * (1 / float(divisor))

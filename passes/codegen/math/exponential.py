@@ -29,6 +29,11 @@ def _expm1(x: Tensor) -> Tensor:
     return (abs(x) < 1).select((0.5 * x).tanh() * (power + 1), power - 1)
 
 
+@recipe(xla.LogPlusOneOp, rough=True)
+def _rough_log1p(x: Tensor) -> Tensor:
+    return (abs(x) < 2.0**-12).select(x, (1 + x).log())
+
+
 @recipe(xla.LogPlusOneOp)
 def _log1p(x: Tensor) -> Tensor:
     """The second term puts back what rounding `1 + x` lost."""

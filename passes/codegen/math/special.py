@@ -1,6 +1,7 @@
 """The error function's family, and Bessel's function."""
 
 import math
+from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -27,6 +28,12 @@ def _share_through_tanh(square: float) -> float:
 
 
 _ATANH_OF_ERF = Fit(_atanh_of_erf, 0, _ERF_IS_ONE**2, degree=7, weight=_share_through_tanh)
+_ROUGH_ATANH_OF_ERF = replace(_ATANH_OF_ERF, degree=2)
+
+
+@recipe(xla.ErfOp, rough=True)
+def _rough_erf(x: Tensor) -> Tensor:
+    return (x * _ROUGH_ATANH_OF_ERF((x * x).minimum(_ERF_IS_ONE**2))).tanh()
 
 
 @recipe(xla.ErfOp)
@@ -42,6 +49,15 @@ def _scaled_erfc(t: float) -> float:
 
 
 _SCALED_ERFC = Fit(_scaled_erfc, 0, _ERFC_IS_ZERO / (_ERFC_IS_ZERO + 2), degree=9)
+_ROUGH_SCALED_ERFC = replace(_SCALED_ERFC, degree=4)
+
+
+@recipe(xla.ErfcOp, rough=True)
+def _rough_erfc(x: Tensor) -> Tensor:
+    size = abs(x).minimum(_ERFC_IS_ZERO)
+    inverse = (size + 2).reciprocal()
+    tail = _ROUGH_SCALED_ERFC(size * inverse) * inverse * (-size * size).exp()
+    return (x < 0).select(2 - tail, tail)
 
 
 @recipe(xla.ErfcOp)
