@@ -48,7 +48,7 @@ def _simplify(found: Counted) -> None:
             loop, [], [x.value for x in (builder.inline(loop.body, carried) if found.trips else carried)]
         )
         return
-    for inner in list(loop.body.walk()):
+    for inner in list(device_ops(loop)):
         if (settled := _settled(inner, found)) is not None:
             Rewriter.replace_op(inner, [], [settled])
     fix_final_counters(found)
@@ -65,7 +65,7 @@ def _settled(op: Operation, found: Counted) -> SSAValue | None:
     """What the op comes to in every trip."""
     if isinstance(op, xla.SelectOp) and not op.shape.dims and isinstance(known := op.condition.owner, xla.ConstantOp):
         return op.on_true if known.literal.elements[0] else op.on_false
-    if not isinstance(op, xla.CompareOp | xla.MinimumOp | xla.MaximumOp) or isinstance(op.parent_op(), xla.HostOp):
+    if not isinstance(op, xla.CompareOp | xla.MinimumOp | xla.MaximumOp):
         return None
     x, y = map(found.counter, op.operands)
     if x is None or y is None:

@@ -34,7 +34,9 @@ def _ends_as_bf16(op: xla.Op) -> bool:
     return op.shape.dtype == BF16 or all(isinstance(x, xla.ConvertOp) and x.shape.dtype == BF16 for x in users)
 
 
-def recipe(kind: type[xla.Op], kinds: str = "f", has_steps: bool = False, rough: bool = False) -> Callable[[Recipe], Recipe]:
+def recipe(
+    kind: type[xla.Op], kinds: str = "f", has_steps: bool = False, rough: bool = False
+) -> Callable[[Recipe], Recipe]:
     """Registers a function of an op's operands, for the given kinds of element. It sees only 32-bit types.
 
     A bf16 value may carry f32's precision within a kernel. A function that has steps sees it rounded.
