@@ -19,7 +19,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects.modules import print_module
 from ..passes import extensions, remarks
 from ..passes.options import Options
-from ..reports.progress import progress_bar
+from ..reports.progress import Row, progress_bar
 from ..runtime.image import Image
 from ..support.errors import Error
 from ..support.workers import Worker, WorkerLost, cpu_count
@@ -181,9 +181,9 @@ class Batch:
             for job in self.jobs:
                 while not job._ended.wait(_POLL_SECONDS):
                     if show:
-                        show([(job.name, *status) for job, status in self.status().items()])
+                        show(self._rows())
             if show:
-                show([(job.name, *status) for job, status in self.status().items()])
+                show(self._rows())
         return list(self.jobs)
 
     def close(self) -> None:
@@ -209,6 +209,9 @@ class Batch:
                 self.wait(progress=False)
         finally:
             self.close()
+
+    def _rows(self) -> list[Row]:
+        return [(job.name, s.state, s.phase, s.share_done, s.seconds_left) for job, s in self.status().items()]
 
     def _serve(self) -> None:
         """One lane. The executor is given a job only when a lane is free, which is what makes priorities hold."""

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Container
 from typing import Any
 
-from xdsl.dialects.builtin import CallSiteLoc, FileLineColLoc, FusedLoc, NameLoc
+from xdsl.dialects.builtin import ArrayAttr, CallSiteLoc, FileLineColLoc, FusedLoc, NameLoc
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ..support.errors import Position
@@ -74,8 +74,8 @@ def location_digest(root: Operation) -> tuple[str, list[Position]]:
                 return ("name", location.desc.data, number(location.location))
             case CallSiteLoc():
                 return ("call", number(location.callee), number(location.caller))
-            case FusedLoc():
-                return ("fused", *map(number, location.locations))
+            case FusedLoc(locations=ArrayAttr(data=parts)):
+                return ("fused", *map(number, parts))
         return ()
 
     return digest([number(op.location) for op in root.walk() if op is not root], list(forms)), list(places)

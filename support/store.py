@@ -124,7 +124,7 @@ class Store:
 
     def _touch(self, key: str) -> None:
         with suppress(OSError):
-            os.utime(self._entries / key, ns=(time.time_ns(),) * 2)  # the file system's own clock is coarse
+            os.utime(self._entries / key, ns=(now := time.time_ns(), now))  # the file system's own clock is coarse
 
     def _remember(self, key: str, content: bytes) -> None:
         limit = min(self.limit, MOST_BYTES_IN_MEMORY)

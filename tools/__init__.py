@@ -1,1 +1,6 @@
 """The command-line tools: thin shells over `api`."""
+
+from ..support.collector import rare_garbage_collection
+
+with rare_garbage_collection():  # these imports are most of a short command's time
+    from . import common

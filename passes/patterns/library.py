@@ -1,6 +1,7 @@
 """The built-in patterns."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -11,6 +12,9 @@ from . import dataflow, rewrites
 from .attention import normalise_last, safe_softmax
 from .matcher import Match, Matcher, anything, chain, dot, op, optional, outside, reduction, spread
 from .registry import Pattern, add
+
+_MOST_USERS = 32
+"""Of one value, that a pattern looks at. Looking at all for each of them would take quadratic time."""
 
 
 def _scores(x: Matcher) -> Matcher:
@@ -42,7 +46,7 @@ def _three_projections(result: SSAValue, match: Match) -> Iterator[Match]:
         if into_heads or len({part.shape for part in parts}) == 1:
             yield match.including(*layers[0])
     x = (last.lhs, last.lhs_contract)
-    same = [use.operation for use in last.lhs.uses if use.index == 0]
+    same = [use.operation for use in islice(last.lhs.uses, _MOST_USERS) if use.index == 0]
     dots = [other for other in same if isinstance(other, xla.DotOp) and (other.lhs, other.lhs_contract) == x]
     if len(dots) == 3:
         yield match.including(*(member for each in dots for member in _with_bias(each)))
