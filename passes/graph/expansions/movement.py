@@ -1,5 +1,7 @@
 """Padding between elements, and concatenations of many parts."""
 
+from collections.abc import Sequence
+
 from ....dialects import xla
 from ....frontend.builder import Builder
 from ....frontend.tensor import Tensor
@@ -23,12 +25,17 @@ def _interior_padding(op: xla.PadOp, _: Builder, x: Tensor, fill: Tensor) -> Ten
     return x.pad(fill, op.low, op.high)
 
 
-@RULES.on(xla.ConcatenateOp)
-def _many_parts(op: xla.ConcatenateOp, builder: Builder, *parts: Tensor) -> Tensor | None:
-    if len(parts) <= MOST_PARTS_SELECTED:
-        return None
-    result, starts = builder.full(0, op.shape), [0] * op.shape.rank
+def written_in_parts(parts: Sequence[Tensor], dim: int) -> Tensor:
+    """Their concatenation."""
+    first, starts = parts[0], [0] * parts[0].rank
+    dims = [sum(part.dims[d] for part in parts) if d == dim else n for d, n in enumerate(first.dims)]
+    result = first.builder.full(0, first.shape.with_dims(dims))
     for part in parts:
         result = result.dynamic_update_slice(part, starts)
-        starts[op.dim] += part.dims[op.dim]
+        starts[dim] += part.dims[dim]
     return result
+
+
+@RULES.on(xla.ConcatenateOp)
+def _many_parts(op: xla.ConcatenateOp, _: Builder, *parts: Tensor) -> Tensor | None:
+    return written_in_parts(parts, op.dim) if len(parts) > MOST_PARTS_SELECTED else None

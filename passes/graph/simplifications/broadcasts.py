@@ -32,7 +32,7 @@ def narrowed(x: Tensor, kept: Sequence[int]) -> Tensor:
 
 
 @RULES.on(xla.ElementwiseOp)
-def _compute_before_broadcast(op: xla.ElementwiseOp, _: Builder, *operands: Tensor) -> Tensor | None:
+def compute_before_broadcast(op: xla.ElementwiseOp, _: Builder, *operands: Tensor) -> Tensor | None:
     varying: set[int] = set()
     for x in operands:
         if (along := varying_dims(x)) is None:
