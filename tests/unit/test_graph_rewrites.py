@@ -114,7 +114,7 @@ def convolution(graph, x, w, strides, gaps=None):
 
 @pytest.mark.parametrize(
     ("size", "kernel", "strides", "gaps"),
-    [([2, 90, 90, 3], [7, 7], [2, 2], [1, 1]), ([2, 60, 70, 1], [5, 4], [1, 1], [2, 1]), ([8, 4000, 2], [9], [1], [3])],
+    [([8, 90, 90, 3], [7, 7], [2, 2], [1, 1]), ([16, 60, 100, 1], [5, 4], [1, 1], [2, 1]), ([16, 8000, 2], [15], [1], [3])],
 )
 def test_folded_taps_keep_values_and_confine_infinities(size, kernel, strides, gaps):
     graph = api.Graph()
@@ -134,7 +134,7 @@ def test_a_stem_is_quicker_on_the_simulator_and_the_same():
     for switch in (True, False):
         graph = api.Graph()
         result = convolution(
-            graph, graph.argument([2, 70, 70, 3], "bf16"), graph.argument([7, 7, 3, 8], "bf16"), [1, 2]
+            graph, graph.argument([4, 70, 100, 3], "bf16"), graph.argument([7, 7, 3, 8], "bf16"), [1, 2]
         )
         inputs = inputs_of(graph, np.random.default_rng(0))
         runs.append(api.compile(graph.finish(result), mxu_optimization=switch).run(*inputs))

@@ -91,7 +91,7 @@ def test_a_capacity_that_is_met_ends_the_work():
 
 
 def test_the_search_gives_up_on_a_bound_that_cannot_be_met():
-    buffers = [(0, 1, 2), (0, 2, 2), (1, 4, 1), (1, 3, 1), (2, 5, 1), (3, 5, 1), (4, 6, 2), (5, 6, 2)]
+    buffers = [(0, 1, 2), (0, 2, 2), (1, 3, 1), (1, 4, 1), (2, 4, 1), (2, 3, 1), (3, 5, 2), (4, 5, 2)]
     assert checked_height(buffers, api.pack_buffers(buffers, time_limit=float("inf"))) == 5 > lower_bound(buffers)
 
 
