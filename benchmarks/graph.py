@@ -1,0 +1,59 @@
+"""Simulated time with and without the optional graph passes, and the error of mixed precision."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from tpu_opt import api
+from tpu_opt.dialects import xla
+
+Program = Callable[[api.Graph], api.Tensor]
+
+
+def stem(graph: api.Graph) -> api.Tensor:
+    operands, ones = [graph.argument([32, 224, 224, 3], "bf16"), graph.argument([7, 7, 3, 64], "bf16")], [1, 1]
+    window = {"strides": [2, 2], "low": [2, 2], "high": [3, 3], "lhs_dilation": ones, "rhs_dilation": ones}
+    return graph.op(xla.ConvolutionOp, operands, None, **window).maximum(0)
+
+
+def inner_products(graph: api.Graph) -> api.Tensor:
+    return graph.argument([4096, 64], "bf16").dot(graph.argument([4096, 64], "bf16"), ([1], [1]), ([0], [0]))
+
+
+def residual_mlp(rows: int, layers: int) -> Program:
+    def build(graph: api.Graph) -> api.Tensor:
+        x = graph.argument([rows, 256])
+        for _ in range(layers):
+            hidden = (x * (x * x).sum(1, keepdims=True).rsqrt()) @ graph.argument([256, 1024])
+            x = x + (hidden * hidden.logistic()) @ graph.argument([1024, 256]) * (1 / 32)
+        return x
+
+    return build
+
+
+def module_of(program: Program) -> Any:
+    graph = api.Graph()
+    return graph.finish(program(graph))
+
+
+def main() -> None:
+    print("| Program | Option | Off (µs) | On (µs) |\n|---|---|---|---|")
+    for name, program, option in (
+        ("7x7 stride-2 convolution of 32x224x224x3", stem, "mxu_optimization"),
+        ("4096 inner products of length 64", inner_products, "mxu_optimization"),
+        ("4 residual MLP layers on 65536 rows", residual_mlp(65536, 4), "mixed_precision"),
+    ):
+        stats = [api.compile(module_of(program), **{option: on}).estimate() for on in (False, True)]
+        print(f"| {name} | `{option}` | {stats[0]['microseconds']:.0f} | {stats[1]['microseconds']:.0f} |")
+    print("\n| Layers | Default | Mixed precision |\n|---|---|---|")
+    for layers in (1, 4, 12):
+        program, rng = residual_mlp(64, layers), np.random.default_rng(0)
+        executables = [api.compile(module_of(program), mixed_precision=on) for on in (False, True)]
+        inputs = [rng.standard_normal(shape.dims, np.float32) for shape in executables[0].arguments]
+        (exact,) = api.interpret(module_of(program), *inputs)
+        errors = [np.linalg.norm(e.run(*inputs).outputs[0] - exact) / np.linalg.norm(exact) for e in executables]
+        print(f"| {layers} | {errors[0]:.2%} | {errors[1]:.2%} |")
+
+
+if __name__ == "__main__":
+    main()
