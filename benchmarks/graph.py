@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from tpu_opt import api
 from tpu_opt.dialects import xla
+from tpu_opt.dialects.modules import new_context
+from tpu_opt.passes.graph.mixed_precision import MixPrecision
 
 Program = Callable[[api.Graph], api.Tensor]
 
@@ -45,14 +47,16 @@ def main() -> None:
     ):
         stats = [api.compile(module_of(program), **{option: on}).estimate() for on in (False, True)]
         print(f"| {name} | `{option}` | {stats[0]['microseconds']:.0f} | {stats[1]['microseconds']:.0f} |")
-    print("\n| Layers | Default | Mixed precision |\n|---|---|---|")
+    print("\n| Layers | Default | Mixed precision | Mixed precision, every rounding made |\n|---|---|---|---|")
     for layers in (1, 4, 12):
         program, rng = residual_mlp(64, layers), np.random.default_rng(0)
         executables = [api.compile(module_of(program), mixed_precision=on) for on in (False, True)]
         inputs = [rng.standard_normal(shape.dims, np.float32) for shape in executables[0].arguments]
         (exact,) = api.interpret(module_of(program), *inputs)
-        errors = [np.linalg.norm(e.run(*inputs).outputs[0] - exact) / np.linalg.norm(exact) for e in executables]
-        print(f"| {layers} | {errors[0]:.2%} | {errors[1]:.2%} |")
+        MixPrecision().apply(new_context(), mixed := module_of(program))
+        results = [e.run(*inputs).outputs[0] for e in executables] + api.interpret(mixed, *inputs)
+        errors = [np.linalg.norm(result - exact) / np.linalg.norm(exact) for result in results]
+        print(f"| {layers} |", " | ".join(f"{error:.2%}" for error in errors), "|")
 
 
 if __name__ == "__main__":

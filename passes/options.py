@@ -113,6 +113,7 @@ class Options:
     )
     sparsity: bool = _option(True, bool, "skip the blocks that a constant or iota-built mask rules out")
     fast_math: bool = _option(False, bool, "allow rewrites that may lose a NaN, an infinity or the sign of a zero")
+    mixed_precision: bool = _option(False, bool, "keep what f32 dots and convolutions read and pass on in bf16")
 
     def __post_init__(self) -> None:
         for option in fields(self):

@@ -93,7 +93,8 @@ def _folding(chip: Chip, op: xla.ConvolutionOp, x: Tensor, dim: int) -> _Folding
     cycles = (taps + 1) * chip.cycles(chip.launch_us) + 4 * _streaming(chip, stack)
     if not isinstance(_origin(x).value, BlockArgument):  # an argument can lie in the stack's order from the start
         cycles += taps * (_streaming(chip, x.shape) + _transposing(chip, x.shape)) / op.strides[dim]
-    cycles += _transposing(chip, x.shape.with_dims(sizes))
+    # The stack's lanes become the rows of the matrix unit with one transpose only if they are the last position.
+    cycles += _transposing(chip, x.shape.with_dims(sizes)) * (1 if minor == last - 1 else 3)
     return _Folding(cycles + _convolving(chip, op, math.prod(kernel) // taps, taps * channels), dim, order)
 
 

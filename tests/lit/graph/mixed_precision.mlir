@@ -1,7 +1,7 @@
 // RUN: tpu-opt %s -p xla-mixed-precision | filecheck %s
 
 // CHECK-LABEL: @only_what_lies_between_dots_is_narrowed
-// CHECK:         xla.dot {{.*}} : tensor<8x8xbf16>, tensor<8x8xbf16> -> tensor<8x8xbf16>
+// CHECK:         xla.dot {{.*}} : tensor<8x8xbf16>{{$}}
 // CHECK:         %[[ACTIVE:.+]] = xla.maximum {{.*}} : tensor<8x8xbf16>
 // CHECK:         %[[LAST:.+]] = xla.dot %[[ACTIVE]], {{.*}} -> tensor<8x8xf32>
 // CHECK-NEXT:    xla.subtract %w, %[[LAST]] : tensor<8x8xf32>
