@@ -114,7 +114,11 @@ def convolution(graph, x, w, strides, gaps=None):
 
 @pytest.mark.parametrize(
     ("size", "kernel", "strides", "gaps"),
-    [([8, 90, 90, 3], [7, 7], [2, 2], [1, 1]), ([16, 60, 100, 1], [5, 4], [1, 1], [2, 1]), ([16, 8000, 2], [15], [1], [3])],
+    [
+        ([8, 90, 90, 3], [7, 7], [2, 2], [1, 1]),
+        ([16, 60, 100, 1], [5, 4], [1, 1], [2, 1]),
+        ([16, 8000, 2], [15], [1], [3]),
+    ],
 )
 def test_folded_taps_keep_values_and_confine_infinities(size, kernel, strides, gaps):
     graph = api.Graph()
