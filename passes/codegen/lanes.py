@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from ...support.affine import Affine
 from ...support.shapes import ceil_div
 from ...targets.chip import LANES, SUBLANES
-from .arrays import ALL_LANES, Spot
+from ...targets.instruction import Register
+from .arrays import ALL_LANES, Spot, unrounded
 from .emitter import Emitter, Word
 
 
@@ -63,7 +64,15 @@ def from_panels(e: Emitter, spot: Spot, dims: Sequence[int], fetch: Callable[[Sp
     else:
         low, high = whole(panel), whole(panel + 1)
         word = low if low == high else e.pure("vsel", e.pure("vlti", e.pure("vlaneid"), e.word(shift)), high, low)
-    return e.pure("vrot.lane", e.vector(word), e.word(shift * -1 + LANES))
+    return _rotated(e, e.vector(word), e.word(shift * -1 + LANES))
+
+
+def _rotated(e: Emitter, word: Register, amount: Word) -> Register:
+    """Rows that were packed together are rotated together."""
+    unpack = e.definitions.get(word)
+    if unpack and unpack.opcode.name.startswith("vunpack") and unrounded(e, word) == word:
+        return e.pure(unpack.opcode.name, e.pure("vrot.lane", unpack.operands[0], amount), unpack.operands[1])
+    return e.pure("vrot.lane", word, amount)
 
 
 def joined(e: Emitter, spot: Spot, dim: int, pieces: Sequence[tuple[int, int, Callable[[Spot], Word]]]) -> Word:

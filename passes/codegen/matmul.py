@@ -97,6 +97,7 @@ class Matmul:
 
     def emit(self) -> None:
         e, plan, first = self.e, self.plan, self._group(Affine())
+        self.operands.store_rotated()
         units = range(len(first.batches) * len(first.row_tiles) * len(first.column_tiles))
 
         def tiles(count: int) -> list[list[Register]]:

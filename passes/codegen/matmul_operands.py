@@ -1,13 +1,14 @@
 """Fills the matrix units' tiles with a contraction's operands, which may be computed on the way."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from xdsl.ir import SSAValue
 
 from ...dialects import xla
 from ...dialects.locations import error_at
 from ...support.affine import Affine
-from ...support.shapes import F32, I8, I32, Shape, ceil_div
+from ...support.shapes import BF16, F32, I8, I32, Shape, ceil_div
 from ...targets.chip import LANES, SUBLANES
 from ...targets.instruction import Register, float_bits
 from ..matmul_cost import vector_cycles
@@ -18,6 +19,7 @@ from .elementwise import MAGNITUDE_BITS, integer
 from .emitter import Word
 from .matmul_roles import Roles, nest_of
 from .reduction import RowReduction, is_row_reduction, operand_spot
+from .rotations import Source, lane_sources
 from .sweep import Point, in_order, plan_axes, sweep
 
 # An f32 is the sum of three bf16 parts. A product with a lower part takes the high one as 0 where it is not
@@ -53,15 +55,52 @@ class Operands:
         """The registers of rows that go in one push."""
         self.parts: dict[int, VmemArray] = {}
         """For each side, its bf16 parts."""
+        self.sources = [lane_sources(body, self.values[side], self._lane(side)) for side in range(2)]
+        self.heads = self._heads()
         self.reductions: list[xla.ReduceOp] = []
         self.inline = [self._inline(side) for side in range(2)]
         """For each side, the ops that are computed as it is pushed, although they are worth storing."""
         self.riders: list[RowReduction] = []
 
+    def _lane(self, side: int) -> int | None:
+        loop = self.depth if side == 0 or self.transposed else self.roles.column
+        return self.nest.dim_of(loop, self.numbers[side])
+
+    def _heads(self) -> int | None:
+        """A batch loop whose neighbours lie side by side on the lanes of both operands.
+
+        The sum along the depth does not mind where in the register it starts, so they need a mask but no rotation.
+        """
+        for loop in self.roles.batches if self.transposed and not self.taps else ():
+            dims = [self.nest.dim_of(loop, number) for number in self.numbers]
+            if None not in dims and self.sources == [{Source(True, d)} for d in dims]:
+                return loop
+        return None
+
+    def _is_rotated(self, side: int) -> bool:
+        return self.heads is None and not self.passes and any(source.rotated for source in self.sources[side])
+
+    def store_rotated(self) -> None:
+        """The cross-lane unit's latency would hold up every step, so such an operand is made beforehand."""
+        body = self.body
+        for side, value in enumerate(self.values):
+            if self._is_rotated(side) and not body.holds(value):
+                shape, lane = xla.shape_of(value), self._lane(side)
+                rows = self.roles.row if side == 0 else self.roles.column if self.transposed else self.depth
+                row = self.nest.dim_of(rows, self.numbers[side])
+                with body.stage(value):
+                    if shape.dtype == BF16 and isinstance(self.op, xla.DotOp) and row is not None:
+                        array = body.arena.allocate(shape, lane, row, packed=2)
+                    else:
+                        array = body.temporary(shape, lane, row)
+                    body.fill(array, partial(body.evaluate, value), body.stages.work(value))
+                    body.keep(value, array)
+
     def _inline(self, side: int) -> list[xla.Op]:
         """Only if nothing else needs them, except reductions along the depth, which can ride along."""
         body, cone = self.body, elementwise_cone(self.body, [self.values[side]])
-        if self.taps or self.op.lhs is self.op.rhs or any(op.parent is not self.op.parent for op in cone):
+        elsewhere = any(op.parent is not self.op.parent for op in cone)
+        if self.taps or self.op.lhs is self.op.rhs or elsewhere or any(x.rotated for x in self.sources[side]):
             return []
         stored = [op for op in cone if op in body.stages.stored]
         others = [user for user in users_of(dependents(cone, stored)) if user not in (self.op, *cone)]
@@ -80,7 +119,7 @@ class Operands:
         def cycles(side: int) -> float:
             body, value = self.body, self.values[side]
             ops = elementwise_cone(body, [value], through_stored=bool(self.inline[side]))
-            return 0 if self.passes else vector_cycles(ops, self.e.chip)
+            return 0 if self.passes or self._is_rotated(side) else vector_cycles(ops, self.e.chip)
 
         return cycles(0), cycles(1)
 
@@ -147,17 +186,28 @@ class Operands:
     ) -> None:
         """Registers that are below each other, with zeros beyond the end of the depth."""
         e, size, held, words = self.e, self.nest.sizes[self.depth], self._held(start), list[Word]()
+        head, first_lane = self._skew(points[0])
         for point in points:
             position = point[self.depth] if sublane == self.depth else start
-            word = self._element(side, point | {self.depth: held + (position - start)}, sublane)
+            word = self._element(side, point | head | {self.depth: held + (position - start) - first_lane}, sublane)
             mask = self.body.inside(position, size, on_lanes=False) if sublane == self.depth else None
             words.append(word if mask is None else integer(e, "ssel", mask, unrounded(e, word), 0))
         mask = None if sublane == self.depth else self.body.inside(start, size, on_lanes=True)
+        if first_lane != Affine():
+            mask = e.pure("vltu", e.pure("vsubi", e.pure("vlaneid"), e.word(first_lane)), size)
         name, registers = self._packed(words)
         for n, register in enumerate(registers):
             register = register if mask is None else e.pure("vsel", mask, register, 0)
             for tile in tiles:
                 e.do(name, register, row + n * SUBLANES, panel * LANES, into=tile)
+
+    def _skew(self, point: Point) -> tuple[Point, Affine]:
+        """The head's number, in a form that shows its register to be aligned, and the lane at which it starts."""
+        if self.heads is None:
+            return {}, Affine()
+        size = self.nest.sizes[self.depth]
+        register, place = self.e.divmod(point[self.heads], LANES // size)
+        return {self.heads: register * (LANES // size) + place}, place * size
 
     def _packed(self, words: Sequence[Word]) -> tuple[str, list[Register]]:
         """The parts of one packed register go in as they were loaded."""

@@ -46,8 +46,6 @@ def lower_reduction(body: Body, op: xla.ReductionOp, _lane: int | None) -> list[
     e, nest, dims = body.e, loop_nest(op), op.shapes[0].dims
     sublane, lane = _choose_axes(body, op, nest)
     kept_sublane, kept_lane = (None if loop in nest.reduced else loop for loop in (sublane, lane))
-    results = [body.temporary(xla.shape_of(result), kept_lane, kept_sublane) for result in op.results]
-
     inits = [body.evaluate(init, Spot((), None, None)) for init in op.inits]
     # Lanes and masked elements start from the identity. If none is known, StableHLO lets the initial value stand in.
     neutral = identity(op.combiner, op.shape.dtype)
@@ -69,6 +67,14 @@ def lower_reduction(body: Body, op: xla.ReductionOp, _lane: int | None) -> list[
     )
     inner = plan_axes(nest.reduced, nest.sizes, sublane, lane, max(2 * budget // unrolled_size(outer), 1))
     rolled = any(axis.trips > 1 for axis in inner)
+    # Many rows leave their partial results in VMEM, rather than wait for the cross-lane unit a few at a time.
+    crosses_later = neutral is not None and lane in nest.reduced and kept_sublane is not None
+    crosses_later = crosses_later and any(axis.trips > 1 for axis in outer)
+    if crosses_later:
+        kept_lane, shapes = nest.kept, [op.shape.with_dims((*op.shape.dims, LANES))]
+    else:
+        shapes = [xla.shape_of(result) for result in op.results]
+    results = [body.temporary(shape, kept_lane, kept_sublane) for shape in shapes]
     with sweep(e, outer) as places:
         totals: list[Words] = [[e.variable("v", fill) for fill in fills] if rolled else [] for _ in places]
         with sweep(e, inner) as steps:
@@ -79,12 +85,16 @@ def lower_reduction(body: Body, op: xla.ReductionOp, _lane: int | None) -> list[
                 else:
                     totals[number] = part
         for place, total in zip(places, totals):
-            total = _across(body, op, total, combine, sublane in nest.reduced, lane in nest.reduced)
-            if (inits != fills) if neutral is not None else not rolled:
-                total = combine(inits, total)
-            spot = Spot.of(op.shape.dims, in_order(place, nest.kept), kept_sublane, kept_lane)
+            if not crosses_later:
+                total = _across(body, op, total, combine, sublane in nest.reduced, lane in nest.reduced)
+                if (inits != fills) if neutral is not None else not rolled:
+                    total = combine(inits, total)
+            index = in_order(place, nest.kept) + [Affine()] * crosses_later
+            spot = Spot.of(shapes[0].dims, index, kept_sublane, kept_lane)
             for array, word in zip(results, total):
                 array.store(e, spot, [word])
+    if crosses_later:
+        return [_across_lanes(body, op, results[0], nest.kept, None if inits == fills else inits[0])]
     return results
 
 
@@ -123,17 +133,27 @@ class RowReduction:
         self.partial.store(e, spot, total)
 
     def finish(self) -> VmemArray:
-        body, e, op, dims, sublane = self.body, self.body.e, self.op, self.partial.shape.dims, self.partial.sublane
-        kept = [d for d in range(len(dims)) if d != self.dim]
-        row = None if sublane is None else kept.index(sublane)
-        result, init = body.temporary(op.shape, None, row), body.evaluate(op.inits[0], Spot((), None, None))
-        with sweep(e, plan_axes(kept, dims, sublane, None, e.chip.vector_registers // 2)) as points:
-            for point in points:
-                spot = Spot.of(dims, in_order(point | {self.dim: Affine()}, len(dims)), sublane, self.dim)
-                total = _across(body, op, [self.partial.load(e, spot)], self._combine, False, True)
-                total = total if init == self.fill else self._combine([init], total)
-                result.store(e, Spot.of(op.shape.dims, [point[d] for d in kept], row, None), total)
-        return result
+        init = self.body.evaluate(self.op.inits[0], Spot((), None, None))
+        return _across_lanes(self.body, self.op, self.partial, self.dim, None if init == self.fill else init)
+
+
+def _across_lanes(body: Body, op: xla.ReductionOp, rows: VmemArray, lane: int, init: Word | None) -> VmemArray:
+    """A loop of its own, so that many rows are in the cross-lane unit at once."""
+    e, dims, sublane = body.e, rows.shape.dims, rows.sublane
+    kept = [d for d in range(len(dims)) if d != lane]
+    row = None if sublane is None else kept.index(sublane)
+    result = body.temporary(op.shape, None, row)
+
+    def combine(x: Words, y: Words) -> Words:
+        return lower_region(e, op.body, [*x, *y])
+
+    with sweep(e, plan_axes(kept, dims, sublane, None, e.chip.vector_registers // 2)) as points:
+        for point in points:
+            spot = Spot.of(dims, in_order(point | {lane: Affine()}, len(dims)), sublane, lane)
+            total = _across(body, op, [rows.load(e, spot)], combine, False, True)
+            total = total if init is None else combine([init], total)
+            result.store(e, Spot.of(op.shape.dims, [point[d] for d in kept], row, None), total)
+    return result
 
 
 def _tree(combine: Callable[[Words, Words], Words], leaves: list[Callable[[], Words]]) -> Words:

@@ -49,8 +49,12 @@ class Stages:
 
     def _work(self, limit: int) -> dict[Operation, int]:
         work: dict[Operation, int] = {}
+        constant: set[object] = set()
         for op in self.ops:
-            own = _own_work(op)
+            from_constants = isinstance(op, xla.ElementwiseOp) and all(x.owner in constant for x in op.operands)
+            if from_constants or isinstance(op, xla.ConstantOp):
+                constant.add(op)  # it is computed once, outside the loops
+            own = 0 if op in constant else _own_work(op)
             before = sum(work[operand.op] for operand in op.operands if isinstance(operand, OpResult))
             work[op] = min(own + before, limit) if own or isinstance(op, _PASS_WORK_ON) else 0
         return work

@@ -71,6 +71,15 @@ def two_writes_and_a_sum(m, k, n):
     return kernel
 
 
+def heads_side_by_side(rows, heads, size):
+    """The first dot masks its operands, and the second rotates one."""
+    kernel = Kernel(*[(rows, heads * size)] * 3, dtype="bf16")
+    q, k, v = (x.reshape((rows, heads, size)) for x in kernel.inputs)
+    scores = q.dot(k, ((2,), (2,)), ((1,), (1,)), dtype="f32").maximum(0).minimum(7).astype("bf16")
+    kernel.output(scores.dot(v, ((2,), (0,)), ((0,), (1,)), dtype="f32"))
+    return kernel
+
+
 def check(kernel, target, tolerance=0.0):
     text, random = kernel.text(), np.random.default_rng(0)
     arguments = [*(random.integers(-9, 9, shape.dims).astype(shape.dtype) for shape in kernel.shapes), np.int32(0)]
@@ -93,6 +102,8 @@ def check(kernel, target, tolerance=0.0):
         (product, (500, 400, 5, None, ((0,), (0,))), "v5e"),
         (convolution, (5, 7, 130, 20), "v2"),
         (accumulation, (300, 400, 130), "v2"),
+        (heads_side_by_side, (20, 5, 32), "v3"),
+        (heads_side_by_side, (140, 3, 64), "v2"),
         (gated, (140, 140, 140), "v2"),
         (two_layers, (140, 130, 260), "v3"),
         (two_writes_and_a_sum, (270, 20, 300), "v2"),
