@@ -1,7 +1,7 @@
 """Follows which original register's value each physical register and each spill slot holds."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import pairwise, product
 from typing import NamedTuple
 
@@ -46,6 +46,7 @@ def check_allocation(
         raise Error("the blocks have changed")
     steps = [_paired(old, new, marks, chip) for old, new, marks in zip(before, after, added, strict=True)]
     _check_slots([new for block in steps for old, new in block if old is None], areas)
+    constants = _constants(before)
     crossing, following = _read_across_blocks(before), successors(before)
     entering: dict[int, _State] = {0: {}} if before else {}
     pending = set(entering)
@@ -53,7 +54,9 @@ def check_allocation(
         pending.remove(number := min(pending))
         machine = _Machine(entering[number], chip)
         for old, new in steps[number]:
-            if old is None:
+            if old is None and new.result and (equals := constants.get((new.opcode, new.operands, new.guard))):
+                machine.recompute(new.result, equals)
+            elif old is None:
                 machine.move(new)
             elif missing := machine.missing(old, new):
                 where = block_name(before[number], number)
@@ -67,6 +70,19 @@ def check_allocation(
             if met != entering.get(other):
                 entering[other] = met
                 pending.add(other)
+
+
+def _constants(blocks: list[BasicBlock]) -> dict[Hashable, list[Register]]:
+    """For each computation from immediates alone, the registers that never hold anything else."""
+    writers: dict[Register | None, list[Instruction]] = defaultdict(list)
+    for block in blocks:
+        for instruction in block.instructions:
+            writers[instruction.result].append(instruction)
+    found: dict[Hashable, list[Register]] = defaultdict(list)
+    for register, (writer, *others) in writers.items():
+        if register and register.file != "m" and not others and not writer.reads and not writer.opcode.space:
+            found[writer.opcode, writer.operands, None].append(register)
+    return found
 
 
 def _form(instruction: Instruction, chip: Chip) -> Instruction:
@@ -153,6 +169,9 @@ class _Machine:
                 self.held[home].remove(piece)
             self.homes[old.result] = set()
             self._put(new.result, self._pieces(old.result))
+
+    def recompute(self, home: Register, originals: list[Register]) -> None:
+        self._put(home, [_Piece(register) for register in originals if register in self.homes])
 
     def move(self, spill: Instruction) -> None:
         operands, result, held = spill.operands, spill.result, self.held

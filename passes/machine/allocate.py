@@ -1,9 +1,7 @@
-from bisect import bisect_left, insort
-from collections import defaultdict, deque
+import math
+from collections import Counter
 from dataclasses import dataclass
-from heapq import heappop, heappush
-from itertools import count
-from typing import NamedTuple
+from functools import cached_property
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -12,25 +10,30 @@ from xdsl.passes import ModulePass
 from ...dialects import tpu, xla
 from ...dialects.locations import error_at
 from ...support.errors import Error
-from ...support.shapes import round_up
-from ...targets.chip import ROW_BYTES, Chip
+from ...targets.chip import Chip
 from ...targets.instruction import Instruction, Register
-from ...targets.isa import Effect
 from ..checkers.registers import check_allocation
+from ..remarks import remark
 from ..vmem import ArenaOverflow
-from . import spill
-from .blocks import codes_of, read_blocks, write_blocks
-from .liveness import Pool, liveness, pool_of
+from .blocks import BasicBlock, codes_of, read_blocks, write_blocks
+from .colouring import Colouring
+from .liveness import liveness
+from .loops import find_loops, frequencies
+from .splitting import Splitter
+
+_RECOMPUTING = 0.25
+"""The cost of computing a constant again, relative to a reload."""
 
 
 @dataclass(frozen=True)
 class AllocateRegisters(ModulePass):
-    """Linear scan over all five register files, with each matrix unit's tiles as a file of their own.
+    """Packs live ranges, with their holes, into the five register files; each matrix unit's tiles are a file.
 
-    When a file runs out, the value that stays live longest is spilled: stored after each write and reloaded before
-    each read. So is whatever lives across a call. The scan then repeats. Free registers are reused oldest first,
-    which leaves the scheduler the fewest false dependences. `check` has an independent checker confirm that every
-    instruction still reads the same values.
+    When a file runs out, the values with the fewest uses for their length are split, uses counting as often as
+    their loops run: around loops first, then into blocks, clusters of uses and single instructions. So is whatever
+    lives across a call. Constants are computed again, spill slots are shared, and a copy whose two sides get one
+    register is dropped. A block that needs no spill code keeps its bundles. `check` has an independent checker
+    confirm that every instruction still reads the same values.
     """
 
     name = "tpu-allocate-registers"
@@ -48,147 +51,100 @@ class AllocateRegisters(ModulePass):
             raise ArenaOverflow(overflows[-1], needs)
 
 
-class _Interval(NamedTuple):
-    """Instruction `n` reads at time `2n` and writes at `2n + 1`. The end is inclusive."""
-
-    start: int
-    end: int
-    register: Register
-
-
 class _Allocator:
     def __init__(self, code: tpu.CodeOp, chip: Chip) -> None:
-        self.code, self.chip, self.blocks = code, chip, read_blocks(code)
-        registers = {r for block in self.blocks for instruction in block.instructions for r in instruction.registers}
-        self.reserved = {register for register in registers if not register.virtual}
-        self.first_temporary = 1 + max((register.number for register in registers), default=0)
-        self.numbers = count(self.first_temporary)
-        self.tops = {"vmem": round_up(code.vmem[0], ROW_BYTES), "smem": round_up(code.smem[0], 8)}
-        self.stores = code.spills
+        self.code, self.chip = code, chip
+        self.original = self.blocks = read_blocks(code, cycles=True)
+        self.original_live = self.live = liveness(self.blocks)
         self.added = [[False] * len(block.instructions) for block in self.blocks]
         """Which instructions are spill code."""
+        self.uses: Counter[Register] | None = None
+
+    @cached_property
+    def splitter(self) -> Splitter:
+        starts = {"vmem": self.code.vmem[0], "smem": self.code.smem[0]}
+        return Splitter(self.original, self.original_live, find_loops(self.original), starts, self.chip)
+
+    @cached_property
+    def weights(self) -> list[int]:
+        return frequencies(self.original, find_loops(self.original))
 
     def run(self, check: bool) -> None:
-        while True:
-            assigned, spilled = self._scan()
-            if not spilled:
-                break
-            self._insert_spill_code(self._assign_slots(spilled))
-        for block in self.blocks:
-            block.instructions = [
-                i.renamed(lambda register: assigned.get(register, register)) for i in block.instructions
-            ]
-        if check:
-            self._check()
-        write_blocks(self.code, self.blocks)
-        if self.stores != self.code.spills:
-            for space, top in self.tops.items():
-                self.code.properties[space] = xla.FieldAttr((top, getattr(self.code, space)[1]))
-            self.code.properties["spills"] = xla.FieldAttr(self.stores)
-
-    def _check(self) -> None:
-        areas = {space: (getattr(self.code, space)[0], top) for space, top in self.tops.items()}
         try:
-            check_allocation(read_blocks(self.code), self.blocks, self.added, areas, self.chip)
+            colouring = self._colour()
+        except Error as error:
+            raise error_at(self.code, error.message) from None
+        physical = colouring.assigned
+        blocks = [
+            BasicBlock(block.label, [i.renamed(lambda r: physical.get(r, r)) for i in block.instructions], block.cycles)
+            for block in self.blocks
+        ]
+        if check:
+            self._check(blocks)
+        unread = set[Register]() if self.blocks is self.original else self.splitter.unread_constants(self.blocks)
+        for number, (virtual, block) in enumerate(zip(self.blocks, blocks)):
+            if number in colouring.stalling and not block.is_loop:
+                block.cycles = None
+            self._drop_needless(virtual, block, unread)
+        write_blocks(self.code, blocks)
+        if self.blocks is not self.original:
+            self._record_spills()
+
+    def _colour(self) -> Colouring:
+        calls = [n for n, block in enumerate(self.blocks) if block.branch and block.branch.opcode.name == "call"]
+        spilled = {r: set[int]() for number in calls for r in self.live.leaving[number] if r.virtual}
+        tight = False
+        while True:
+            if spilled:
+                for register in sorted(spilled):
+                    self.splitter.cut(register, spilled[register])
+                self.blocks, self.added = self.splitter.rewrite()
+                self.live, self.uses = liveness(self.blocks), None
+            colouring = Colouring(self.blocks, self.live, self.chip, self._cost_of, tight)
+            if not colouring.spilled:
+                return colouring
+            # Tight packing may save a schedule. Once there is spill code, that is lost and freedom is worth more.
+            tight = not tight and self.blocks is self.original
+            spilled = {} if tight else colouring.spilled
+
+    def _cost_of(self, register: Register) -> float:
+        if not self.splitter.can_cut(register):
+            return math.inf
+        if self.uses is None:
+            self.uses = Counter()
+            for block, weight in zip(self.blocks, self.weights):
+                for instruction in block.instructions:
+                    for used in instruction.registers:
+                        self.uses[used] += weight
+        return self.uses[register] * (_RECOMPUTING if register in self.splitter.constants else 1)
+
+    def _drop_needless(self, virtual: BasicBlock, block: BasicBlock, unread: set[Register]) -> None:
+        """Copies of a register to itself, and constants that are now computed where they are used."""
+
+        def is_needed(old: Instruction, new: Instruction) -> bool:
+            if new.opcode.name in ("vmov", "smov") and new.operands[0] == new.result:
+                return False
+            return old.result not in unread
+
+        kept = [n for n, pair in enumerate(zip(virtual.instructions, block.instructions)) if is_needed(*pair)]
+        if len(kept) < len(block.instructions):
+            block.instructions = [block.instructions[n] for n in kept]
+            block.cycles = block.cycles and [block.cycles[n] for n in kept]
+
+    def _record_spills(self) -> None:
+        code, splitter = self.code, self.splitter
+        recomputed = len(splitter.sizes.keys() & splitter.constants.keys())
+        executed = sum(weight * sum(marks) for weight, marks in zip(self.weights, self.added))
+        figures = f"{len(splitter.sizes) - recomputed} values spilled and {recomputed} constants computed again"
+        remark(code, "note", f"@{code.symbol}: {figures}, with {executed} more instructions in each launch")
+        if splitter.stores:
+            for space, top in splitter.tops.items():
+                code.properties[space] = xla.FieldAttr((top, getattr(code, space)[1]))
+            code.properties["spills"] = xla.FieldAttr(code.spills + splitter.stores)
+
+    def _check(self, blocks: list[BasicBlock]) -> None:
+        areas = {space: (getattr(self.code, space)[0], top) for space, top in self.splitter.tops.items()}
+        try:
+            check_allocation(self.original, blocks, self.added, areas, self.chip)
         except Error as error:
             raise error_at(self.code, f"the registers of @{self.code.symbol} are wrong: {error.message}") from None
-
-    def _intervals(self) -> tuple[list[_Interval], list[int]]:
-        """Also gives the times of the calls."""
-        starts: dict[Register, int] = {}
-        ends: dict[Register, int] = {}
-        time, calls = 0, []
-        for block, entering, leaving in zip(self.blocks, *liveness(self.blocks)):
-            for register in entering:
-                starts.setdefault(register, time)
-            for instruction in block.instructions:
-                for register in instruction.reads:
-                    ends[register] = time
-                if result := instruction.result:
-                    starts.setdefault(result, time + 1)
-                    ends[result] = time + 1
-                if instruction.opcode.name == "call":
-                    calls.append(time)
-                time += 2
-            ends.update(dict.fromkeys(leaving, time - 1))
-        return sorted(_Interval(start, ends[r], r) for r, start in starts.items() if r.virtual), calls
-
-    def _pool(self, pool: Pool) -> deque[Register]:
-        file, unit = pool
-        size = self.chip.tiles_per_mxu if file == "m" else self.chip.registers(file)
-        if unit >= self.chip.mxus:
-            raise error_at(self.code, f"{self.chip.name} has no matrix unit {unit}")
-        return deque(r for n in range(size) if (r := Register(file, unit * size + n)) not in self.reserved)
-
-    def _scan(self) -> tuple[dict[Register, Register], list[_Interval]]:
-        assigned: dict[Register, Register] = {}
-        spilled: list[_Interval] = []
-        pools: dict[Pool, deque[Register]] = {}
-        actives: dict[Pool, list[tuple[int, _Interval]]] = defaultdict(list)
-        intervals, calls = self._intervals()
-        for interval in intervals:
-            start, end, register = interval
-            if calls and bisect_left(calls, start) < bisect_left(calls, end):
-                spilled.append(interval)
-                continue
-            if (pool := pool_of(register)) not in pools:
-                pools[pool] = self._pool(pool)
-            free, active = pools[pool], actives[pool]
-            while active and active[0][0] < start:
-                free.append(assigned[active.pop(0)[1].register])
-            insort(active, (end, interval))
-            if not free:
-                victim = next(
-                    (entry for entry in reversed(active) if entry[1].register.number < self.first_temporary), None
-                )
-                if victim is None:
-                    raise error_at(self.code, f"one instruction needs more '{register.file}' registers than are free")
-                active.remove(victim)
-                spilled.append(victim[1])
-                if victim[1] is interval:
-                    continue
-                free.append(assigned[victim[1].register])
-            assigned[register] = free.popleft()
-        return assigned, spilled
-
-    def _assign_slots(self, spilled: list[_Interval]) -> dict[Register, int]:
-        """Values that are never live together share a slot."""
-        slots: dict[Register, int] = {}
-        in_use: dict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
-        for start, end, register in sorted(spilled):
-            space, size = kind = spill.slot_of(register.file, self.chip)
-            if in_use[kind] and in_use[kind][0][0] < start:
-                slots[register] = heappop(in_use[kind])[1]
-            else:
-                slots[register], self.tops[space] = self.tops[space], self.tops[space] + size
-            heappush(in_use[kind], (end, slots[register]))
-        return slots
-
-    def _temporary(self, file: str, mxu: int = 0) -> Register:
-        return Register(file, next(self.numbers), True, mxu)
-
-    def _with_spill_code(self, instruction: Instruction, slots: dict[Register, int]) -> tuple[list[Instruction], int]:
-        """Also gives the place of the instruction itself."""
-        stand_ins = {r: self._temporary(r.file, r.mxu) for r in dict.fromkeys(instruction.registers) if r in slots}
-        if not stand_ins:
-            return [instruction], 0
-        code: list[Instruction] = []
-        for register in dict.fromkeys(instruction.reads):
-            if register in slots:
-                code += spill.reload(stand_ins[register], slots[register], self.chip, self._temporary)
-        place = len(code)
-        code.append(instruction.renamed(lambda register: stand_ins.get(register, register)))
-        if (result := instruction.result) and result in slots:
-            stores = spill.store(stand_ins[result], slots[result], self.chip, self._temporary)
-            self.stores += sum(store.opcode.effect is Effect.STORE for store in stores)
-            code += stores
-        return code, place
-
-    def _insert_spill_code(self, slots: dict[Register, int]) -> None:
-        for number, block in enumerate(self.blocks):
-            instructions, added = list[Instruction](), list[bool]()
-            for old, was_added in zip(block.instructions, self.added[number]):
-                code, place = self._with_spill_code(old, slots)
-                instructions += code
-                added += [was_added or other != place for other in range(len(code))]
-            block.instructions, self.added[number] = instructions, added

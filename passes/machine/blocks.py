@@ -1,15 +1,18 @@
 """Machine code as basic blocks: the form in which passes on instructions read and write a `tpu.code`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import count, groupby, islice
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
 from ...dialects import tpu
-from ...targets.instruction import Instruction, Label
-from ...targets.isa import Effect
+from ...targets.instruction import Instruction, Label, Register
+from ...targets.isa import OPCODES, Effect
+
+_SAME_BUNDLE = -(1 << 62)
 
 
 @dataclass(eq=False)
@@ -19,6 +22,21 @@ class BasicBlock:
     """Only the last can be a branch or a call."""
     cycles: list[int] | None = None
     """If scheduled, the cycle of each instruction; those of one cycle form a bundle."""
+
+    @property
+    def branch(self) -> Instruction | None:
+        last = self.instructions[-1] if self.instructions else None
+        return last if last and last.opcode.effect is Effect.BRANCH else None
+
+    @property
+    def is_loop(self) -> bool:
+        """Whether it branches to itself."""
+        return self.label is not None and bool(self.instructions) and self.instructions[-1].target == self.label
+
+    def append(self, instructions: Iterable[Instruction]) -> None:
+        """Ahead of the branch, if there is one."""
+        end = len(self.instructions) - (self.branch is not None)
+        self.instructions[end:end] = instructions
 
 
 def codes_of(module: ModuleOp) -> list[tpu.CodeOp]:
@@ -37,19 +55,47 @@ def split_blocks(code: Iterable[Instruction | Label]) -> list[BasicBlock]:
     return [block for block in blocks if block.label or block.instructions]
 
 
-def read_blocks(code: tpu.CodeOp) -> list[BasicBlock]:
-    """Bundles are taken apart, which keeps their meaning: a bundle runs as if from left to right."""
+def join_blocks(blocks: Iterable[BasicBlock]) -> list[BasicBlock]:
+    """Merges the neighbours that neither a label nor a branch parts."""
+    joined: list[BasicBlock] = []
+    for block in blocks:
+        if block.label or (block.instructions and (not joined or joined[-1].branch)):
+            joined.append(block)
+        elif block.instructions:
+            joined[-1] = BasicBlock(joined[-1].label, joined[-1].instructions + block.instructions)
+    return joined
 
-    def items() -> Iterator[Instruction | Label]:
-        for op in code.body.ops:
-            if isinstance(op, tpu.InstructionOp):
-                yield op.instruction
-            elif isinstance(op, tpu.BundleOp):
-                yield from op.instructions
-            elif isinstance(op, tpu.LabelOp):
-                yield Label(op.symbol)
 
-    return split_blocks(items())
+def read_blocks(code: tpu.CodeOp, cycles: bool = False) -> list[BasicBlock]:
+    """Bundles are taken apart, which keeps their meaning: a bundle runs as if from left to right.
+
+    With `cycles`, a block that is all bundles keeps its schedule.
+    """
+    items: list[Instruction | Label] = []
+    planned: list[int] = []
+    for op in code.body.ops:
+        if isinstance(op, tpu.InstructionOp):
+            items.append(op.instruction)
+            planned.append(-1)
+        elif isinstance(op, tpu.BundleOp):
+            items += (members := op.instructions)
+            planned += [op.cycle] + [_SAME_BUNDLE] * (len(members) - 1)
+        elif isinstance(op, tpu.LabelOp):
+            items.append(Label(op.symbol))
+    blocks, remaining = split_blocks(items), iter(planned)
+    for block in blocks if cycles else ():
+        block.cycles = _cycles(list(islice(remaining, len(block.instructions))))
+    return blocks
+
+
+def _cycles(planned: list[int]) -> list[int] | None:
+    """None unless each bundle says a later cycle than the one before."""
+    cycles, last = [], -1
+    for cycle in planned:
+        if cycle != _SAME_BUNDLE and cycle <= last:
+            return None
+        cycles.append(last := max(last, cycle))
+    return cycles
 
 
 def write_blocks(code: tpu.CodeOp, blocks: list[BasicBlock]) -> None:
@@ -78,3 +124,25 @@ def successors(blocks: list[BasicBlock]) -> list[list[int]]:
 
 def block_name(block: BasicBlock, number: int) -> str:
     return f"block {number}" + (f" @{block.label}" if block.label else "")
+
+
+def make(name: str, *operands: Any, into: Register | None = None, guard: Register | None = None) -> Instruction:
+    return Instruction(OPCODES[name], operands, into, guard)
+
+
+class Names:
+    """Virtual registers and labels that some code does not use yet."""
+
+    def __init__(self, blocks: list[BasicBlock]) -> None:
+        used = (register.number for block in blocks for i in block.instructions for register in i.registers)
+        self._numbers, self._labels = count(1 + max(used, default=0)), {block.label for block in blocks}
+
+    def register(self, file: str, mxu: int = 0) -> Register:
+        return Register(file, next(self._numbers), True, mxu)
+
+    def like(self, register: Register) -> Register:
+        return Register(register.file, next(self._numbers), True, register.mxu)
+
+    def label(self, stem: str) -> Label:
+        self._labels.add(name := next(name for n in count() if (name := f"{stem}{n or ''}") not in self._labels))
+        return Label(name)

@@ -1,12 +1,15 @@
 """The dependence graph of a basic block. Every edge points forwards in the block's order."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from itertools import product
 from typing import NamedTuple
 
-from ...targets.chip import ROW_BYTES, SUBLANES, Chip
-from ...targets.instruction import Address, Instruction, Register
+from ...targets.chip import Chip
+from ...targets.instruction import Instruction, Register
 from ...targets.isa import Effect
+from .accesses import CELL_BYTES, Region, address_of, cells_of, region_of, regions_meet
+from .timing import timings
 
 
 class Edge(NamedTuple):
@@ -17,38 +20,54 @@ class Edge(NamedTuple):
     """true, anti, output, memory, control or resource."""
 
 
-class _Access(NamedTuple):
-    number: int
-    is_store: bool
-    registers: Hashable
-    """Accesses with the same registers, holding the same values, differ only by their constant offsets."""
-    cells: frozenset[int]
+class CarriedEdge(NamedTuple):
+    """From an instruction of a loop to one that runs `distance` iterations later."""
+
+    source: int
+    target: int
+    latency: int
+    distance: int
 
 
-def _cells(instruction: Instruction, address: Address) -> frozenset[int]:
-    """The rows of VMEM or the words of SMEM that it can touch, if its registers hold 0."""
-    if instruction.opcode.space == "smem":
-        return frozenset(
-            range(address.offset // 4, address.offset // 4 + (2 if instruction.opcode.name[0] == "a" else 1))
-        )
-    stride, count = instruction.operands[-2:]
-    return frozenset(
-        [
-            address.offset // ROW_BYTES + stride * n
-            for n in range(min(count, SUBLANES) if type(count) is int else SUBLANES)
-        ]
-    )
+class _Group:
+    """Accesses with the same registers, holding the same values: they differ only by their constant offsets."""
+
+    def __init__(self) -> None:
+        self.loads: list[int] = []
+        self.stores: list[int] = []
+        self.stored_by: dict[int, int] = {}
+        self.loaded_by: dict[int, list[int]] = {}
+        """For each cell, the loads since its last store."""
+
+    def before(self, is_store: bool, cells: range) -> set[int]:
+        """The accesses that a new one must follow."""
+        found = {self.stored_by[cell] for cell in cells if cell in self.stored_by}
+        return found.union(*(self.loaded_by.get(cell, ()) for cell in cells)) if is_store else found
+
+    def add(self, number: int, is_store: bool, cells: range) -> None:
+        for cell in cells:
+            if is_store:
+                self.loaded_by.pop(cell, None)
+                self.stored_by[cell] = number
+            else:
+                self.loaded_by.setdefault(cell, []).append(number)
+        (self.stores if is_store else self.loads).append(number)
 
 
 class DependenceGraph:
-    def __init__(self, instructions: list[Instruction], chip: Chip) -> None:
-        self.instructions, self.chip = instructions, chip
-        self.latencies = [instruction.latency(chip) for instruction in instructions]
+    def __init__(self, instructions: list[Instruction], chip: Chip, orders_matmuls: bool = True) -> None:
+        """With `orders_matmuls`, a matrix unit takes its work in the order of the program."""
+        self.instructions, self.chip, self._orders_matmuls = instructions, chip, orders_matmuls
+        both = timings(instructions, chip)
+        self.latencies, self.holds = [latency for latency, _ in both], [hold for _, hold in both]
         self.edges: list[list[Edge]] = []
         """Those that end at each instruction."""
         self._writer: dict[Register, int] = {}
         self._readers: dict[Register, list[int]] = defaultdict(list)
-        self._accesses: dict[tuple[str | None, tuple[int, int] | None], tuple[list[_Access], list[_Access]]] = {}
+        self._stored = {region_of(i) for i in instructions if i.opcode.effect is Effect.STORE}
+        self._meets_a_store: dict[Region, bool] = {}
+        self._groups: dict[Region, dict[Hashable, _Group]] = {}
+        self._since_sync: list[int] = []
         self._last_sync: int | None = None
         self._last_on_mxu: dict[int, int] = {}
         for number, instruction in enumerate(instructions):
@@ -60,27 +79,34 @@ class DependenceGraph:
                 Edge(number, 0, "control") for number in range(len(instructions) - 1) if number not in followed
             ]
 
+    def _true_latency(self, source: int, instruction: Instruction, register: Register) -> int:
+        opcode, before = instruction.opcode, self.instructions[source].opcode
+        if opcode.updates and register == instruction.result and opcode.unit == before.unit:
+            # Sums follow each other down the matrix unit, and pushes fill different rows.
+            return 0 if before.updates and not opcode.unit else 1
+        return self.latencies[source]
+
+    def _overwriting(self, number: int, result: Register) -> Iterator[Edge]:
+        for reader in self._readers.pop(result, ()):
+            holds = result.file == "m" and self.instructions[reader].opcode.unit == "mxu"
+            yield Edge(reader, self.holds[reader] if holds else 0, "anti")
+        if (source := self._writer.get(result)) is not None and result not in self.instructions[number].reads:
+            yield Edge(source, max(1, self.latencies[source] - self.latencies[number] + 1), "output")
+
     def _through_registers(self, number: int, instruction: Instruction) -> list[Edge]:
-        edges, result, opcode = [], instruction.result, instruction.opcode
+        edges, result = [], instruction.result
         for register in instruction.reads:
             if (source := self._writer.get(register)) is not None:
-                latency, before = self.latencies[source], self.instructions[source].opcode
-                if register == result and opcode.updates and opcode.unit == before.unit:
-                    # Sums follow each other down the matrix unit, and pushes fill different rows.
-                    latency = 0 if before.updates and not opcode.unit else 1
-                edges.append(Edge(source, latency, "true"))
+                edges.append(Edge(source, self._true_latency(source, instruction, register), "true"))
             if register != result:
                 self._readers[register].append(number)
         if result:
-            for reader in self._readers.pop(result, ()):
-                holds = result.file == "m" and self.instructions[reader].opcode.unit == "mxu"
-                edges.append(Edge(reader, self.instructions[reader].unit_cycles(self.chip) if holds else 0, "anti"))
-            if (source := self._writer.get(result)) is not None and result not in instruction.reads:
-                edges.append(Edge(source, max(1, self.latencies[source] - self.latencies[number] + 1), "output"))
+            if result in self._readers or result in self._writer:
+                edges += self._overwriting(number, result)
             self._writer[result] = number
-            if opcode.unit == "mxu":  # a matrix unit takes its work in the order of the program
+            if instruction.opcode.unit == "mxu" and self._orders_matmuls:
                 if (source := self._last_on_mxu.get(result.unit(self.chip))) is not None:
-                    edges.append(Edge(source, self.instructions[source].unit_cycles(self.chip), "resource"))
+                    edges.append(Edge(source, self.holds[source], "resource"))
                 self._last_on_mxu[result.unit(self.chip)] = number
         return edges
 
@@ -90,23 +116,81 @@ class DependenceGraph:
             return []
         edges = [] if self._last_sync is None else [Edge(self._last_sync, 1, "memory")]
         if opcode.effect is Effect.SYNC:
-            edges += [Edge(a.number, 1, "memory") for loads, stores in self._accesses.values() for a in loads + stores]
-            self._accesses, self._last_sync = {}, number
+            edges += [Edge(access, 1, "memory") for access in self._since_sync]
+            self._groups, self._since_sync, self._last_sync = {}, [], number
             return edges
-        is_store = opcode.effect is Effect.STORE
-        address: Address = instruction.operands[is_store]
-        registers = tuple((r, self._writer.get(r)) for r in (address.base, address.index_register) if r)
-        access = _Access(
-            number, is_store, (registers, address.index_register and address.scale), _cells(instruction, address)
-        )
-        for (space, within), (loads, stores) in self._accesses.items():
-            apart = within and address.within and (within[1] <= address.within[0] or address.within[1] <= within[0])
-            if space == opcode.space and not apart:
-                for other in loads + stores if is_store else stores:
-                    if other.registers != access.registers or not other.cells.isdisjoint(access.cells):
-                        edges.append(Edge(other.number, int(other.is_store), "memory"))
-        self._accesses.setdefault((opcode.space, address.within), ([], []))[is_store].append(access)
-        return edges
+        self._since_sync.append(number)
+        region, is_store = region_of(instruction), opcode.effect is Effect.STORE
+        if region not in self._meets_a_store:
+            self._meets_a_store[region] = any(regions_meet(region, other) for other in self._stored)
+        if not self._meets_a_store[region]:
+            return edges
+        _, base, index, scale, *_ = address_of(instruction)
+        key = base and (base, self._writer.get(base)), index and (index, self._writer.get(index), scale)
+        before, cells = list[int](), cells_of(instruction)
+        for other, groups in self._groups.items():
+            for other_key, group in groups.items() if regions_meet(region, other) else ():
+                if other_key == key:
+                    before += group.before(is_store, cells)
+                else:
+                    before += group.loads + group.stores if is_store else group.stores
+        if key not in self._groups.setdefault(region, {}):
+            self._groups[region][key] = _Group()
+        self._groups[region][key].add(number, is_store, cells)
+        return edges + [Edge(source, self._is_store(source), "memory") for source in before]
+
+    def _is_store(self, number: int) -> int:
+        return int(self.instructions[number].opcode.effect is Effect.STORE)
+
+    def carried(self, pinned: Collection[Register], steps: Mapping[Register, int], furthest: int) -> list[CarriedEdge]:
+        """The dependences between iterations, if the block is a loop's body with no synchronising instruction.
+
+        Only the `pinned` registers are shared between iterations. `steps` says by how much some others grow in each.
+        """
+        return [*self._carried_by_registers(pinned), *self._carried_by_memory(steps, furthest)]
+
+    def _carried_by_registers(self, pinned: Collection[Register]) -> Iterator[CarriedEdge]:
+        unwritten = set(pinned)
+        for number, instruction in enumerate(self.instructions):
+            for register in unwritten.intersection(instruction.reads):
+                source = self._writer[register]
+                yield CarriedEdge(source, number, self._true_latency(source, instruction, register), 1)
+            if (result := instruction.result) and result in unwritten:
+                unwritten.remove(result)
+                yield from (CarriedEdge(e.source, number, e.latency, 1) for e in self._overwriting(number, result))
+
+    def _carried_by_memory(self, steps: Mapping[Register, int], furthest: int) -> Iterator[CarriedEdge]:
+        groups = [(region, group) for region, by_key in self._groups.items() for group in by_key.values()]
+        for (region, group), (other_region, other) in product(groups, groups):
+            if not regions_meet(region, other_region):
+                continue
+            members = group.loads + group.stores
+            _, base, index, scale, *_ = address_of(self.instructions[members[0]])
+            step = (steps.get(base, 0) if base else 0) + (steps.get(index, 0) * scale if index else 0)
+            cells, misaligned = divmod(step, CELL_BYTES[region[0] or ""])
+            if group is other and not (misaligned or base in self._writer or index in self._writer):
+                yield from self._carried_within(members, cells, furthest if cells else 1)
+            else:
+                pairs = (*product(group.loads, other.stores), *product(group.stores, other.loads + other.stores))
+                yield from (CarriedEdge(source, target, self._is_store(source), 1) for source, target in pairs)
+
+    def _carried_within(self, members: list[int], step: int, furthest: int) -> Iterator[CarriedEdge]:
+        """Of accesses that all move on by `step` cells."""
+        touching: dict[int, list[int]] = defaultdict(list)
+        for number in members:
+            for cell in cells_of(self.instructions[number]):
+                touching[cell].append(number)
+        for distance in range(1, furthest + 1):
+            shift = distance * step
+            pairs = {
+                pair
+                for cell in touching
+                if cell + shift in touching
+                for pair in product(touching[cell + shift], touching[cell])
+            }
+            for source, target in sorted(pairs):
+                if self._is_store(source) or self._is_store(target):
+                    yield CarriedEdge(source, target, self._is_store(source), distance)
 
     def earliest(self) -> list[int]:
         """The first cycle at which each instruction could issue, with unlimited slots."""

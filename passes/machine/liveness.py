@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from ...targets.chip import Chip
 from ...targets.instruction import Instruction, Register
 from .blocks import BasicBlock, successors
 
@@ -12,6 +13,10 @@ Pool = tuple[str, int]
 
 def pool_of(register: Register) -> Pool:
     return register.file, register.mxu
+
+
+def pool_size(pool: Pool, chip: Chip) -> int:
+    return chip.tiles_per_mxu if pool[0] == "m" else chip.registers(pool[0])
 
 
 class Liveness(NamedTuple):

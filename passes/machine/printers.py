@@ -11,6 +11,7 @@ from ...dialects import tpu
 from .blocks import block_name, codes_of, read_blocks
 from .dependences import DependenceGraph
 from .liveness import liveness, pressure
+from .loop_scheduling import judge_loops
 
 
 def _graphs(module: ModuleOp) -> Iterator[DependenceGraph]:
@@ -79,3 +80,15 @@ class PrintPressure(ModulePass):
             limits = {file: chip.tiles_per_mxu if file == "m" and virtual else chip.registers(file) for file in "mvsap"}
             figures = ", ".join(f"{file} {count}/{limits[file]}" for file, count in pressure(blocks).items())
             print(f"// @{code.symbol}: {figures}, spills {code.spills}")
+
+
+@dataclass(frozen=True)
+class PrintInitiationIntervals(ModulePass):
+    """Prints for each innermost loop the initiation interval that pipelining achieves, against the minimum."""
+
+    name = "print-initiation-intervals"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for code in codes_of(op):
+            for verdict in judge_loops(read_blocks(code), tpu.target_of(op).chip, thrifty=False):
+                print(f"// @{code.symbol}: {verdict}")

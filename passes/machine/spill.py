@@ -1,11 +1,10 @@
 """Spill and reload code. Vectors and tiles go to VMEM; scalars, addresses and predicates to SMEM."""
 
 from collections.abc import Callable
-from typing import Any
 
 from ...targets.chip import LANES, SUBLANES, VREG_BYTES, Chip
 from ...targets.instruction import Address, Instruction, Register
-from ...targets.isa import OPCODES
+from .blocks import make
 
 NewRegister = Callable[[str], Register]
 
@@ -13,10 +12,6 @@ NewRegister = Callable[[str], Register]
 def slot_of(file: str, chip: Chip) -> tuple[str, int]:
     """The memory and the bytes that one spilled register takes."""
     return {"m": ("vmem", chip.mxu_side**2 * 4), "v": ("vmem", VREG_BYTES)}.get(file, ("smem", 8))
-
-
-def _make(name: str, *operands: Any, into: Register | None = None) -> Instruction:
-    return Instruction(OPCODES[name], operands, into)
 
 
 def _vector_at(offset: int) -> tuple[Address, int, int]:
@@ -33,24 +28,24 @@ def store(register: Register, at: int, chip: Chip, new: NewRegister) -> list[Ins
         case "m":
             code = []
             for offset, row, column in _places_in_tile(at, chip):
-                code += [_make("mpop", register, row, column, into=(part := new("v"))), *store(part, offset, chip, new)]
+                code += [make("mpop", register, row, column, into=(part := new("v"))), *store(part, offset, chip, new)]
             return code
         case "v":
-            return [_make("vst", register, *_vector_at(at))]
+            return [make("vst", register, *_vector_at(at))]
         case "p":
-            return [_make("ptos", register, into=(word := new("s"))), *store(word, at, chip, new)]
-    return [_make(f"{register.file}st", register, Address(at))]
+            return [make("ptos", register, into=(word := new("s"))), *store(word, at, chip, new)]
+    return [make(f"{register.file}st", register, Address(at))]
 
 
 def reload(register: Register, at: int, chip: Chip, new: NewRegister) -> list[Instruction]:
     match register.file:
         case "m":
-            code = [_make("mclear", into=register)]
+            code = [make("mclear", into=register)]
             for offset, row, column in _places_in_tile(at, chip):
-                code += [*reload(part := new("v"), offset, chip, new), _make("mpush", part, row, column, into=register)]
+                code += [*reload(part := new("v"), offset, chip, new), make("mpush", part, row, column, into=register)]
             return code
         case "v":
-            return [_make("vld", *_vector_at(at), into=register)]
+            return [make("vld", *_vector_at(at), into=register)]
         case "p":
-            return [*reload(word := new("s"), at, chip, new), _make("pne", word, 0, into=register)]
-    return [_make(f"{register.file}ld", Address(at), into=register)]
+            return [*reload(word := new("s"), at, chip, new), make("pne", word, 0, into=register)]
+    return [make(f"{register.file}ld", Address(at), into=register)]

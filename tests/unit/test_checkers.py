@@ -187,7 +187,7 @@ def test_a_lost_instruction_and_an_overfull_bundle_are_rejected():
 
 
 MAIN = """tpu.code @main smem = [64, 128] {
-  tpu.smov #1 -> %s0
+  tpu.sld [8] -> %s0
   tpu.call @main
   tpu.sdiv %s0, #3 -> %s2
   tpu.sst %s2, [0]

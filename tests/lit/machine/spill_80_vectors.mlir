@@ -5,10 +5,9 @@
 // in the opposite order, so no schedule needs fewer.
 
 // CHECK:       // @main: m 0/8, v 80/64, {{.*}} spills 0
-// CHECK-NEXT:  // @main: m 0/32, v 64/64, {{.*}} spills {{1[6-9]$}}
+// CHECK-NEXT:  // @main: m 0/32, v 64/64, {{.*}} spills {{1[5-9]$}}
 // CHECK-LABEL: tpu.code @main
-// CHECK-NEXT:    tpu.vlaneid -> [[FIRST:v\d+]]
-// CHECK-NEXT:    tpu.vst [[FIRST]], [[SLOT:.*]]
+// CHECK:         tpu.vst v{{\d+}}, [[SLOT:.*]]
 // CHECK:         tpu.vld [[SLOT]] -> v
 // CHECK-NOT:     %v
 

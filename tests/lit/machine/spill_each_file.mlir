@@ -19,11 +19,13 @@ builtin.module attributes {tpu.target = #tpu.target<"v5e", matrix_registers = 12
 
   // 1 + 2 + ... + 4096
   // CHECK-LABEL: tpu.code @scalars
-  // CHECK-NEXT:    smov #1 -> [[S:s\d+]]
+  // CHECK-NEXT:    coreid 
+  // CHECK-NEXT:    sadd {{.*}} -> [[S:s\d+]]
   // CHECK-NEXT:    sst [[S]], [1024]
   // CHECK:         sld [1024] -> s
   tpu.code @scalars smem = [1024, 2048] {
-    tpu.smov #1 -> %s0
+    tpu.coreid -> %s99
+    tpu.sadd %s99, #1 -> %s0
     tpu.sshl %s0, #1 -> %s1
     tpu.sshl %s1, #1 -> %s2
     tpu.sshl %s2, #1 -> %s3
@@ -54,11 +56,13 @@ builtin.module attributes {tpu.target = #tpu.target<"v5e", matrix_registers = 12
 
   // 1 + 2 + ... + 256
   // CHECK-LABEL: tpu.code @vectors
-  // CHECK-NEXT:    vmov #1 -> [[V:v\d+]]
+  // CHECK-NEXT:    vmov #2
+  // CHECK-NEXT:    vshr {{.*}} -> [[V:v\d+]]
   // CHECK-NEXT:    vst [[V]], [0 in 0:4096]
   // CHECK:         vld [0 in 0:4096] -> v
   tpu.code @vectors vmem = [0, 1048576] {
-    tpu.vmov #1 -> %v0
+    tpu.vmov #2 -> %v99
+    tpu.vshr %v99, #1 -> %v0
     tpu.vshl %v0, #1 -> %v1
     tpu.vshl %v1, #1 -> %v2
     tpu.vshl %v2, #1 -> %v3
@@ -81,13 +85,15 @@ builtin.module attributes {tpu.target = #tpu.target<"v5e", matrix_registers = 12
   }
 
   // CHECK-LABEL: tpu.code @addresses
-  // CHECK-NEXT:    lea [8] -> [[A:a\d+]]
+  // CHECK-NEXT:    lea [4]
+  // CHECK-NEXT:    lea {{.*}} -> [[A:a\d+]]
   // CHECK-NEXT:    ast [[A]], [1024]
   // CHECK:         sst #11,
   // CHECK-NEXT:    ald [1024] -> [[BACK:a\d+]]
   // CHECK-NEXT:    sst #10, {{\[}}[[BACK]]]
   tpu.code @addresses smem = [1024, 2048] {
-    tpu.lea [8] -> %a0
+    tpu.lea [4] -> %a99
+    tpu.lea [%a99+4] -> %a0
     tpu.lea [%a0+4] -> %a1
     tpu.lea [%a1+4] -> %a2
     tpu.lea [%a2+4] -> %a3
@@ -102,18 +108,19 @@ builtin.module attributes {tpu.target = #tpu.target<"v5e", matrix_registers = 12
 
   // A predicate goes by way of a scalar register.
   // CHECK-LABEL: tpu.code @predicates
-  // CHECK-NEXT:    peq #0, #0 -> [[P:p\d+]]
+  // CHECK-NEXT:    smov #0
+  // CHECK-NEXT:    peq {{.*}} -> [[P:p\d+]]
   // CHECK-NEXT:    ptos [[P]] -> [[WORD:s\d+]]
   // CHECK-NEXT:    sst [[WORD]], [1024]
   // CHECK:         sld [1024] -> [[WORD:s\d+]]
   // CHECK-NEXT:    pne [[WORD]], #0 -> p
   tpu.code @predicates smem = [1024, 2048] {
-    tpu.peq #0, #0 -> %p0
+    tpu.smov #0 -> %s0
+    tpu.peq %s0, #0 -> %p0
     tpu.pnot %p0 -> %p1
     tpu.pnot %p1 -> %p2
     tpu.pnot %p2 -> %p3
     tpu.pnot %p3 -> %p4
-    tpu.smov #0 -> %s0
     tpu.sadd %s0, #10000 -> %s0 if %p4
     tpu.sadd %s0, #1000 -> %s0 if %p3
     tpu.sadd %s0, #100 -> %s0 if %p2

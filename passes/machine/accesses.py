@@ -1,0 +1,39 @@
+"""Which memory a load or a store can reach."""
+
+from ...targets.chip import ROW_BYTES, SUBLANES
+from ...targets.instruction import Address, Instruction
+from ...targets.isa import Effect
+
+Region = tuple[str | None, tuple[int, int] | None]
+"""A memory, and the range that an address promises to stay in."""
+CELL_BYTES = {"vmem": ROW_BYTES, "smem": 4}
+
+
+def address_of(access: Instruction) -> Address:
+    return access.operands[access.opcode.effect is Effect.STORE]
+
+
+def region_of(access: Instruction) -> Region:
+    return access.opcode.space, address_of(access).within
+
+
+def regions_meet(one: Region, other: Region) -> bool:
+    (space, here), (other_space, there) = one, other
+    return space == other_space and not (here and there and (here[1] <= there[0] or there[1] <= here[0]))
+
+
+def cells_of(access: Instruction) -> range:
+    """The rows of VMEM or the words of SMEM that it can touch, if its registers hold 0."""
+    offset = address_of(access).offset
+    if access.opcode.space == "smem":
+        return range(offset // 4, offset // 4 + (2 if access.opcode.name[0] == "a" else 1))
+    first, (stride, count) = offset // ROW_BYTES, access.operands[-2:]
+    rows = min(count, SUBLANES) if type(count) is int else SUBLANES
+    return range(first, first + stride * rows, stride) if stride else range(first, first + 1)
+
+
+def may_overlap(one: Instruction, other: Instruction) -> bool:
+    """For two accesses that find the same values in their address registers."""
+    if not regions_meet(region_of(one), region_of(other)):
+        return False
+    return address_of(one)[1:4] != address_of(other)[1:4] or not set(cells_of(one)).isdisjoint(cells_of(other))

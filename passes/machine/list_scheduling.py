@@ -1,0 +1,119 @@
+"""Orders one basic block and packs it into bundles, cycle by cycle."""
+
+from bisect import insort
+from collections import Counter, defaultdict
+from heapq import heappop, heappush
+
+from ...targets.chip import Chip
+from ...targets.instruction import Instruction, Register
+from ...targets.isa import SLOTS, unit_count
+from .blocks import BasicBlock
+from .dependences import DependenceGraph
+from .liveness import Pool, peaks_ahead, pool_of, pool_size
+from .timing import Timeline
+
+_MOST_CANDIDATES = 24
+"""Tried for one slot in one cycle, so that a long block takes linear time."""
+
+
+class _Pressure:
+    """Allows results ahead of their turn only in the registers that the block's own order leaves unused."""
+
+    def __init__(self, instructions: list[Instruction], leaving: set[Register], chip: Chip) -> None:
+        self.instructions, self.leaving, self.chip = instructions, leaving, chip
+        self.peaks = peaks_ahead(instructions, leaving)
+        self.unread = Counter(register for instruction in instructions for register in instruction.reads)
+        self.done = [False] * len(instructions)
+        self.oldest = 0
+        self.early: dict[Pool, set[Register]] = defaultdict(set)
+
+    def allows(self, number: int) -> bool:
+        instruction = self.instructions[number]
+        result = instruction.result
+        if number == self.oldest or not result or result in instruction.reads:
+            return True
+        pool = pool_of(result)
+        early = self.early[pool]
+        if len(early) + self.peaks[self.oldest].get(pool, 0) < pool_size(pool, self.chip):
+            return True
+        return any(register in early and self._dies(register, instruction) for register in instruction.reads)
+
+    def _dies(self, register: Register, at: Instruction) -> bool:
+        return self.unread[register] == at.reads.count(register) and register not in self.leaving
+
+    def issue(self, number: int) -> None:
+        instruction = self.instructions[number]
+        for register in instruction.reads:
+            self.unread[register] -= 1
+            if not self.unread[register] and register not in self.leaving:
+                self.early[pool_of(register)].discard(register)
+        if instruction.result and instruction.result not in instruction.reads:
+            self.early[pool_of(instruction.result)].add(instruction.result)
+        self.done[number] = True
+        while self.oldest < len(self.done) and self.done[self.oldest]:
+            if result := self.instructions[self.oldest].result:
+                self.early[pool_of(result)].discard(result)
+            self.oldest += 1
+
+
+def list_schedule(
+    block: BasicBlock, chip: Chip, by_height: bool, leaving: set[Register] | None, before: Timeline | None = None
+) -> BasicBlock:
+    """Ready instructions go in their order or, `by_height`, those with the longest path to the block's end first.
+
+    `leaving` is what is live after the block, if its registers are virtual. `before` has what is still running.
+    """
+    instructions = block.instructions
+    graph = DependenceGraph(instructions, chip)
+    priorities = graph.heights() if by_height else [0] * len(instructions)
+    pressure = None if leaving is None else _Pressure(instructions, leaving, chip)
+    followers: list[list[tuple[int, int]]] = [[] for _ in instructions]
+    for number, edges in enumerate(graph.edges):
+        for source, latency, _ in edges:
+            followers[source].append((number, latency))
+    unmet, earliest = [len(edges) for edges in graph.edges], [0] * len(instructions)
+    if before and before.is_busy:
+        earliest = [before.earliest(*pair) - before.now for pair in zip(instructions, graph.latencies)]
+    waiting = sorted((earliest[number], number) for number, count in enumerate(unmet) if not count)
+    ready: dict[str, list[tuple[int, int]]] = {slot: [] for slot in SLOTS}
+    slots = {slot: chip.slots(slot) for slot in SLOTS}
+    free_at = {unit: [0] * unit_count(unit, chip) for unit in ("xlu", "eup")}  # the graph already spaces matmuls
+    issued: list[tuple[int, int]] = []
+
+    def can_issue(number: int) -> bool:
+        units = free_at.get(instructions[number].opcode.unit or "")
+        return (not units or min(units) <= cycle) and (not pressure or pressure.allows(number))
+
+    def pick(queue: list[tuple[int, int]]) -> tuple[int, int] | None:
+        found = next((entry for entry in queue[:_MOST_CANDIDATES] if can_issue(entry[1])), None)
+        if found is None and pressure and len(queue) > _MOST_CANDIDATES:
+            oldest = (-priorities[pressure.oldest], pressure.oldest)
+            return oldest if oldest in queue and can_issue(pressure.oldest) else None
+        return found
+
+    cycle, free = 0, dict(slots)
+    while len(issued) < len(instructions):
+        while waiting and waiting[0][0] <= cycle:
+            number = heappop(waiting)[1]
+            insort(ready[instructions[number].opcode.slot], (-priorities[number], number))
+        count = len(issued)
+        for slot, queue in ready.items():
+            while queue and free[slot] and (entry := pick(queue)):
+                queue.remove(entry)
+                free[slot], number = free[slot] - 1, entry[1]
+                issued.append((cycle, number))
+                if units := free_at.get(instructions[number].opcode.unit or ""):
+                    units[units.index(min(units))] = cycle + graph.holds[number]
+                if pressure:
+                    pressure.issue(number)
+                for follower, latency in followers[number]:
+                    earliest[follower], unmet[follower] = max(earliest[follower], cycle + latency), unmet[follower] - 1
+                    if not unmet[follower]:
+                        heappush(waiting, (earliest[follower], follower))
+        if len(issued) == count:  # nothing more fits in this bundle
+            events = [time for units in free_at.values() for time in units if time > cycle] + [
+                time for time, _ in waiting[:1]
+            ]
+            cycle, free = min(events) if free == slots else cycle + 1, dict(slots)
+    issued.sort()
+    return BasicBlock(block.label, [instructions[number] for _, number in issued], [cycle for cycle, _ in issued])

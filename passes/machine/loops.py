@@ -1,0 +1,159 @@
+"""Loops in machine code: where they are, how they count, and how often each block runs."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ...targets.instruction import Address, Instruction, Register, wrap32
+from .blocks import BasicBlock, Names, make
+
+ASSUMED_TRIPS = 8
+"""For a loop whose count is not a constant."""
+
+
+class Counting(NamedTuple):
+    """A loop that goes on while `counter + lead < bound`, for the counter's value at the iteration's start."""
+
+    counter: Register
+    step: int
+    lead: int
+    bound: Register | int
+    first: int | None
+    """The counter's value on entry, if that is a constant."""
+
+    @property
+    def trips(self) -> int | None:
+        if self.first is None or not isinstance(self.bound, int):
+            return None
+        return 1 + max(0, -((self.first + self.lead - self.bound) // self.step))
+
+
+class Loop(NamedTuple):
+    """The blocks from `head` to `tail`, which branches back."""
+
+    head: int
+    tail: int
+    counting: Counting | None
+    has_preheader: bool
+    """Whether the only way in is to fall out of the block before, which ends in no call."""
+
+    @property
+    def trips(self) -> int:
+        return (self.counting and self.counting.trips) or ASSUMED_TRIPS
+
+
+def step_of(instruction: Instruction) -> int | None:
+    """The constant that it adds to its own result register, if that is what it does."""
+    name, operands, result = instruction.opcode.name, instruction.operands, instruction.result
+    if instruction.guard or instruction.reads != (result,):
+        return None
+    if name == "sadd":
+        return operands[operands[0] == result]
+    return operands[0].offset if name == "lea" else None
+
+
+def find_loops(blocks: list[BasicBlock]) -> list[Loop]:
+    """Inner loops come before those around them."""
+    numbers = {block.label: number for number, block in enumerate(blocks)}
+    jumps = [(n, numbers[b.branch.target]) for n, b in enumerate(blocks) if b.branch and b.branch.target]
+    tails = {target: source for source, target in jumps if target <= source}
+    first_from, last_from = {t: s for s, t in reversed(jumps)}, {t: s for s, t in jumps}
+    loops = []
+    for head, tail in sorted(tails.items(), key=lambda pair: (pair[1], -pair[0])):
+        closed = all(head <= first_from[n] and last_from[n] <= tail for n in range(head, tail + 1) if n in first_from)
+        before = blocks[head - 1].branch if head else None
+        entered = head > 0 and closed and (before is None or (before.falls_through and before.target is not None))
+        counting = _counting(blocks[head : tail + 1], blocks[head - 1] if entered else None) if closed else None
+        loops.append(Loop(head, tail, counting, entered))
+    return loops
+
+
+def _counting(body: list[BasicBlock], preheader: BasicBlock | None) -> Counting | None:
+    *last, jump = body[-1].instructions
+    test = next((n for n in reversed(range(len(last))) if last[n].result == jump.guard), None) if jump.guard else None
+    if jump.opcode.name != "jump" or test is None or last[test].opcode.name != "plt" or last[test].guard:
+        return None
+    counter, bound = last[test].operands
+    writes = Counter(i.result for block in body for i in block.instructions)
+    update = next((n for n, instruction in enumerate(last) if instruction.result == counter), None)
+    if update is None or writes[counter] > 1 or writes[bound] or (step := step_of(last[update]) or 0) <= 0:
+        return None
+    start = next((i for i in reversed(preheader.instructions if preheader else []) if i.result == counter), None)
+    first = start.operands[0] if start and start.opcode.name == "smov" and not start.reads else None
+    return Counting(counter, step, step * (update < test), bound, first)
+
+
+def frequencies(blocks: list[BasicBlock], loops: list[Loop]) -> list[int]:
+    """How often each block runs in one launch, if no forward branch is taken."""
+    found = [1] * len(blocks)
+    for loop in loops:
+        for number in range(loop.head, loop.tail + 1):
+            found[number] *= loop.trips
+    return found
+
+
+def shifted(instruction: Instruction, deltas: Mapping[Register, int]) -> Instruction:
+    """As if some registers held `deltas` more. They must be read only in addresses, or added to an immediate."""
+    if deltas.keys().isdisjoint(instruction.reads):
+        return instruction
+    operands = list(instruction.operands)
+    for place, operand in enumerate(operands):
+        if type(operand) is Address:
+            offset, base, index, scale, space, within = operand
+            offset += (deltas.get(base, 0) if base else 0) + (deltas.get(index, 0) * scale if index else 0)
+            operands[place] = Address(offset, base, index, scale, space, within)
+        elif type(operand) is Register and operand in deltas:
+            operands[1 - place] = wrap32(operands[1 - place] + deltas[operand])
+    return Instruction(instruction.opcode, tuple(operands), instruction.result, instruction.guard)
+
+
+def advance(register: Register, by: int, into: Register | None = None) -> Instruction:
+    if register.file == "a":
+        return make("lea", Address(by, register), into=into or register)
+    return make("sadd", register, wrap32(by), into=into or register)
+
+
+class LoopBody(NamedTuple):
+    """A counted loop of one block, without its counting. Any iteration is `shifted` from the first."""
+
+    label: str
+    instructions: list[Instruction]
+    counting: Counting
+    steps: dict[Register, int]
+    """For each induction register, what an iteration adds. The instructions read its value at the start."""
+    private: set[Register]
+    """The registers that each iteration writes before it reads them, and that nothing reads after the loop."""
+
+    def iteration(self, ahead: int) -> dict[Register, int]:
+        return {register: step * ahead for register, step in self.steps.items()}
+
+    def stepping(self, iterations: int) -> list[Instruction]:
+        return [advance(register, by) for register, by in self.iteration(iterations).items() if by]
+
+
+def loop_body(block: BasicBlock, counting: Counting, leaving: set[Register], names: Names) -> LoopBody | None:
+    """None if something else needs the loop's test. `leaving` is what is live at the block's end."""
+    *code, jump = block.instructions
+    if jump.guard in leaving or any(jump.guard in instruction.reads for instruction in code):
+        return None
+    writes = Counter(instruction.result for instruction in code)
+    steps = {i.result: step for i in code if i.result and writes[i.result] == 1 and (step := step_of(i)) is not None}
+    passed = dict.fromkeys(steps, 0)
+    copies: dict[Register, Register] = {}
+    body: list[Instruction] = []
+    for instruction in code:
+        if (result := instruction.result) and result in steps:
+            passed[result] = steps[result]
+            copies.pop(result, None)
+        elif result is None or result != jump.guard:
+            plain = [operand for operand in instruction.operands if type(operand) is Register and operand in steps]
+            if plain and not (instruction.opcode.name == "sadd" and int in map(type, instruction.operands)):
+                for register in plain:
+                    if register not in copies:
+                        copies[register] = names.like(register)
+                        body.append(advance(register, passed[register], copies[register]))
+                operands = tuple(copies[x] if x in plain else x for x in instruction.operands)
+                instruction = Instruction(instruction.opcode, operands, result, instruction.guard)
+            body.append(shifted(instruction, passed) if any(passed.values()) else instruction)
+    private = {i.result for i in body if i.result and i.result.virtual and i.result not in leaving}
+    return LoopBody(block.label or "", body, counting, steps, private)

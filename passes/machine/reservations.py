@@ -1,0 +1,145 @@
+"""The modulo reservation table: which slots and units are taken in each cycle of a loop's steady state."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from ...targets.chip import Chip
+from ...targets.instruction import Instruction
+from .timing import Unit, unit_copies, unit_of
+
+_LAST_FEW, _NEARBY = 24, 8
+"""One of the last few users of a resource overbooks a row, rather than wait for one that is not nearby."""
+
+
+class _Rows:
+    """A resource that some number of instructions can take in each row."""
+
+    def __init__(self, free: list[int]) -> None:
+        self.free, self.length = free, len(free)
+        self.frontier = 0
+        """The latest time at which it has been taken."""
+        once = int("".join("0" if count else "1" for count in reversed(free)), 2)
+        self.full = once | once << self.length
+        """A bit for each row that has no room, twice over so that a search can wrap around."""
+
+    def change(self, time: int, by: int) -> None:
+        row = time % self.length
+        had_room = self.free[row] > 0
+        self.free[row] += by
+        if had_room != (self.free[row] > 0):
+            self.full ^= 1 << row | 1 << row + self.length
+
+
+def _first_clear(bits: int) -> int:
+    return (~bits & (bits + 1)).bit_length() - 1
+
+
+class ReservationTable:
+    def __init__(
+        self,
+        code: list[Instruction],
+        holds: list[int],
+        demands: Mapping[str | Unit, float],
+        interval: int,
+        inductions: int,
+        chip: Chip,
+    ) -> None:
+        self.code, self.holds, self.interval, self.chip = code, holds, interval, chip
+        self.usable = usable = interval - chip.branch_cycles + 1  # nothing issues in the shadow of the branch
+        self.slots = {
+            slot: _Rows([chip.slots(slot)] * usable + [0] * (interval - usable))
+            for slot in demands
+            if isinstance(slot, str)
+        }
+        self.slots["scalar"].change(0, -1)
+        self.slots["scalar"].change(usable - 1, -1 - inductions)
+        units = [unit for unit in demands if not isinstance(unit, str)]
+        self.mxu_busy = {unit: 0 for unit in units if unit[0] == "mxu"}
+        self.mxu_slack = {unit: interval - int(demands[unit]) for unit in self.mxu_busy}
+        self.needs = {unit: self._grid(unit, demands) for unit in units if unit[0] != "mxu"}
+        self.resources = [
+            self.needs.get(unit_of(i, chip), ()) if i.opcode.unit else (self.slots[i.opcode.slot],) for i in code
+        ]
+        for number, instruction in enumerate(code):
+            if len(self.resources[number]) == 2:
+                self.resources[number] = (self.resources[number][0], self.slots[instruction.opcode.slot])
+        self.remaining = Counter(needed[0] for needed in self.resources if needed)
+
+    def _grid(self, unit: Unit, demands: Mapping[str | Unit, float]) -> tuple[_Rows, ...]:
+        """A unit with a short hold starts work only on a grid, which leaves no gap that is too small to use.
+
+        If it is busier than the slots that feed it, it has a slot of its own in those rows.
+        """
+        members = [n for n, i in enumerate(self.code) if i.opcode.unit == unit[0]]
+        hold, copies, free = self.holds[members[0]], unit_copies(unit, self.chip), [0] * self.interval
+        for copy in range(copies):
+            for turn in range(self.interval // hold):
+                if (row := (turn * hold + copy * hold // copies) % self.interval) < self.usable:
+                    free[row] += 1
+        slot, *others = {self.code[n].opcode.slot for n in members}
+        rest = demands[slot] * self.chip.slots(slot) - len(members)
+        if others or demands[unit] < demands[slot] or sum(free) + rest > sum(self.slots[slot].free):
+            return _Rows(free), self.slots[slot]
+        for row, count in enumerate(free):
+            self.slots[slot].change(row, -count)
+        return (_Rows(free),)
+
+    def _full(self, number: int) -> int:
+        needed = self.resources[number]
+        return needed[0].full | needed[-1].full
+
+    def place(self, number: int, ready: int) -> int | None:
+        """Reserves the first time from `ready` on that has room."""
+        if not (needed := self.resources[number]):
+            return self._place_matmul(number, ready)
+        first = needed[0]
+        time = ready + _first_clear(self._full(number) >> ready % self.interval)
+        self.remaining[first] -= 1
+        nearby = max(ready, first.frontier) + _NEARBY + self.holds[number]
+        if time >= ready + self.interval or (time > nearby and self.remaining[first] < _LAST_FEW):
+            time = max(ready, first.frontier)
+            time += self.interval - time % self.interval if time % self.interval >= self.usable else 0
+            for slot, rows in self.slots.items():  # the row becomes two bundles
+                rows.change(time, self.chip.slots(slot))
+        for rows in needed:
+            rows.change(time, -1)
+        first.frontier = max(first.frontier, time)
+        return time
+
+    def delay(self, number: int, time: int, limit: int) -> int:
+        """Moves a reservation to the last time up to `limit` that has room."""
+        for rows in self.resources[number]:
+            rows.change(time, 1)
+        top = limit % self.interval + self.interval
+        room = ~self._full(number) & (1 << top + 1) - 1
+        time = max(time, limit - (top + 1 - room.bit_length())) if room else time
+        for rows in self.resources[number]:
+            rows.change(time, -1)
+        return time
+
+    def _place_matmul(self, number: int, ready: int) -> int | None:
+        """It may overlap the next a little. It leaves a gap too short for another only if there is time to spare."""
+        instruction, hold, interval = self.code[number], self.holds[number], self.interval
+        unit, slot = unit_of(instruction, self.chip), self.slots[instruction.opcode.slot]
+        busy, give, time = self.mxu_busy[unit], hold // 16, ready
+        while time < ready + interval:
+            row = time % interval
+            ahead = busy >> row
+            behind = row + interval - (busy & (1 << row + interval) - 1).bit_length()
+            wasted = behind % hold if busy else 0
+            if ahead & 1:
+                time += _first_clear(ahead)
+            elif ahead & (1 << hold - give) - 1:
+                time += _first_clear(~ahead)
+            elif wasted > self.mxu_slack[unit] + give:
+                time += hold - wasted
+            elif row >= self.usable or (slot.full >> row & 1 and (wasted < give or self.mxu_slack[unit] > wasted)):
+                time += 1
+            else:
+                span = (1 << hold) - 1 << row
+                span = (span | span >> interval) & (1 << interval) - 1
+                self.mxu_busy[unit] |= span | span << interval
+                self.mxu_slack[unit] = max(0, self.mxu_slack[unit] - wasted)
+                slot.change(time, -1)
+                return time
+        return None

@@ -1,0 +1,34 @@
+"""Random machine code goes through every machine-level pass and strategy, under the checkers and on the simulator."""
+
+import dataclasses
+import os
+
+import numpy as np
+import pytest
+from random_code import MEMORY_BYTES, RandomCode
+from tpu_opt import api
+from tpu_opt.frontend.reader import read_text
+from tpu_opt.passes.driver import Driver
+from tpu_opt.passes.machine.schedule import STRATEGIES
+
+SEEDS = range(*map(int, os.environ.get("TPU_OPT_SEEDS", "0:10").split(":")))
+
+
+class CheckingDriver(Driver):
+    def run_pass(self, step, module):
+        super().run_pass(dataclasses.replace(step, check=True) if hasattr(step, "check") else step, module)
+
+
+def run(text, memory, driver, **options):
+    module = driver.advance(read_text(text, "random.mlir"), "scheduled", api.Options.of(**options))
+    return api.compile(module, cache=False).run(memory)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_code_keeps_its_values(seed):
+    text = RandomCode(seed).text
+    memory = np.random.default_rng(seed).integers(-(1 << 31), 1 << 31, MEMORY_BYTES // 4).astype(np.int32)
+    plain = run(text, memory, Driver(), opt_level=0)
+    for strategy in ("software-pipelining", STRATEGIES[seed % len(STRATEGIES)]):
+        optimised = run(text, memory, CheckingDriver(), schedule=strategy, opt_level=1 if seed % 3 else 2)
+        np.testing.assert_array_equal(optimised.outputs[0], plain.outputs[0])
