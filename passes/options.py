@@ -78,7 +78,9 @@ class Options:
     host_gb_per_s: float = _option(HOST_GB_PER_S, float, "the host's memory bandwidth")
     num_cores: int | None = _option(None, int, "how many of the chip's cores to use (all by default)")
     vmem_bytes: int | None = _option(None, int, "cap on the VMEM that the compiler may use")
-    schedule: str = _option("auto", str, "how instructions are ordered", ("auto", "list", "critical-path"))
+    schedule: str = _option(
+        "auto", str, "how instructions are ordered", ("auto", "list", "critical-path", "software-pipelining", "trace")
+    )
     jobs: int | None = _option(
         None, int, "the most processes to compile in (the CPU count by default)", least=1, affects_code=False
     )

@@ -25,9 +25,16 @@ def _partition(options: Options) -> dict[str, Any]:
     return {"strategy": strategy, "host_gflops": options.host_gflops, "host_gb_per_s": options.host_gb_per_s}
 
 
-def _schedule(options: Options) -> dict[str, Any]:
-    by_level = "critical-path" if options.opt_level else "list"
-    return {"strategy": by_level if options.schedule == "auto" else options.schedule}
+def _schedule(options: Options) -> dict[str, Any] | None:
+    """Before register allocation. Below -O2, only a strategy that needs virtual registers runs there."""
+    if options.opt_level < 2 and options.schedule not in ("software-pipelining", "trace"):
+        return None
+    return {"strategy": "critical-path" if options.schedule == "auto" and not options.pipelining else options.schedule}
+
+
+def _schedule_the_rest(options: Options) -> dict[str, Any]:
+    in_order = options.schedule == "list" or (options.schedule == "auto" and not options.opt_level)
+    return {"strategy": "list" if in_order else "critical-path", "keep_bundles": True}
 
 
 def _fit(options: Options) -> dict[str, Any]:
@@ -104,9 +111,17 @@ PIPELINE = (
     Step("lowered", "xla-expand-math"),
     Step("lowered", "xla-cse", level=1),
     Step("lowered", "tpu-lower"),
-    Step("scheduled", "tpu-schedule", level=2, options=_schedule),
-    Step("scheduled", "tpu-allocate-registers"),
+    Step("scheduled", "tpu-peephole", level=1),
+    Step("scheduled", "tpu-convert-ifs", level=2),
+    Step("scheduled", "tpu-unroll", level=2),
+    Step("scheduled", "tpu-reduce-strength", level=2),
+    Step("scheduled", "tpu-forward-memory", level=2),
+    Step("scheduled", "tpu-hoist-invariants", level=2),
+    Step("scheduled", "tpu-peephole", level=2),
+    Step("scheduled", "tpu-remove-dead-code", level=1),
     Step("scheduled", "tpu-schedule", options=_schedule),
+    Step("scheduled", "tpu-allocate-registers"),
+    Step("scheduled", "tpu-schedule", options=_schedule_the_rest),
 )
 
 

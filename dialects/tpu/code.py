@@ -149,6 +149,12 @@ class BundleOp(Op, name="tpu.bundle", regions=1, has_results=False):
         return []
 
 
+def _is_profile(items: Any) -> bool:
+    if type(items) is not tuple or len(items) % 2:
+        return False
+    return all(type(label) is str and type(n) is int and 0 <= n <= 100 for label, n in zip(items[::2], items[1::2]))
+
+
 class CodeOp(_NamedOp, name="tpu.code", regions=1):
     """The machine code of a kernel, or of `main`, which launches the kernels."""
 
@@ -160,6 +166,8 @@ class CodeOp(_NamedOp, name="tpu.code", regions=1):
     """Spill stores that register allocation added."""
     origins = Field[tuple[str, ...]]("a list of names", lambda names: type(names) is tuple, ())
     """The labels of the fusions that this code serves, where that is more than its name."""
+    taken = Field[tuple[Any, ...]]("a list of labels, each with a percentage", _is_profile, ())
+    """Measured: for some labels, the percentage of the conditional branches to them that is taken."""
 
     def instruction_ops(self) -> Iterator[InstructionOp]:
         for op in self.body.ops:

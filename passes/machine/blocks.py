@@ -1,7 +1,9 @@
 """Machine code as basic blocks: the form in which passes on instructions read and write a `tpu.code`."""
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count, groupby, islice
 from typing import Any
 
@@ -33,10 +35,10 @@ class BasicBlock:
         """Whether it branches to itself."""
         return self.label is not None and bool(self.instructions) and self.instructions[-1].target == self.label
 
-    def append(self, instructions: Iterable[Instruction]) -> None:
-        """Ahead of the branch, if there is one."""
-        end = len(self.instructions) - (self.branch is not None)
-        self.instructions[end:end] = instructions
+    def changed(self, instructions: list[Instruction]) -> "BasicBlock":
+        """Itself, if they are the very same."""
+        same = len(instructions) == len(self.instructions) and all(map(operator.is_, instructions, self.instructions))
+        return self if same else BasicBlock(self.label, instructions)
 
 
 def codes_of(module: ModuleOp) -> list[tpu.CodeOp]:
@@ -64,6 +66,13 @@ def join_blocks(blocks: Iterable[BasicBlock]) -> list[BasicBlock]:
         elif block.instructions:
             joined[-1] = BasicBlock(joined[-1].label, joined[-1].instructions + block.instructions)
     return joined
+
+
+def tidied(blocks: list[BasicBlock], before: list[BasicBlock]) -> list[BasicBlock]:
+    """Drops the labels that have lost their last branch since `before`, and joins what then runs straight on."""
+    was, now = ({block.branch.target for block in code if block.branch} for code in (before, blocks))
+    lost = was - now - {None}
+    return join_blocks(BasicBlock(None, block.instructions) if block.label in lost else block for block in blocks)
 
 
 def read_blocks(code: tpu.CodeOp, cycles: bool = False) -> list[BasicBlock]:
@@ -99,17 +108,35 @@ def _cycles(planned: list[int]) -> list[int] | None:
 
 
 def write_blocks(code: tpu.CodeOp, blocks: list[BasicBlock]) -> None:
+    """Keeps the ops of instructions that stay, as making one costs more than most passes spend on it."""
+    body, old = code.body, list(code.body.ops)
+    places = {id(op.instruction): n for n, op in enumerate(old) if isinstance(op, tpu.InstructionOp)}
     ops: list[Operation] = []
+    kept = [-1]
     for block in blocks:
         if block.label:
             ops.append(tpu.LabelOp.build([], symbol=block.label))
-        if block.cycles is None:
-            ops += map(tpu.InstructionOp.of, block.instructions)
-        else:
+        if block.cycles is not None:
             for cycle, members in groupby(zip(block.cycles, block.instructions), key=lambda pair: pair[0]):
                 ops.append(tpu.BundleOp.of([instruction for _, instruction in members], cycle))
-    code.regions[0].detach_block(code.body)
-    code.regions[0].add_block(Block(ops))
+            continue
+        for instruction in block.instructions:
+            if (place := places.get(id(instruction), -1)) > kept[-1]:
+                kept.append(place)
+            else:
+                place = -1
+            ops.append(old[place] if place >= 0 else tpu.InstructionOp.of(instruction))
+    if len(kept) == 1:
+        code.regions[0].detach_block(body)
+        code.regions[0].add_block(Block(ops))
+        return
+    for place in set(range(len(old))).difference(kept):
+        body.detach_op(old[place])
+    following = None
+    for op in reversed(ops):
+        if op.parent is None:
+            body.insert_op_before(op, following) if following else body.add_op(op)
+        following = op
 
 
 def successors(blocks: list[BasicBlock]) -> list[list[int]]:
@@ -134,8 +161,12 @@ class Names:
     """Virtual registers and labels that some code does not use yet."""
 
     def __init__(self, blocks: list[BasicBlock]) -> None:
-        used = (register.number for block in blocks for i in block.instructions for register in i.registers)
-        self._numbers, self._labels = count(1 + max(used, default=0)), {block.label for block in blocks}
+        self._blocks, self._labels = blocks, {block.label for block in blocks}
+
+    @cached_property
+    def _numbers(self) -> Iterator[int]:
+        used = (register.number for block in self._blocks for i in block.instructions for register in i.registers)
+        return count(1 + max(used, default=0))
 
     def register(self, file: str, mxu: int = 0) -> Register:
         return Register(file, next(self._numbers), True, mxu)

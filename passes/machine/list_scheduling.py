@@ -63,9 +63,16 @@ def list_schedule(
 
     `leaving` is what is live after the block, if its registers are virtual. `before` has what is still running.
     """
-    instructions = block.instructions
-    graph = DependenceGraph(instructions, chip)
-    priorities = graph.heights() if by_height else [0] * len(instructions)
+    graph = DependenceGraph(code := block.instructions, chip)
+    issued = issue_order(graph, graph.heights() if by_height else [0] * len(code), leaving, before)
+    return BasicBlock(block.label, [code[number] for _, number in issued], [cycle for cycle, _ in issued])
+
+
+def issue_order(
+    graph: DependenceGraph, priorities: list[int], leaving: set[Register] | None, before: Timeline | None = None
+) -> list[tuple[int, int]]:
+    """Each instruction's cycle and number. Of those that are ready, the highest priority goes first."""
+    instructions, chip = graph.instructions, graph.chip
     pressure = None if leaving is None else _Pressure(instructions, leaving, chip)
     followers: list[list[tuple[int, int]]] = [[] for _ in instructions]
     for number, edges in enumerate(graph.edges):
@@ -115,5 +122,4 @@ def list_schedule(
                 time for time, _ in waiting[:1]
             ]
             cycle, free = min(events) if free == slots else cycle + 1, dict(slots)
-    issued.sort()
-    return BasicBlock(block.label, [instructions[number] for _, number in issued], [cycle for cycle, _ in issued])
+    return sorted(issued)

@@ -56,7 +56,11 @@ def find_loops(blocks: list[BasicBlock]) -> list[Loop]:
     """Inner loops come before those around them."""
     numbers = {block.label: number for number, block in enumerate(blocks)}
     jumps = [(n, numbers[b.branch.target]) for n, b in enumerate(blocks) if b.branch and b.branch.target]
-    tails = {target: source for source, target in jumps if target <= source}
+    # What lies after the end has been set aside, and jumps back to where it came from.
+    end = max(
+        (n for n, b in enumerate(blocks) if b.branch and b.branch.opcode.name in ("ret", "halt")), default=len(blocks)
+    )
+    tails = {target: source for source, target in jumps if target <= source < end}
     first_from, last_from = {t: s for s, t in reversed(jumps)}, {t: s for s, t in jumps}
     loops = []
     for head, tail in sorted(tails.items(), key=lambda pair: (pair[1], -pair[0])):

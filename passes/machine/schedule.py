@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -16,11 +16,15 @@ from .blocks import BasicBlock, codes_of, join_blocks, read_blocks, write_blocks
 from .list_scheduling import list_schedule
 from .liveness import liveness
 from .loop_scheduling import judge_loops
+from .loops import find_loops, frequencies
 from .timing import Timeline, period, steady_cycles
+from .traces import schedule_traces
 
-Strategy = Literal["auto", "list", "critical-path", "software-pipelining"]
-STRATEGIES: tuple[str, ...] = get_args(Strategy)[1:]
-"""Those that `auto` chooses from."""
+Strategy = Literal["auto", "list", "critical-path", "software-pipelining", "trace"]
+_HOT = 64
+"""Runs of a block in one launch."""
+_FORGETTING = 32
+"""After a block of so many instructions, what earlier ones left running is taken to be done."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,10 @@ class Schedule(ModulePass):
 
     `list` takes a block's ready instructions in their order, and `critical-path` those with the longest path to the
     block's end first. `software-pipelining` also overlaps the iterations of every counted loop that gains by it.
-    `auto` pipelines a loop where that is worth the code. On virtual registers, no strategy moves an instruction up
-    if that could cause a spill. With `keep_bundles`, only blocks that have no schedule yet get one. `check` compares
-    the result with the old code, by an independent checker.
+    `trace` schedules likely paths across branches. `auto` pipelines a loop where that is worth the code, and traces
+    a hot one that has branches. On virtual registers, no strategy moves an instruction up if that could cause a
+    spill. With `keep_bundles`, only blocks that have no schedule yet get one. `check` compares the result with the
+    old code, by independent checkers.
     """
 
     name = "tpu-schedule"
@@ -47,6 +52,8 @@ class Schedule(ModulePass):
                 continue
             if self.strategy in ("auto", "software-pipelining") and not self.keep_bundles:
                 blocks = self._pipeline(code, blocks, chip)
+            if self.strategy in ("auto", "trace") and not self.keep_bundles:
+                blocks = self._trace(code, blocks, chip)
             scheduled = self._schedule_blocks(blocks, chip)
             try:
                 if self.check:
@@ -66,6 +73,16 @@ class Schedule(ModulePass):
                 parts[verdict.block] = [verdict.plain]
         return join_blocks(block for part in parts for block in part)
 
+    def _trace(self, code: tpu.CodeOp, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
+        if not (where := range(len(blocks)) if self.strategy == "trace" else _hot_branchy_loops(blocks)):
+            return blocks
+        measured = {label: percent / 100 for label, percent in zip(code.taken[::2], code.taken[1::2])}
+        blocks, traces, turned, compensation = schedule_traces(blocks, where, measured, chip)
+        if traces or turned:
+            figures = f"{traces} traces, with {turned} branches turned and {compensation} instructions of compensation"
+            remark(code, "applied", f"@{code.symbol}: {figures}, by {'measured' if measured else 'static'} frequencies")
+        return blocks
+
     def _schedule_blocks(self, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
         is_virtual = any(i.result and i.result.virtual for block in blocks for i in block.instructions)
         scheduled, before = [], Timeline(chip)
@@ -81,8 +98,12 @@ class Schedule(ModulePass):
         return scheduled
 
 
-_FORGETTING = 32
-"""After a block of so many instructions, what earlier ones left running is taken to be done."""
+def _hot_branchy_loops(blocks: list[BasicBlock]) -> list[int]:
+    """The blocks of innermost loops that run often, and that branches keep from being pipelined."""
+    loops = find_loops(blocks)
+    weights, heads = frequencies(blocks, loops), {loop.head for loop in loops}
+    spans = [range(loop.head, loop.tail + 1) for loop in loops if loop.head < loop.tail and weights[loop.head] >= _HOT]
+    return [number for span in spans if heads.isdisjoint(span[1:]) for number in span]
 
 
 def _quicker_loop(old: BasicBlock, new: BasicBlock, chip: Chip) -> BasicBlock:

@@ -38,7 +38,7 @@ def random_options(rng, folder):
         "vmem_bytes": rng.choice([1 << 19, 1 << 20, 1 << 22]),
         "matmul_precision": rng.choice(["default", "default", "high", "highest"]),
         "partition": rng.choice(["auto", "device"]),
-        "schedule": rng.choice(["auto", "list", "critical-path"]),
+        "schedule": rng.choice(["auto", "list", "critical-path", "software-pipelining", "trace"]),
     }
 
 

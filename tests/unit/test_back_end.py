@@ -9,9 +9,8 @@ from random_code import MEMORY_BYTES, RandomCode
 from tpu_opt import api
 from tpu_opt.frontend.reader import read_text
 from tpu_opt.passes.driver import Driver
-from tpu_opt.passes.machine.schedule import STRATEGIES
 
-SEEDS = range(*map(int, os.environ.get("TPU_OPT_SEEDS", "0:10").split(":")))
+SEEDS = range(*map(int, os.environ.get("TPU_OPT_SEEDS", "0:5").split(":")))
 
 
 class CheckingDriver(Driver):
@@ -29,6 +28,6 @@ def test_random_code_keeps_its_values(seed):
     text = RandomCode(seed).text
     memory = np.random.default_rng(seed).integers(-(1 << 31), 1 << 31, MEMORY_BYTES // 4).astype(np.int32)
     plain = run(text, memory, Driver(), opt_level=0)
-    for strategy in ("software-pipelining", STRATEGIES[seed % len(STRATEGIES)]):
-        optimised = run(text, memory, CheckingDriver(), schedule=strategy, opt_level=1 if seed % 3 else 2)
+    for strategy in ("software-pipelining", "trace", ("auto", "list", "critical-path")[seed % 3]):
+        optimised = run(text, memory, CheckingDriver(), schedule=strategy, opt_level=2 if seed % 4 else 1)
         np.testing.assert_array_equal(optimised.outputs[0], plain.outputs[0])

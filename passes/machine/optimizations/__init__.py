@@ -1,0 +1,1 @@
+"""Passes that improve machine code before it is scheduled."""

@@ -1,0 +1,85 @@
+"""What the machine-level passes share: reading and writing code, checking it, and saying what was saved."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ....dialects import tpu
+from ....dialects.locations import error_at
+from ....support.errors import Error
+from ....targets.chip import Chip
+from ... import remarks
+from ...checkers.behaviour import check_behaviour
+from ..blocks import BasicBlock, codes_of, read_blocks, tidied, write_blocks
+from ..list_scheduling import list_schedule
+from ..loops import find_loops
+
+
+@dataclass(frozen=True)
+class MachinePass(ModulePass):
+    check: bool = False
+
+    @abstractmethod
+    def improve(self, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
+        """Must leave `blocks` as they are, and give those that it does not change as the same objects."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        chip = tpu.target_of(op).chip
+        for code in codes_of(op):
+            old = read_blocks(code)
+            if (new := self.improve(old, chip)) == old:
+                continue
+            new = tidied(new, old)
+            try:
+                if self.check:
+                    check_behaviour(old, new)
+            except Error as error:
+                raise error_at(code, f"{self.name} has broken @{code.symbol}: {error.message}") from None
+            if remarks.wanted():
+                saved = [round(before - after) for before, after in zip(_cost(old, chip), _cost(new, chip))]
+                message = "saves {} instructions, {} memory accesses and about {} cycles in each launch".format(*saved)
+                remarks.remark(code, "applied", f"@{code.symbol}: {message}")
+            write_blocks(code, new)
+
+
+class _Cost(NamedTuple):
+    instructions: float
+    accesses: float
+    cycles: float
+
+
+def _cost(blocks: list[BasicBlock], chip: Chip) -> _Cost:
+    """Of one launch, with each block scheduled on its own and no waiting for copies."""
+    instructions = accesses = cycles = 0.0
+    for block, (runs, taken) in zip(blocks, _runs(blocks)):
+        instructions += runs * len(block.instructions)
+        accesses += runs * sum(instruction.opcode.space is not None for instruction in block.instructions)
+        issues = list_schedule(block, chip, True, None).cycles
+        cycles += runs * (issues[-1] + 1 + taken * (chip.branch_cycles - 1) if issues else 0)
+    return _Cost(instructions, accesses, cycles)
+
+
+def _runs(blocks: list[BasicBlock]) -> Iterator[tuple[float, float]]:
+    """How often each block runs, and the share of that which ends in a taken branch.
+
+    A branch over one plain block is taken half of the time, and any other forward one never.
+    """
+    loops, arriving, flow = find_loops(blocks), defaultdict[str | None, float](float), 1.0
+    heads, tails = {loop.head: loop.trips for loop in loops}, {loop.tail: loop.trips for loop in loops}
+    for number, block in enumerate(blocks):
+        flow = (flow + arriving.pop(block.label, 0)) * heads.get(number, 1)
+        taken, jump = 0.0, block.branch
+        if number in tails:
+            taken = 1 - 1 / tails[number]
+        elif jump and jump.target:
+            skips_one = [jump.target] == [other.label for other in blocks[number + 2 : number + 3]]
+            taken = 0.5 * (skips_one and number + 1 not in heads) if jump.guard else 1.0
+            arriving[jump.target] += flow * taken
+        yield flow, taken
+        flow *= 1 - taken

@@ -1,0 +1,84 @@
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ....targets.chip import Chip
+from ....targets.instruction import Instruction, Register
+from ....targets.isa import Effect
+from ..accesses import address_of, region_of, regions_meet
+from ..blocks import BasicBlock, successors
+from ..liveness import liveness
+from .base import MachinePass
+
+
+@dataclass(frozen=True)
+class RemoveDeadInstructions(MachinePass):
+    """Drops blocks that nothing reaches, results that nothing needs, and stores that are overwritten unread."""
+
+    name = "tpu-remove-dead-code"
+
+    def improve(self, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
+        blocks = without_unneeded([_without_dead_stores(block) for block in _reachable(blocks)])
+        return [_without_overwritten(block, leaving) for block, leaving in zip(blocks, liveness(blocks).leaving)]
+
+
+def _reachable(blocks: list[BasicBlock]) -> list[BasicBlock]:
+    following, reached, pending = successors(blocks), set[int](), [0] if blocks else []
+    while pending:
+        if (number := pending.pop()) not in reached:
+            reached.add(number)
+            pending += following[number]
+    return [blocks[number] for number in sorted(reached)]
+
+
+def _is_removable(instruction: Instruction) -> bool:
+    result = instruction.result
+    return result is not None and result.virtual and instruction.opcode.effect in (Effect.NONE, Effect.LOAD)
+
+
+def without_unneeded(blocks: list[BasicBlock]) -> list[BasicBlock]:
+    """Drops the registers that no effect depends on, also those that only feed themselves around a loop."""
+    sources: dict[Register | None, list[Register]] = defaultdict(list)
+    for block in blocks:
+        for instruction in block.instructions:
+            sources[instruction.result if _is_removable(instruction) else None] += instruction.reads
+    pending = sources.pop(None, [])
+    while pending:
+        pending += sources.pop(pending.pop(), ())
+    if not sources:
+        return blocks
+    return [block.changed([i for i in block.instructions if i.result not in sources]) for block in blocks]
+
+
+def _without_overwritten(block: BasicBlock, leaving: set[Register]) -> BasicBlock:
+    live, kept = set(leaving), []
+    for instruction in reversed(block.instructions):
+        if instruction.result in live:
+            live.remove(instruction.result)
+        elif _is_removable(instruction):
+            continue
+        live.update(instruction.reads)
+        kept.append(instruction)
+    return block.changed(kept[::-1])
+
+
+def _without_dead_stores(block: BasicBlock) -> BasicBlock:
+    coming: dict[tuple, set[tuple]] = defaultdict(set)
+    """For each region, the places that are stored to before anything can read them."""
+    address_registers, kept = set[Register | None](), []
+    for instruction in reversed(block.instructions):
+        effect = instruction.opcode.effect
+        if effect is Effect.SYNC or (instruction.result and instruction.result in address_registers):
+            coming.clear()
+            address_registers.clear()
+        elif effect is Effect.LOAD:
+            for region in [region for region in coming if regions_meet(region, region_of(instruction))]:
+                del coming[region]
+        elif effect is Effect.STORE:
+            place, places = (instruction.opcode, *instruction.operands[1:]), coming[region_of(instruction)]
+            if place in places:
+                continue
+            if not instruction.guard:
+                places.add(place)
+                address_registers.update(address_of(instruction)[1:3], instruction.operands[2:])
+        kept.append(instruction)
+    return block.changed(kept[::-1])

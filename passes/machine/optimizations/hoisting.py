@@ -1,0 +1,74 @@
+from collections import Counter
+from dataclasses import dataclass
+
+from ....targets.chip import Chip
+from ....targets.instruction import Instruction, Register
+from ....targets.isa import Effect
+from ..accesses import region_of, regions_meet
+from ..blocks import BasicBlock
+from ..liveness import liveness, peaks_ahead, pool_of, pool_size
+from ..loops import find_loops
+from .base import MachinePass
+
+_SHARE = {"v": 0.5, "s": 0.75, "a": 0.75, "p": 0.75}
+"""Of each file, how much may be live after hoisting. Pipelining needs the rest."""
+
+
+@dataclass(frozen=True)
+class HoistInstructions(MachinePass):
+    """Moves arithmetic and loads that give the same in every iteration out of innermost loops, while registers last."""
+
+    name = "tpu-hoist-invariants"
+
+    def improve(self, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
+        heads = [loop.head for loop in find_loops(blocks) if loop.head == loop.tail and loop.has_preheader]
+        if not (found := {head: places for head in heads if (places := _invariants(blocks[head].instructions))}):
+            return blocks
+        leaving, improved = liveness(blocks).leaving, []
+        for number, block in enumerate(blocks):
+            if chosen := number in found and _affordable(block.instructions, found[number], leaving[number], chip):
+                improved.append(BasicBlock(None, [block.instructions[place] for place in sorted(chosen)]))
+                block = block.changed([i for place, i in enumerate(block.instructions) if place not in chosen])
+            improved.append(block)
+        return improved
+
+
+def _invariants(body: list[Instruction]) -> list[int]:
+    """The body runs at least once, so a load that moves out would have run anyway."""
+    writes = Counter(instruction.result for instruction in body)
+    stored = {region_of(i) for i in body if i.opcode.effect is Effect.STORE}
+    has_sync = any(instruction.opcode.effect is Effect.SYNC for instruction in body)
+    varying, read, places = set(writes), set[Register](), []
+    for place, instruction in enumerate(body):
+        read.update(instruction.reads)
+        result, effect = instruction.result, instruction.opcode.effect
+        if not result or not varying.isdisjoint(instruction.reads) or result in read or writes[result] > 1:
+            continue
+        if effect is Effect.LOAD and (has_sync or any(regions_meet(region_of(instruction), s) for s in stored)):
+            continue
+        if result.virtual and result.file != "m" and effect in (Effect.NONE, Effect.LOAD):
+            varying.remove(result)
+            places.append(place)
+    return places
+
+
+def _affordable(body: list[Instruction], places: list[int], leaving: set[Register], chip: Chip) -> set[int]:
+    live, chosen = Counter(peaks_ahead(body, leaving)[0]), set[int]()
+    staying: set[Register | None] = set()
+    unread = Counter(register for instruction in body for register in instruction.reads)
+    hoisted: set[Register] = set()
+    for place in places:
+        instruction = body[place]
+        assert instruction.result
+        pool = pool_of(instruction.result)
+        freed = [r for r in hoisted.intersection(instruction.reads) if unread[r] == instruction.reads.count(r)]
+        fits = live[pool] < _SHARE[pool[0]] * pool_size(pool, chip) or pool in map(pool_of, freed)
+        if fits and staying.isdisjoint(instruction.reads):
+            live[pool] += 1
+            live.subtract(map(pool_of, freed))
+            unread.subtract(instruction.reads)
+            hoisted.add(instruction.result)
+            chosen.add(place)
+        else:
+            staying.add(instruction.result)
+    return chosen

@@ -1,0 +1,177 @@
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from ....targets.chip import Chip
+from ....targets.instruction import Address, Instruction, Register, wrap32
+from ....targets.isa import Effect
+from ..blocks import BasicBlock, make
+from ..branches import opposite
+from ..scalars import evaluate
+from .base import MachinePass
+
+_COPIES = ("smov", "vmov")
+_NEUTRAL = {
+    "sadd": 0,
+    "ssub": 0,
+    "smul": 1,
+    "sand": -1,
+    "sor": 0,
+    "sxor": 0,
+    "sshl": 0,
+    "sshr": 0,
+    "ssar": 0,
+    "sdiv": 1,
+}
+_COMMUTATIVE = ("sadd", "smul", "sand", "sor", "sxor")
+
+
+@dataclass(frozen=True)
+class Peephole(MachinePass):
+    """Propagates copies and constants, folds scalar arithmetic, comparisons and addresses, and settles known branches.
+
+    A result that is only copied to another register is computed there. Repeated scalar work is done once.
+    """
+
+    name = "tpu-peephole"
+
+    def improve(self, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
+        everything = [instruction for block in blocks for instruction in block.instructions]
+        writes = Counter(instruction.result for instruction in everything)
+        reads = Counter(register for instruction in everything for register in instruction.reads)
+        single = {register for register, count in writes.items() if count == 1 and register and register.virtual}
+        constants = {i.result: i for i in everything if not i.reads and i.result and i.result in single and _is_fact(i)}
+        facts, improved = _Facts(constants), []
+        for block, following in zip(blocks, [*blocks[1:], BasicBlock()]):
+            if block.label or (improved and improved[-1].branch and not improved[-1].branch.target):
+                facts = _Facts(constants)
+            code = [new for i in _coalesced(block.instructions, single, reads) if (new := facts.simplified(i))]
+            if code and code[-1].target is not None and code[-1].target == following.label:
+                code.pop()
+            improved.append(block.changed(code))
+        return improved
+
+
+def _is_fact(instruction: Instruction) -> bool:
+    opcode = instruction.opcode
+    return opcode.effect is Effect.NONE and (opcode.slot == "scalar" or opcode.name == "vmov")
+
+
+def _coalesced(code: list[Instruction], single: set[Register], reads: Counter[Register]) -> list[Instruction]:
+    if not any(instruction.opcode.name in _COPIES and instruction.reads for instruction in code):
+        return code
+    kept: list[Instruction] = []
+    last_touched: dict[Register, int] = {}
+    for instruction in code:
+        source, result = (instruction.reads or [None])[0], instruction.result
+        if instruction.opcode.name in _COPIES and result and source in single and reads[source] == 1:
+            at = last_touched.get(source)
+            if (
+                at is not None
+                and source.file == result.file
+                and not instruction.guard
+                and last_touched.get(result, -1) <= at
+            ):
+                kept[at], last_touched[result] = Instruction(kept[at].opcode, kept[at].operands, result), at
+                continue
+        for register in instruction.registers:
+            last_touched[register] = len(kept)
+        kept.append(instruction)
+    return kept
+
+
+class _Facts:
+    """The scalar instructions and copies whose results, and operands, still hold."""
+
+    def __init__(self, constants: dict[Register, Instruction]) -> None:
+        self.known = dict(constants)
+        self.dependents: dict[Register, list[Register]] = defaultdict(list)
+        self.computed: dict[Hashable, Instruction] = {}
+
+    def simplified(self, instruction: Instruction) -> Instruction | None:
+        if not self.known.keys().isdisjoint(instruction.reads):
+            guard = instruction.guard
+            if guard and (fact := self.known.get(guard)) and not fact.reads:
+                if not evaluate(fact.opcode.name, fact.operands):
+                    return None
+                guard = None
+            operands = tuple(map(self._operand, instruction.operands, instruction.opcode.operands))
+            if operands != instruction.operands or guard != instruction.guard:
+                instruction = Instruction(instruction.opcode, operands, instruction.result, guard)
+        if not (result := instruction.result):
+            return instruction
+        if is_fact := _is_fact(instruction) and not instruction.guard:
+            instruction = self._folded(instruction, result) or instruction
+            if instruction.opcode.name in _COPIES and instruction.operands[0] == result:
+                return None
+        self.known.pop(result, None)
+        for dependent in self.dependents.pop(result, ()):
+            self.known.pop(dependent, None)
+        if is_fact and result not in instruction.reads:
+            self.known[result] = self.computed[instruction.opcode, instruction.operands] = instruction
+            for register in instruction.reads:
+                self.dependents[register].append(result)
+        return instruction
+
+    def _made_by(self, operand: Any) -> tuple[Any, ...]:
+        fact = self.known.get(operand) if type(operand) is Register else None
+        return (fact.opcode.name, *fact.operands) if fact else ()
+
+    def _operand(self, operand: Any, kind: str) -> Any:
+        if type(operand) is Address:
+            return self._address(operand)
+        match self._made_by(operand):
+            case "smov" | "vmov", source if kind != "v" or (isinstance(source, Register) and source.file == "v"):
+                return source
+        return operand
+
+    def _address(self, address: Address) -> Address:
+        offset, base, index, scale, space, within = address
+        match self._made_by(index):
+            case "smov", int(value):
+                offset, index, scale = offset + value * scale, None, 1
+            case "smov", source:
+                index = source
+            case ("sadd", Register() as source, int(value)) | ("sadd", int(value), Register() as source):
+                offset, index = offset + value * scale, source
+            case "smul", Register() as source, int(value):
+                index, scale = source, scale * value
+        match self._made_by(base):
+            case "lea", Address() as inner if not (index and inner.index_register):
+                offset, base = offset + inner.offset, inner.base
+                index, scale = (index, scale) if index else (inner.index_register, inner.scale)
+        return Address(offset, base, index, scale, space, within)
+
+    def _folded(self, instruction: Instruction, result: Register) -> Instruction | None:
+        name, operands = instruction.opcode.name, instruction.operands
+        if name in _COPIES:
+            return None
+        if result.file == "p":
+            return self._comparison(name, operands, result)
+        if not instruction.reads and (value := evaluate(name, operands)) is not None:
+            return make("smov", value, into=result)
+        if name in _NEUTRAL:
+            x, y = operands[::-1] if name in _COMMUTATIVE and isinstance(operands[0], int) else operands
+            if y == _NEUTRAL[name]:
+                return make("smov", x, into=result)
+            match name, self._made_by(x), y:
+                case "sadd", ("sadd", Register() as source, int(first)), int():
+                    return make("sadd", source, wrap32(first + y), into=result)
+        same = self.computed.get((instruction.opcode, operands))
+        if same and same.result and instruction.reads and self.known.get(same.result) is same:
+            is_address = result.file == "a"
+            return (
+                make("lea", Address(0, same.result), into=result)
+                if is_address
+                else make("smov", same.result, into=result)
+            )
+        return None
+
+    def _comparison(self, name: str, operands: tuple[Any, ...], result: Register) -> Instruction | None:
+        """A test of a comparison's outcome is that comparison, or its opposite."""
+        tests_zero = name in ("peq", "pne") and operands[1] == 0
+        fact = self.known.get(operands[0]) if tests_zero or name == "pnot" else None
+        if not fact or not (negated := opposite(fact, result)):
+            return None
+        return opposite(negated, result) if name == "pne" else negated

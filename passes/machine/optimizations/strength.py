@@ -1,0 +1,94 @@
+from collections import Counter
+from dataclasses import dataclass
+
+from ....support.affine import Affine
+from ....targets.chip import Chip
+from ....targets.instruction import Address, Instruction, Register
+from ..accesses import address_of
+from ..blocks import BasicBlock, Names, make
+from ..loops import find_loops, step_of
+from .base import MachinePass
+
+
+@dataclass(frozen=True)
+class ReduceStrength(MachinePass):
+    """Rewrites the addresses of innermost loops as an invariant base plus a multiple of the counter.
+
+    The multiplications and additions that made them fall dead, and the scheduler can tell iterations' accesses
+    apart. Arithmetic that makes an address is taken not to overflow.
+    """
+
+    name = "tpu-reduce-strength"
+
+    def improve(self, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
+        heads = {loop.head for loop in find_loops(blocks) if loop.head == loop.tail and loop.has_preheader}
+        names, improved = Names(blocks), []
+        for number, block in enumerate(blocks):
+            if number in heads:
+                loop = _Loop(block.instructions, names, chip)
+                block = block.changed([loop.rewritten(instruction) for instruction in block.instructions])
+                improved += [BasicBlock(None, loop.preheader)] if loop.preheader else []
+            improved.append(block)
+        return improved
+
+
+class _Loop:
+    def __init__(self, body: list[Instruction], names: Names, chip: Chip) -> None:
+        self.names, self.most_bases = names, chip.address_registers // 2
+        writes = Counter(instruction.result for instruction in body)
+        self.counters = {i.result for i in body if writes[i.result] == 1 and step_of(i) is not None}
+        self.forms: dict[Register | None, Affine | None] = dict.fromkeys(writes.keys() - self.counters)
+        """The registers that the loop writes, by invariants and the counters' first values; None where unknown."""
+        self.bases: dict[tuple, Register] = {}
+        self.preheader: list[Instruction] = []
+
+    def rewritten(self, instruction: Instruction) -> Instruction:
+        new = instruction
+        if instruction.opcode.space and (address := self._simpler(address_of(instruction))):
+            operands = tuple(address if isinstance(operand, Address) else operand for operand in instruction.operands)
+            new = Instruction(instruction.opcode, operands, instruction.result, instruction.guard)
+        if instruction.result and instruction.result.file in "sa":
+            self.forms[instruction.result] = None if instruction.guard else self._computed(instruction)
+        return new
+
+    def _form(self, operand: Register | Address | int) -> Affine | None:
+        if isinstance(operand, Address):
+            base, index = self._form(operand.base or 0), self._form(operand.index_register or 0)
+            return None if base is None or index is None else base + index * operand.scale + operand.offset
+        return self.forms.get(operand, Affine.of(operand)) if isinstance(operand, Register) else Affine(operand)
+
+    def _computed(self, instruction: Instruction) -> Affine | None:
+        match instruction.opcode.name, [self._form(operand) for operand in instruction.operands]:
+            case "smov" | "lea", [x]:
+                return x
+            case "sadd", [Affine() as x, Affine() as y]:
+                return x + y
+            case "ssub", [Affine() as x, Affine() as y]:
+                return x - y
+            case "smul", [Affine() as x, Affine() as y] if not (x.terms and y.terms):
+                return y * x.constant if y.terms else x * y.constant
+            case "sshl", [Affine() as x, Affine() as y] if not y.terms and 0 <= y.constant < 31:
+                return x * (1 << y.constant)
+        return None
+
+    def _simpler(self, address: Address) -> Address | None:
+        if not any(r in self.forms and r not in self.counters for r in (address.base, address.index_register) if r):
+            return None
+        if (form := self._form(address)) is None:
+            return None
+        moving = [(register, factor) for register, factor in form.terms if register in self.counters]
+        if len(moving) > 1 or any(register.file == "a" for register, _ in moving):
+            return None
+        base = next((register for register, _ in form.terms if register.file == "a"), None)
+        fixed = [term for term in form.terms if term not in moving and term[0] != base]
+        index, scale = moving[0] if moving else fixed.pop() if fixed else (None, 1)
+        for register, factor in fixed:
+            if (key := (base, register, factor)) not in self.bases:
+                if len(self.bases) >= self.most_bases:
+                    return None
+                self.bases[key] = self.names.register("a")
+                self.preheader.append(make("lea", Address(0, base, register, factor), into=self.bases[key]))
+            base = self.bases[key]
+        passed = self.forms.get(index) if moving else None
+        offset = form.constant - (0 if passed is None else passed.constant * scale)
+        return address._replace(offset=offset, base=base, index_register=index, scale=scale)

@@ -1,0 +1,125 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ....targets.chip import Chip
+from ....targets.instruction import Instruction, Label, Register
+from ....targets.isa import Effect
+from ..blocks import BasicBlock, Names, make, tidied
+from ..liveness import liveness
+from ..loops import Loop, LoopBody, find_loops, frequencies, loop_body, shifted
+from ..timing import resource_bounds, timings
+from .base import MachinePass
+
+_LARGEST_NEST, _LARGEST_BODY = 800, 320
+"""Instructions in a loop whose inner loops have been flattened, and in one that is partly unrolled."""
+_MOST_TIMES, _FEWEST_TRIPS_LEFT = 16, 6
+_CYCLES_PER_INSTRUCTION = 4
+"""What a launch must save for each instruction that is added. Pipelining will multiply those."""
+_LEAST_GAIN = 0.05
+_FILL_CYCLES = 16
+"""To fill and drain a pipeline, beside its longest latency."""
+
+
+@dataclass(frozen=True)
+class Unroll(MachinePass):
+    """Unrolls loops with constant counts, where the time saved is worth the code.
+
+    Short inner loops are flattened, so that the loop around them can be pipelined. A loop whose branch is much of
+    its time is unrolled in part, with the odd iterations ahead of it. `factor` unrolls each innermost loop so often.
+    """
+
+    name = "tpu-unroll"
+    factor: int = 0
+
+    def improve(self, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
+        names = Names(blocks)
+        if self.factor:
+            return _unrolled(blocks, dict.fromkeys(filter(_is_simple, find_loops(blocks)), self.factor), names)
+        while (flatter := _unrolled(blocks, dict(_to_flatten(blocks, chip)), names)) != blocks:
+            blocks = tidied(flatter, blocks)
+        return _unrolled(blocks, dict(_to_widen(blocks, chip)), names)
+
+
+def _is_simple(loop: Loop) -> bool:
+    return loop.head == loop.tail and loop.counting is not None and loop.counting.trips is not None
+
+
+def _has_sync(block: BasicBlock) -> bool:
+    return any(instruction.opcode.effect is Effect.SYNC for instruction in block.instructions)
+
+
+def _busy_cycles(block: BasicBlock, chip: Chip) -> float:
+    return max(resource_bounds(block.instructions, chip).values())
+
+
+def _to_flatten(blocks: list[BasicBlock], chip: Chip) -> Iterator[tuple[Loop, int]]:
+    loops = find_loops(blocks)
+    weights, simple = frequencies(blocks, loops), {loop.head: loop for loop in loops if _is_simple(loop)}
+    yield from ((loop, 1) for loop in simple.values() if loop.trips == 1)
+    for outer in loops:
+        nest = range(outer.head, outer.tail + 1)
+        if not outer.counting or any(blocks[n].branch and n not in simple for n in nest[:-1]) or len(nest) == 1:
+            continue
+        if not (inner := [simple[n] for n in nest if n in simple]) or any(_has_sync(blocks[n]) for n in nest):
+            continue
+        times = {n: simple[n].trips if n in simple else 1 for n in nest if blocks[n].instructions}
+        size = sum(len(blocks[n].instructions) * count for n, count in times.items())
+        if size > _LARGEST_NEST:
+            continue
+        busy = sum(_busy_cycles(blocks[n], chip) * count for n, count in times.items())
+        saved = sum(max(timings(blocks[n].instructions, chip))[0] for n in times)
+        saved += sum(_FILL_CYCLES + (chip.branch_cycles - 1) * loop.trips for loop in inner)
+        added = size - sum(len(blocks[n].instructions) for n in nest)
+        if saved >= 2 * _LEAST_GAIN * busy and saved * weights[outer.tail] >= _CYCLES_PER_INSTRUCTION * added:
+            yield from ((loop, loop.trips) for loop in inner)
+
+
+def _to_widen(blocks: list[BasicBlock], chip: Chip) -> Iterator[tuple[Loop, int]]:
+    loops = find_loops(blocks)
+    weights = frequencies(blocks, loops)
+    for loop in filter(_is_simple, loops):
+        block, factor = blocks[loop.head], 1
+        if _has_sync(block) or any(instruction.opcode.unit == "mxu" for instruction in block.instructions):
+            continue
+        size, busy = len(block.instructions), _busy_cycles(block, chip)
+        # A pipeline has only so many stages to spread a long latency over.
+        overhead = max(chip.branch_cycles, max(timings(block.instructions, chip))[0] / 4 - busy)
+        while (wider := 2 * factor) <= min(_MOST_TIMES, loop.trips // _FEWEST_TRIPS_LEFT, _LARGEST_BODY // size):
+            saved, added = overhead / wider, size * (factor + loop.trips % wider - loop.trips % factor)
+            if saved < _LEAST_GAIN * busy or saved * weights[loop.head] < _CYCLES_PER_INSTRUCTION * added:
+                break
+            factor = wider
+        if factor > 1:
+            yield loop, factor
+
+
+def _unrolled(blocks: list[BasicBlock], factors: dict[Loop, int], names: Names) -> list[BasicBlock]:
+    if not factors:
+        return blocks
+    live, parts = liveness(blocks), [[block] for block in blocks]
+    for loop, factor in factors.items():
+        assert loop.counting
+        if body := loop_body(blocks[loop.head], loop.counting, live.leaving[loop.head], names):
+            after = live.entering[loop.head + 1] if loop.head + 1 < len(blocks) else set[Register]()
+            parts[loop.head] = _unroll(body, loop.trips, max(factor, 1), after, names)
+    return [block for part in parts for block in part]
+
+
+def _unroll(body: LoopBody, trips: int, factor: int, after: set[Register], names: Names) -> list[BasicBlock]:
+    def iterations(count: int) -> Iterator[Instruction]:
+        for number in range(count):
+            own, ahead = {register: names.like(register) for register in sorted(body.private)}, body.iteration(number)
+            yield from (shifted(i, ahead).renamed(lambda r, own=own: own.get(r, r)) for i in body.instructions)
+
+    if factor >= trips:
+        last = [i for i in body.stepping(trips) if i.result and (i.result in after or not i.result.virtual)]
+        return [BasicBlock(None, [*iterations(trips), *last])]
+    counter, step, _, _, first = body.counting
+    assert first is not None
+    odd, more = trips % factor, names.register("p")
+    counting = [make("plt", counter, first + (trips - factor) * step, into=more), *body.stepping(factor)]
+    peeled = [*iterations(odd), *body.stepping(odd)]
+    if odd:  # so that the count stays plain to see
+        peeled = [*(i for i in peeled if i.result != counter), make("smov", first + odd * step, into=counter)]
+    loop = [*iterations(factor), *counting, make("jump", Label(body.label), guard=more)]
+    return [BasicBlock(None, peeled), BasicBlock(body.label, loop)]
