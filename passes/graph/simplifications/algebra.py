@@ -141,7 +141,8 @@ def _invert_comparison(_op: xla.NotOp, builder: Builder, x: Tensor) -> Tensor | 
         return None
     if inner.direction not in ("EQ", "NE") and inner.shapes[0].kind not in "biu":
         return None
-    return builder.op(xla.CompareOp, operands_of(x), **(inner.fields | {"direction": _OPPOSITES[inner.direction]}))
+    fields = inner.fields | {"direction": _OPPOSITES[inner.direction]}
+    return builder.op(xla.CompareOp, operands_of(x), None, **fields)
 
 
 @RULES.on(xla.SelectOp)

@@ -65,7 +65,9 @@ def _through_window(op: xla.Op, builder: Builder, x: Tensor, *scalars: Tensor) -
         return None
     fields = {key: [entries[d] for d in _inverse(order)] for key, entries in op.fields.items()}
     regions = [region.clone() for region in op.regions]
-    return builder.op(type(op), [x.transpose(_inverse(order)), *scalars], regions=regions, **fields).transpose(order)
+    return builder.op(type(op), [x.transpose(_inverse(order)), *scalars], None, regions=regions, **fields).transpose(
+        order
+    )
 
 
 @RULES.on(xla.ReduceOp)

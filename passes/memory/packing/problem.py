@@ -54,7 +54,7 @@ def groups(buffers: Sequence[Interval]) -> Iterator[Group]:
     cuts = [0]
     for cut in 1 + np.flatnonzero(np.maximum.accumulate(ends[:-1]) <= starts[1:]):
         if cut - cuts[-1] >= _SMALLEST_GROUP:
-            cuts.append(cut)
+            cuts.append(int(cut))
     for part in map(slice, cuts, [*cuts[1:], None]):
         first = starts[part.start]
         yield Group(places[part], starts[part] - first, ends[part] - first, sizes[part].copy())

@@ -96,7 +96,7 @@ class Search:
         self.lowest[raised], self.gap_ends[raised] = np.maximum(self.lowest[raised], top), NEVER
         self.lowest[buffer], self.offsets[buffer] = NEVER, level
         self.waiting_bytes[starts[buffer] : ends[buffer]] -= sizes[buffer]
-        self._update_floors(starts[raised[0]], ends[raised].max())
+        self._update_floors(starts[raised].min(), ends[raised].max())
 
     def _jump_back(self, failed: int) -> bool:
         """Undoes steps up to a placement that had a part in the failure, and defers that buffer instead."""
