@@ -54,7 +54,7 @@ class FitInHbm(ModulePass):
         plan, needed = planned()
         for number in range(_MOST_ROUNDS):
             temporaries, is_over = needed - plan.fixed_bytes, needed > limit
-            if not temporaries:
+            if not temporaries or plan.fixed_bytes > limit:
                 break
             idle = idle_buffers(plan, plan.busiest_time())
             if is_over:

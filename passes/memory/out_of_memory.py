@@ -24,7 +24,7 @@ def out_of_memory(plan: HbmPlan, needed: int, target: tpu.Target, limit: int, op
         f"{bytes_text(plan.fixed_bytes)}, and temporaries {bytes_text(needed - plan.fixed_bytes)} more",
         f"the largest of the {len(live)} buffers at the peak" + (f", in {doing}:" if time else ":"),
         *map(_row, sorted(live, key=lambda buffer: -buffer.bytes)[:_BUFFERS_LISTED]),
-        *_advice(plan, live, needed, target, is_limited, optimized),
+        *_advice(plan, live, needed, target, limit, optimized),
     ]
     place = culprit if plan.intervals else function
     return error_at(place, f"the program needs {needed} bytes of HBM, and {available}", *notes)
@@ -38,15 +38,16 @@ def _row(buffer: Buffer) -> str:
 
 
 def _advice(
-    plan: HbmPlan, live: list[Buffer], needed: int, target: tpu.Target, is_limited: bool, optimized: bool
+    plan: HbmPlan, live: list[Buffer], needed: int, target: tpu.Target, limit: int, optimized: bool
 ) -> list[str]:
     """Only what would help this program."""
     advice, chip = [], target.chip
-    if is_limited and needed <= chip.hbm_bytes:
+    can_shrink = plan.intervals and plan.fixed_bytes <= limit
+    if limit < chip.hbm_bytes >= plan.fixed_bytes:
         advice.append("raise hbm_limit")
-    if not optimized and plan.intervals:
+    if can_shrink and not optimized:
         advice.append("use opt_level 1 or more with memory_optimization, to recompute and offload temporaries")
-    if plan.intervals and target.vmem_bytes < chip.vmem_bytes:
+    if can_shrink and target.vmem_bytes < chip.vmem_bytes:
         advice.append("raise vmem_bytes, so that more temporaries stay on the chip")
     fresh = [xla.shape_of(buffer.values[0]) for buffer in plan.buffers if buffer.role == "result"]
     donatable = [

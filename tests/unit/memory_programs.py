@@ -87,7 +87,8 @@ def training_step(layers=4, rows=256, width=128):
     graph = api.Graph()
     x = graph.argument([rows, width])
     weights = [graph.argument([width, width]) for _ in range(layers)]
-    activations = [x]
+    # The first row is masked in place, which cannot be done again.
+    activations = [(x + x).dynamic_update_slice(graph.constant(np.zeros((1, width), np.float32)), [0, 0])]
     for weight in weights:
         activations.append((activations[-1] @ weight).tanh())
     gradient, updated = activations[-1], []

@@ -120,3 +120,67 @@ func.func @blocks_may_not_overlap(%x: tensor<8xf32, #tpu.storage<hbm at 0>>) -> 
 func.func @not_planned(%x: tensor<8xf32>) -> tensor<8xf32> {
   func.return %x : tensor<8xf32>
 }
+
+// -----
+
+tpu.kernel @k(%in: tensor<8xf32>, %out: tensor<8xf32>) arena = [1024, 65536] {
+  %from = tpu.window read %in[0 size 8] at 0
+  %to = tpu.window write %out[0 size 8] at 512
+  %block = tpu.read %from : !tpu.ref<tensor<8xf32>> -> tensor<8xf32>
+  tpu.write %block, %to : tensor<8xf32>, !tpu.ref<tensor<8xf32>>
+}
+// CHECK-LABEL: @a_kernel_runs_in_place_during_a_copy
+func.func @a_kernel_runs_in_place_during_a_copy(%x: tensor<8xf32, #tpu.storage<hbm at 0>> {tpu.donated}, %y: tensor<8xf32, #tpu.storage<hbm at 512>> {tpu.donated}) -> tensor<8xf32, #tpu.storage<hbm at 512>> {
+  %started = tpu.start_copy %x : tensor<8xf32, #tpu.storage<hbm at 0>> -> tensor<8xf32, #tpu.storage<vmem at 65536>>
+  %b = tpu.launch %y, kernel = k : tensor<8xf32, #tpu.storage<hbm at 512>>
+  %there = tpu.await_copy %started, %x : tensor<8xf32, #tpu.storage<vmem at 65536>>, tensor<8xf32, #tpu.storage<hbm at 0>> -> tensor<8xf32, #tpu.storage<vmem at 65536>>
+  %z = xla.copy %there : tensor<8xf32, #tpu.storage<vmem at 65536>> -> tensor<8xf32, #tpu.storage<hbm at 512>>
+  func.return %z : tensor<8xf32, #tpu.storage<hbm at 512>>
+}
+
+// -----
+
+tpu.kernel @k(%in: tensor<8xf32>, %out: tensor<8xf32>) arena = [1024, 65536] {
+  %from = tpu.window read %in[0 size 8] at 0
+  %to = tpu.window write %out[0 size 8] at 512
+  %block = tpu.read %from : !tpu.ref<tensor<8xf32>> -> tensor<8xf32>
+  tpu.write %block, %to : tensor<8xf32>, !tpu.ref<tensor<8xf32>>
+}
+func.func @but_not_over_its_destination(%x: tensor<8xf32, #tpu.storage<hbm at 0>> {tpu.donated}, %y: tensor<8xf32, #tpu.storage<hbm at 512>> {tpu.donated}) -> tensor<8xf32, #tpu.storage<hbm at 512>> {
+  %started = tpu.start_copy %x : tensor<8xf32, #tpu.storage<hbm at 0>> -> tensor<8xf32, #tpu.storage<vmem at 512>>
+  %b = tpu.launch %y, kernel = k : tensor<8xf32, #tpu.storage<hbm at 512>>
+  // expected-error @below {{reads a value that has been overwritten, at vmem 512}}
+  %there = tpu.await_copy %started, %x : tensor<8xf32, #tpu.storage<vmem at 512>>, tensor<8xf32, #tpu.storage<hbm at 0>> -> tensor<8xf32, #tpu.storage<vmem at 512>>
+  %z = xla.copy %there : tensor<8xf32, #tpu.storage<vmem at 512>> -> tensor<8xf32, #tpu.storage<hbm at 512>>
+  func.return %z : tensor<8xf32, #tpu.storage<hbm at 512>>
+}
+
+// -----
+
+func.func @nor_is_its_source_free_before_the_wait(%x: tensor<8xf32, #tpu.storage<hbm at 0>> {tpu.donated}, %y: tensor<8xf32, #tpu.storage<hbm at 512>> {tpu.donated}) -> tensor<8xf32, #tpu.storage<hbm at 512>> {
+  %started = tpu.start_copy %x : tensor<8xf32, #tpu.storage<hbm at 0>> -> tensor<8xf32, #tpu.storage<vmem at 65536>>
+  %b = xla.copy %y : tensor<8xf32, #tpu.storage<hbm at 512>> -> tensor<8xf32, #tpu.storage<hbm at 0>>
+  // expected-error @below {{reads a value that has been overwritten, at hbm 0}}
+  %there = tpu.await_copy %started, %x : tensor<8xf32, #tpu.storage<vmem at 65536>>, tensor<8xf32, #tpu.storage<hbm at 0>> -> tensor<8xf32, #tpu.storage<vmem at 65536>>
+  %z = xla.copy %there : tensor<8xf32, #tpu.storage<vmem at 65536>> -> tensor<8xf32, #tpu.storage<hbm at 512>>
+  func.return %z : tensor<8xf32, #tpu.storage<hbm at 512>>
+}
+
+// -----
+
+func.func @nothing_reads_a_copy_before_the_wait(%x: tensor<8xf32, #tpu.storage<hbm at 0>>) -> tensor<8xf32, #tpu.storage<hbm at 512>> {
+  // expected-error @below {{needs one wait, in its own block}}
+  %started = tpu.start_copy %x : tensor<8xf32, #tpu.storage<hbm at 0>> -> tensor<8xf32, #tpu.storage<vmem at 65536>>
+  %z = xla.copy %started : tensor<8xf32, #tpu.storage<vmem at 65536>> -> tensor<8xf32, #tpu.storage<hbm at 512>>
+  func.return %z : tensor<8xf32, #tpu.storage<hbm at 512>>
+}
+
+// -----
+
+builtin.module attributes {tpu.target = #tpu.target<"v5p">} {
+  func.func @each_core_has_its_own_vmem(%x: tensor<8xf32, #tpu.storage<hbm at 0>>) -> tensor<8xf32, #tpu.storage<hbm at 0>> {
+    // expected-error @below {{writes to VMEM, where the other cores cannot see it}}
+    %z = xla.copy %x : tensor<8xf32, #tpu.storage<hbm at 0>> -> tensor<8xf32, #tpu.storage<vmem at 65536>>
+    func.return %x : tensor<8xf32, #tpu.storage<hbm at 0>>
+  }
+}

@@ -65,3 +65,24 @@ func.func @swapped_carries_get_out_of_each_others_way(%x: tensor<8xf32>, %go: te
   }
   func.return %p : tensor<8xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @a_carry_is_written_in_place_element_by_element_only
+// CHECK:         xla.yield
+// CHECK:         %[[A:.+]] = tpu.launch {{.*}}kernel = tanh
+// CHECK-NEXT:    %[[B:.+]] = tpu.launch {{.*}}kernel = reverse
+// CHECK-NEXT:    %[[COPY:.+]] = xla.copy %[[B]] :
+// CHECK-NEXT:    xla.yield %[[A]], %[[COPY]] :
+func.func @a_carry_is_written_in_place_element_by_element_only(%x: tensor<8xf32>, %y: tensor<16xf32>, %go: tensor<i1>) -> tensor<8xf32> {
+  %p, %q = xla.while %x, %y : tensor<8xf32>, tensor<16xf32> -> tensor<8xf32>, tensor<16xf32> {
+  ^bb0(%a: tensor<8xf32>, %b: tensor<16xf32>):
+    xla.yield %go : tensor<i1>
+  } {
+  ^bb1(%a: tensor<8xf32>, %b: tensor<16xf32>):
+    %c = xla.tanh %a : tensor<8xf32>
+    %d = xla.reverse %b, dims = [0] : tensor<16xf32>
+    xla.yield %c, %d : tensor<8xf32>, tensor<16xf32>
+  }
+  func.return %p : tensor<8xf32>
+}
