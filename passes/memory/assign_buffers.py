@@ -61,7 +61,9 @@ def _place_on_host(liveness: Liveness) -> None:
     calls = [op for op in liveness.times if isinstance(op, xla.HostOp)]
     base = max((sum(tpu.layout_of(value).bytes for value in (*op.operands, *op.results)) for op in calls), default=0)
     buffers = [buffer for buffer in liveness.buffers if buffer.space == "host"]
-    for buffer, offset in zip(buffers, pack([(buffer.start, buffer.end, buffer.bytes) for buffer in buffers])):
+    for buffer, offset in zip(
+        buffers, pack([(b.start, b.end, b.bytes) for b in buffers], sum(b.bytes for b in buffers))
+    ):
         buffer.place("host", base + offset)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -10,14 +11,18 @@ from xdsl.ir import Operation
 from ...dialects import tpu, xla
 from ...support.shapes import F32, Shape, ceil_div, round_up
 from ...targets.chip import LANES, ROW_BYTES, SUBLANES, VREG_BYTES
+from ..codegen.effects import loops_around
 from ..codegen.stages import Stages
 from ..fusion.legality import HEAVY
 from ..partition.estimates import flops
+from ..trip_counts import counted
 from .windows import Access, access_in_vmem, slot_bytes, slots_for
 
 Spaces = Sequence[str]
 """The memory of each of a kernel's arguments."""
 
+_ASSUMED_TRIPS = 16
+"""Of a loop that is not counted."""
 _STEP_CYCLES = 80
 _COPIED_BYTES_PER_CYCLE = VREG_BYTES / 2
 _PASSES = {"default": 1, "high": 3, "highest": 6}
@@ -57,10 +62,9 @@ class KernelCosts:
         self.gathered: dict[int, int] = {}
         """The bytes that the body itself copies from an argument."""
         self.scratch_bytes = 0
-        self.arena_bytes = min(_MARGIN_BYTES, target.vmem_bytes // 16)
-        """A guess at what lowering needs for temporaries and spills."""
+        self._margin = min(_MARGIN_BYTES, target.vmem_bytes // 16)
+        self._times: dict[tuple[tuple[str, ...], int], Time] = {}
         self.step_cycles = float(_STEP_CYCLES)
-        stages = Stages(kernel)
         arguments = {argument: argument.index for argument in kernel.body.args}
         for op in kernel.body.walk():
             if isinstance(op, tpu.WindowOp):
@@ -70,10 +74,16 @@ class KernelCosts:
             elif isinstance(op, tpu.BlockOp):
                 self.scratch_bytes += slot_bytes(op)
             elif isinstance(op, xla.Op) and op.results:
-                self.step_cycles += repetitions(op) * self._cycles(op)
-                self.arena_bytes += _temporary_bytes(op, stages) * 9 // 8
+                trips = math.prod(loop.trips or _ASSUMED_TRIPS for loop in loops_around(op))
+                self.step_cycles += trips * self._cycles(op)
                 if isinstance(op, xla.TakeOp) and op.operand in arguments:
                     self.gathered[arguments[op.operand]] = steps * _words_bytes(op.shape)
+
+    @cached_property
+    def arena_bytes(self) -> int:
+        """A guess at what lowering needs for temporaries and spills."""
+        stages = Stages(self.kernel)
+        return self._margin + sum(_temporary_bytes(op, stages) for op in stages.ops if op.results) * 9 // 8
 
     def _cycles(self, op: xla.Op) -> float:
         chip = self.chip
@@ -105,6 +115,11 @@ class KernelCosts:
         )
 
     def time(self, spaces: Spaces, depth: int | None = None) -> Time:
+        if (key := (tuple(spaces), depth or self.kernel.depth)) not in self._times:
+            self._times[key] = self._time(*key)
+        return self._times[key]
+
+    def _time(self, spaces: Spaces, depth: int) -> Time:
         chip = self.chip
         launch, latency = chip.cycles(chip.launch_us), chip.cycles(chip.dma_latency_us)
         compute, busy, filling, draining = self.step_cycles * self.steps, {"hbm": 0.0, "cmem": 0.0}, 0.0, 0.0
@@ -127,7 +142,7 @@ class KernelCosts:
         step, copying = compute / self.steps, max(busy.values())
         ends = sum(latency + cycles for cycles in (filling, draining) if cycles)
         # A slot is free again only after its latency, its copy and its step.
-        round_trips = (self.steps * latency + copying + compute) / (depth or self.kernel.depth) if copying else 0
+        round_trips = (self.steps * latency + copying + compute) / depth if copying else 0
         cycles = launch + max(compute + ends, copying + latency * bool(copying) + step, round_trips)
         idle = 0 if filling or self.gathered else min(compute, 2 * step) if draining else compute
         return Time(cycles, compute, busy["hbm"], launch + idle)
@@ -179,23 +194,23 @@ class Costs:
     def __init__(self, module: ModuleOp) -> None:
         self.target, self.kernels = tpu.target_of(module), tpu.kernels_of(module)
         self._known: dict[str, KernelCosts] = {}
+        self._trips: dict[Operation, int] = {}
 
     def of(self, launch: tpu.LaunchOp) -> KernelCosts:
         if launch.kernel not in self._known:
             self._known[launch.kernel] = KernelCosts(self.kernels[launch.kernel], self.target)
         return self._known[launch.kernel]
 
+    def repetitions(self, op: Operation) -> int:
+        """How often an op of the entry function runs."""
+        if (around := op.parent_op()) is None:
+            return 1
+        if around not in self._trips:
+            loop = counted(around) if isinstance(around, xla.WhileOp) else None
+            own = loop.trips if loop else _ASSUMED_TRIPS if isinstance(around, xla.WhileOp) else 1
+            self._trips[around] = own * self.repetitions(around)
+        return self._trips[around]
+
 
 def spaces_of(launch: Operation) -> list[str]:
     return [tpu.storage_of(value).space or "hbm" for value in (*launch.operands, *launch.results)]
-
-
-_ASSUMED_TRIPS = 16
-
-
-def repetitions(op: Operation) -> int:
-    """How often the op is assumed to run."""
-    around = op.parent_op()
-    if isinstance(around, tpu.LoopOp | xla.WhileOp):
-        return repetitions(around) * ((isinstance(around, tpu.LoopOp) and around.trips) or _ASSUMED_TRIPS)
-    return 1 if around is None else repetitions(around)

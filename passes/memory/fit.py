@@ -8,7 +8,7 @@ from ...dialects import tpu
 from ...dialects.modules import entry_function
 from .aliasing import Liveness
 from .assign_buffers import hbm_limit
-from .costs import Costs, repetitions, spaces_of
+from .costs import Costs, spaces_of
 from .hbm import HbmPlan
 from .offload import Offloader
 from .place import Placement
@@ -49,7 +49,7 @@ class FitInHbm(ModulePass):
             return plan, plan.pack()
 
         launches = [inner for inner in liveness.times if isinstance(inner, tpu.LaunchOp)]
-        allowance = share * sum(repetitions(x) * costs.of(x).time(spaces_of(x)).cycles for x in launches)
+        allowance = share * sum(costs.repetitions(x) * costs.of(x).time(spaces_of(x)).cycles for x in launches)
         again, offloader = Rematerializer(costs), Offloader(costs)
         plan, needed = planned()
         for number in range(_MOST_ROUNDS):

@@ -15,7 +15,7 @@ from .aliasing import Liveness
 from .costs import Costs, KernelCosts, spaces_of
 from .windows import slot_bytes, slots_of
 
-_DEPTHS = (2, 3, 4, 6, 8)
+_DEPTHS = (3, 4, 6, 8)
 _WORTH_A_SLOT = 1.03
 
 
@@ -108,15 +108,14 @@ def lay_out_kernels(module: ModuleOp, liveness: Liveness, depth: int | None) -> 
 
 def _best_depth(costs: KernelCosts, spaces: list[str], room: int) -> int:
     """More slots hide more of the latency of short steps."""
-    fitting = [
-        depth
-        for depth in _DEPTHS
-        if depth == 2
-        or (
-            depth <= costs.steps
-            and costs.block_bytes(spaces, depth) + 2 * costs.arena_bytes <= room
-            and depth * len(costs.windows) < costs.chip.semaphores // 2
-        )
-    ]
-    cycles = {depth: costs.time(spaces, depth).cycles for depth in fitting}
-    return next(depth for depth in fitting if cycles[depth] <= _WORTH_A_SLOT * min(cycles.values()))
+    best = 2
+    for depth in _DEPTHS:
+        if _WORTH_A_SLOT * costs.time(spaces, depth).cycles < costs.time(spaces, best).cycles:
+            has_semaphores = depth * len(costs.windows) < costs.chip.semaphores // 2
+            if (
+                depth <= costs.steps
+                and has_semaphores
+                and costs.block_bytes(spaces, depth) + 2 * costs.arena_bytes <= room
+            ):
+                best = depth
+    return best

@@ -15,7 +15,7 @@ from ...support.shapes import round_up
 from ...targets.chip import ROW_BYTES
 from ..program import is_view, runs_on_scalar_unit
 from .aliasing import Buffer, Liveness
-from .costs import Costs, repetitions, spaces_of
+from .costs import Costs, spaces_of
 from .occupancy import Occupancy
 
 Uses = list[tuple[tpu.LaunchOp, int]]
@@ -99,7 +99,8 @@ class VmemPlan:
         for launch, place in uses:
             changed.setdefault(launch, list(self.spaces[launch]))[place] = space
         return sum(
-            repetitions(op) * (self.costs.of(op).time(self.spaces[op]).cycles - self.costs.of(op).time(spaces).cycles)
+            self.costs.repetitions(op)
+            * (self.costs.of(op).time(self.spaces[op]).cycles - self.costs.of(op).time(spaces).cycles)
             for op, spaces in changed.items()
         )
 

@@ -1,6 +1,6 @@
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -63,7 +63,9 @@ class _Graph:
         for value in (*owned, *made):
             if not tpu.is_scalar(xla.shape_of(value)):
                 self.sizes[value] = tpu.layout_of(value).bytes
-        self.overwrites = {op: [viewed(op.operands[place]) for place in taken_over(op)] for op in self.ops}
+        donated = set(owned) if block.parent_op() is function else set()
+        returned = set(map(viewed, xla.yielded(block)))
+        self.overwrites = {op: self._overwritten(op, donated, returned) for op in self.ops}
         fence, since = list[Operation](), list[Operation]()
         for op in self.ops:
             operands = [operand for inner in op.walk() for operand in inner.operands]
@@ -76,6 +78,14 @@ class _Graph:
                 self.readers[value].append(op)
             for earlier in self.before[op]:
                 self.after[earlier].append(op)
+
+    def _overwritten(
+        self, op: Operation, donated: Container[SSAValue], returned: Container[SSAValue]
+    ) -> list[SSAValue]:
+        """What the op updates in place, and the donated arguments that its results would replace."""
+        sizes = {self.sizes.get(result) for result in op.results if result in returned}
+        replaced = [x for x in map(viewed, op.operands) if x in donated and x in self.sizes and self.sizes[x] in sizes]
+        return list(dict.fromkeys([*(viewed(op.operands[place]) for place in taken_over(op)), *replaced]))
 
     def _makes(self, op: Operation) -> int:
         return sum(self.sizes.get(result, 0) for result in op.results)
@@ -133,7 +143,7 @@ class _Graph:
         return list(order)
 
     def score(self, order: list[Operation]) -> tuple[int, int, int]:
-        """The bytes that must be copied, those live at the peak, and those live summed over the launches."""
+        """The bytes that cannot be updated in place, those live at the peak, and those live summed over the launches."""
         unread = Counter({value: len(readers) for value, readers in self.readers.items()})
         live = sum(size for value, size in self.sizes.items() if isinstance(value, BlockArgument) and unread[value])
         copied = peak = area = 0

@@ -14,7 +14,7 @@ from ..program import is_view
 from ..remarks import remark, wanted
 from .aliasing import Buffer, Liveness, overwritable
 from .chains import Chain, Chains
-from .costs import Costs, repetitions
+from .costs import Costs
 from .kernels import specialise_kernels
 from .occupancy import Occupancy
 from .on_chip import Uses, VmemPlan, bytes_in_vmem, can_be_on_chip, launch_uses
@@ -77,7 +77,7 @@ class Placement:
         return [use for buffer in buffers for use in self.uses[buffer]]
 
     def _traffic(self, buffers: Iterable[Buffer]) -> int:
-        return sum(repetitions(op) * self.costs.of(op).traffic(place) for op, place in self._uses(buffers))
+        return sum(self.costs.repetitions(op) * self.costs.of(op).traffic(place) for op, place in self._uses(buffers))
 
     def _density(self, chain: Chain) -> tuple[bool, float]:
         """The traffic saved for the space and the time taken. Those that still need DMA come last."""

@@ -13,7 +13,7 @@ from ...support.shapes import bytes_text
 from ..program import is_view
 from ..remarks import remark
 from .aliasing import Buffer, Liveness, in_register, viewed
-from .costs import Costs, repetitions, spaces_of
+from .costs import Costs, spaces_of
 from .hbm import HbmPlan
 
 _MOST_LAUNCHES = 6
@@ -172,7 +172,7 @@ class Rematerializer:
             if not is_there:
                 recipe.revived[buffer] = None
         recipe.launches.append(launch)
-        recipe.cycles += repetitions(launch) * self.costs.of(launch).time(spaces_of(launch)).cycles
+        recipe.cycles += self.costs.repetitions(launch) * self.costs.of(launch).time(spaces_of(launch)).cycles
         return True
 
     def _latest(self, value: SSAValue, idle: Idle, liveness: Liveness) -> SSAValue | None:
