@@ -36,8 +36,8 @@ class OrderKernels(ModulePass):
                 for inner in orders[best]:
                     inner.detach()
                 block.add_ops(orders[best])
-                if scores[best][1] < scores[0][1]:
-                    peaks = " to ".join(bytes_text(scores[n][1]) for n in (0, best))
+                if scores[best][2] < scores[0][2]:
+                    peaks = " to ".join(bytes_text(scores[n][2]) for n in (0, best))
                     remark(
                         block.parent_op() or op, "applied", f"a new order of the kernels lowers the peak from {peaks}"
                     )
@@ -143,7 +143,7 @@ class _Graph:
         return list(order)
 
     def score(self, order: list[Operation]) -> tuple[int, int, int]:
-        """The bytes that cannot be updated in place, those live at the peak, and those live summed over the launches."""
+        """The peak with the bytes that miss an update in place, the bytes summed over the launches, and the peak."""
         unread = Counter({value: len(readers) for value, readers in self.readers.items()})
         live = sum(size for value, size in self.sizes.items() if isinstance(value, BlockArgument) and unread[value])
         copied = peak = area = 0
@@ -155,4 +155,4 @@ class _Graph:
             area += live * isinstance(op, tpu.LaunchOp)
             unread.subtract(self.reads[op])
             live -= sum(self.sizes.get(value, 0) for value in (*self.reads[op], *op.results) if not unread[value])
-        return copied, peak, area
+        return peak + 2 * copied, area, peak
