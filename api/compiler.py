@@ -7,7 +7,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
 
-from ..dialects import tpu, xla
+from ..dialects import pods, tpu, xla
 from ..dialects.locations import error_at
 from ..dialects.modules import entry_function
 from ..passes.machine.blocks import codes_of
@@ -37,13 +37,16 @@ def retarget(module: ModuleOp, options: Options) -> None:
 
 def argument_shapes(module: ModuleOp) -> list[Shape]:
     if codes_of(module):
-        return [op.shape for op in module.ops if isinstance(op, tpu.BufferOp) and op.role == "argument"]
-    return [xla.shape_of(arg) for arg in entry_function(module).args]
+        shapes = [op.shape for op in module.ops if isinstance(op, tpu.BufferOp) and op.role == "argument"]
+    else:
+        shapes = [xla.shape_of(arg) for arg in entry_function(module).args]
+    return pods.whole_arguments(module, shapes)
 
 
 def interpret(source: Any, *arrays: Any, max_iterations: int | None = None) -> list[Array]:
     """The results by the reference interpreter, for a program at any stage up to `planned`."""
     from ..reference import interpreter
+    from ..reference.pods import interpret as interpret_module
 
     max_iterations = interpreter.DEFAULT_MAX_ITERATIONS if max_iterations is None else max_iterations
     if type(max_iterations) is not int or max_iterations < 1:
@@ -52,7 +55,7 @@ def interpret(source: Any, *arrays: Any, max_iterations: int | None = None) -> l
         if codes_of(module):
             raise error_at(module, "the reference interpreter cannot run machine code", "compile it and run that")
         try:
-            return interpreter.interpret(module, checked_arguments(arrays, argument_shapes(module)), max_iterations)
+            return interpret_module(module, checked_arguments(arrays, argument_shapes(module)), max_iterations)
         except MemoryError:
             raise error_at(module, "this machine has too little memory to interpret the program") from None
 

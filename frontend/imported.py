@@ -10,6 +10,7 @@ from ..dialects import xla
 from ..support.errors import Error
 from ..support.shapes import Shape
 from .builder import Builder
+from .devices import Devices
 from .tensor import Tensor
 
 Value = Tensor | list[Any]
@@ -39,6 +40,7 @@ class ImportedOp:
     regions: list[Region]
     result_types: list[Any]
     call: Callable[[Builder, str, list[Value]], list[Value]]
+    devices: Devices
 
     def tensors(self, count: int | None = None, at_least: int = 0) -> list[Tensor]:
         tensors = [value for value in self.values if isinstance(value, Tensor)]

@@ -17,6 +17,8 @@ from ..support.shapes import DTYPES, Shape
 
 Type = Shape | list[Any]
 """A tuple type is the list of its members' types. A token has no content, so it is the empty tuple."""
+_KEPT_AS_TEXT = re.compile(r"#sdy\b|<\s*(@|mesh<)|#\w+\.replica_group_mesh_axes")
+"""Attributes that `shardings.py` reads."""
 
 
 class Parameter(NamedTuple):
@@ -109,7 +111,7 @@ def _atom(word: str) -> Any:
 def _structure(text: str) -> Any:
     """`#d.name<key = value, ...>` is a dict, `#d<kind VALUE>` the value, and `[a]x[b]->[c]` three lists."""
     body = text.partition("<")[2][:-1]
-    if not body or text.startswith("#sdy."):
+    if not body or _KEPT_AS_TEXT.match(text):
         return str(text)
     if "=" in body:
         pairs = re.findall(r"(\w+)\s*=\s*(\[[^\]]*\]|[^,]+)", body)
@@ -200,12 +202,14 @@ class _Records(Transformer[Token, Any]):
         self, keyword: Token, visibility: Any, name: Token, parameters: Any, returns: Any, _attributes: Any, ops: Any
     ) -> OpSyntax:
         op = _op(keyword, None, {"sym_name": _symbol(name), "sym_visibility": visibility and str(visibility)})
-        op.attributes["function_type"] = ([parameter.type for parameter in parameters], returns)
+        op.attributes["function_type"] = ([parameter.type for parameter in parameters], [type for type, _ in returns])
+        op.attributes["res_attrs"] = [attributes for _, attributes in returns]
         op.regions = [RegionSyntax(parameters, ops)]
         return op
 
-    def returns(self, *parts: Any) -> list[Type]:
-        return [part for part in parts if not isinstance(part, dict)]
+    def returns(self, *parts: Any) -> list[tuple[Type, dict[str, Any]]]:
+        pairs = zip(parts, [*parts[1:], None])
+        return [(part, after if isinstance(after, dict) else {}) for part, after in pairs if not isinstance(part, dict)]
 
     def applied_reduce(
         self, name: Token, operands: list[Token], applied: Token, dims: Any, dictionary: Any, signature: Any
@@ -240,12 +244,12 @@ class _Records(Transformer[Token, Any]):
         op.operands, op.regions = inputs + inits, [region]
         return op
 
-    def mesh(self, name: Token, _symbol: Token, axes: Token, _attributes: Any) -> OpSyntax:
-        return _op(name, None, {"mesh": str(axes)})
+    def mesh(self, name: Token, symbol: Token, axes: Token, _attributes: Any) -> OpSyntax:
+        return _op(name, None, {"sym_name": _symbol(symbol), "mesh": str(axes)})
 
     def manual(self, name: Token, operands: list[Token], *rest: Any) -> OpSyntax:
-        *_shardings, parameters, ops, attributes, signature = rest
-        op = _op(name, signature, attributes)
+        *keyed, parameters, ops, attributes, signature = rest
+        op = _op(name, signature, dict(keyed) | (attributes or {}))
         op.operands, op.regions = operands, [RegionSyntax(parameters, ops)]
         return op
 

@@ -3,10 +3,10 @@
 What each op becomes is in `converters/`. Tuples exist only here; the IR has their members.
 """
 
-import math
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from xdsl.dialects import builtin
@@ -22,6 +22,7 @@ from ..support.grammar import position_of
 from ..support.shapes import Shape
 from .builder import Builder
 from .converters import convert
+from .devices import Devices, flattened
 from .imported import ImportedOp, Value, leaves, nested_like
 from .mlir_syntax import Document, OpSyntax, Place, RegionSyntax, Type, parse_mlir
 from .tensor import Tensor
@@ -47,11 +48,17 @@ def _describe(types: Sequence[Type]) -> str:
     return ", ".join(parts) or "nothing"
 
 
+def _nth(op: OpSyntax, key: str, place: int) -> Any:
+    items = op.attributes.get(key)
+    return items[place] if isinstance(items, list) and place < len(items) else None
+
+
 class _Reader:
     def __init__(self, document: Document, file: str) -> None:
         self.document, self.file = document, file
         self.origins: dict[str, LocationAttr | None] = {}
         self.signatures: dict[str, tuple[list[Type], list[Type]]] = {}
+        self.devices = Devices()
 
     def at(self, op: OpSyntax) -> Position:
         return op.position._replace(file=self.file)
@@ -59,23 +66,38 @@ class _Reader:
     def module(self) -> ModuleOp:
         ops = self.document.ops
         while len(ops) == 1 and ops[0].name == "builtin.module" and ops[0].regions:
+            header = flattened(ops[0].attributes)
+            with self.blaming(ops[0]):
+                counts = (header.get(f"mhlo.num_{what}") for what in ("replicas", "partitions"))
+                self.devices = Devices(*counts, header.get("xla.sdy.meshes"))
             ops = ops[0].regions[0].ops
         for op in ops:
             if op.name == "sdy.mesh":
-                self.check_mesh(op)
+                with self.blaming(op):
+                    self.devices.add_mesh(
+                        str(op.attributes.get("sym_name")), str(self.resolve(op.attributes.get("mesh")))
+                    )
         ops = [op for op in ops if op.name != "sdy.mesh"]
         for op in ops:
             self.declare(op)
         module = ModuleOp([self.function(op) for op in ops])
         module.location = file_location(Position(self.file, 1, 1))
+        self.devices.finish(module)
         return module
 
-    def check_mesh(self, op: OpSyntax) -> None:
-        """On one device, every sharding leaves its tensor whole."""
-        sizes = re.findall(r'"\s*=\s*(\d{1,18})', str(self.resolve(op.attributes.get("mesh"))))
-        if math.prod(map(int, sizes)) > 1:
-            message = f"sharded programs are not supported, and this mesh has {' x '.join(sizes)} devices"
-            raise Error(message, self.at(op), ["export the program for one device"])
+    @contextmanager
+    def blaming(self, op: OpSyntax) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            error.position = error.position or self.at(op)
+            raise
+
+    def annotated(self, values: list[Value], attributes: Any) -> list[Value]:
+        if not (attributes and isinstance(attributes, dict)):
+            return values
+        resolved = flattened({key: self.resolve(value) for key, value in attributes.items()})
+        return nested_like(values, self.devices.annotated([*leaves(values)], resolved))
 
     def declare(self, op: OpSyntax) -> None:
         if op.name != "func.func":
@@ -96,6 +118,8 @@ class _Reader:
             raise Error(
                 f"@{name} returns {found}, but is declared to return {_describe(declared)}", self.at(body.ops[-1])
             )
+        with self.blaming(op):
+            returned = [self.annotated([x], _nth(op, "res_attrs", place))[0] for place, x in enumerate(returned)]
         results = [tensor.value for tensor in leaves(returned)]
         Builder(block, location=self.location(body.ops[-1])).insert(ReturnOp(*results))
         visibility = "private" if op.attributes.get("sym_visibility") == "private" else None
@@ -108,9 +132,8 @@ class _Reader:
         return function
 
     def donations(self, function: OpSyntax) -> Iterator[bool]:
-        generic = function.attributes.get("arg_attrs")
         for place, parameter in enumerate(function.regions[0].parameters):
-            attributes = generic[place] if isinstance(generic, list) and place < len(generic) else parameter.attributes
+            attributes = _nth(function, "arg_attrs", place) or parameter.attributes
             given = isinstance(attributes, dict) and (
                 "tf.aliasing_output" in attributes or attributes.get("jax.buffer_donor")
             )
@@ -124,9 +147,12 @@ class _Reader:
             raise Error(f"a region of '{owner.name}' does not end with a return", self.at((region.ops or [owner])[-1]))
         types = [parameter.type for parameter in region.parameters]
         block = Block(arg_types=[xla.tensor_type(shape) for shape in leaves(types)])
-        builder, scope = Builder(block), outer.new_child()
-        for parameter, value in zip(region.parameters, nested_like(types, builder.wrap(block.args))):
-            self.define(scope, parameter.name, [value], position_of(parameter.name, self.file))
+        builder, scope = Builder(block, location=self.location(owner)), outer.new_child()
+        arguments = nested_like(types, builder.wrap(block.args))
+        for place, (parameter, value) in enumerate(zip(region.parameters, arguments)):
+            with self.blaming(owner):
+                values = self.annotated([value], _nth(owner, "arg_attrs", place) or parameter.attributes)
+            self.define(scope, parameter.name, values, position_of(parameter.name, self.file))
         for op in region.ops[:-1]:
             self.operation(op, builder, scope, depth)
         return block, self.operands(region.ops[-1], builder, scope)
@@ -160,13 +186,12 @@ class _Reader:
             regions.append(Region(block))
         builder.location = self.location(op)
         declared = op.types[-1:] if op.result_types is None else op.result_types
-        attributes = {key: self.resolve(value) for key, value in op.attributes.items()}
-        imported = ImportedOp(op.name, builder, operands, attributes, op.words, regions, declared, self.call)
-        try:
-            results = convert(imported)
-        except Error as error:
-            error.position = error.position or self.at(op)
-            raise
+        attributes = flattened({key: self.resolve(value) for key, value in op.attributes.items()})
+        imported = ImportedOp(
+            op.name, builder, operands, attributes, op.words, regions, declared, self.call, self.devices
+        )
+        with self.blaming(op):
+            results = self.annotated(convert(imported), attributes)
         if op.result_types is None and op.name.endswith((".optimization_barrier", ".while")):
             declared = op.types
         if (types := [_type_of(value) for value in results]) != declared:

@@ -55,6 +55,12 @@ def _extra_pass(given: Any) -> ExtraPass:
     return read_extra_pass(given)
 
 
+def _argument(given: Any) -> int:
+    if not re.fullmatch(r"(arg)?[0-9]{1,9}", str(given)):
+        raise Error(f"an argument is named by its place, as 2 or 'arg2', not {given!r}")
+    return int(str(given).removeprefix("arg"))
+
+
 @dataclass(frozen=True)
 class Options:
     """`target`, `pcie_gb_per_s`, `num_cores` and `vmem_bytes`, if not given, stay as the IR has them."""
@@ -116,6 +122,17 @@ class Options:
     sparsity: bool = _option(True, bool, "skip the blocks that a constant or iota-built mask rules out")
     fast_math: bool = _option(False, bool, "allow rewrites that may lose a NaN, an infinity or the sign of a zero")
     mixed_precision: bool = _option(False, bool, "keep what f32 dots and convolutions read and pass on in bf16")
+    num_chips: int | None = _option(None, int, "chips for a sharded program (its own count by default)", least=1)
+    topology: str | None = _option(None, str, "how the chips are wired, such as 4x4 (the most compact by default)")
+    batch_arguments: tuple[Any, ...] = _option(
+        (), tuple, "for data parallelism: an argument whose first dimension is split among the chips", item=_argument
+    )
+    batch_per_core: int | None = _option(None, int, "for data parallelism: decides the number of chips", least=1)
+    latency_hiding: bool = _option(True, bool, "overlap collectives with kernels")
+    collective_matmul: bool = _option(True, bool, "cut a dot and its collective into steps that overlap")
+    gradient_compression: str = _option(
+        "none", str, "send gradients between chips in fewer bits, which changes results", ("none", "bf16", "int8")
+    )
 
     def __post_init__(self) -> None:
         for option in fields(self):

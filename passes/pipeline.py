@@ -47,6 +47,24 @@ def _assign_buffers(options: Options) -> dict[str, Any]:
     return {"reuse": reuse, "limit": options.hbm_limit or 0, "depth": depth}
 
 
+def _chips(options: Options) -> dict[str, Any]:
+    names = ("num_chips", "topology", "batch_arguments", "batch_per_core")
+    return {name: getattr(options, name) for name in names if getattr(options, name)}
+
+
+def _compression(options: Options) -> dict[str, Any] | None:
+    return None if options.gradient_compression == "none" else {"format": options.gradient_compression}
+
+
+def _collective_matmul(options: Options) -> dict[str, Any] | None:
+    """Its rings pay only if the scheduler overlaps them."""
+    return {} if options.latency_hiding else None
+
+
+def _overlap(options: Options) -> dict[str, Any]:
+    return {"overlap": options.latency_hiding and options.opt_level > 0, "hbm_limit": options.hbm_limit or 0}
+
+
 class Step(NamedTuple):
     stage: str
     """The stage that the pass helps to reach."""
@@ -68,6 +86,7 @@ class Step(NamedTuple):
 
 PIPELINE = (
     Step("optimized", "xla-inline"),
+    Step("optimized", "spmd-partition", options=_chips),
     Step(
         "optimized",
         "xla-set-precision",
@@ -77,6 +96,10 @@ PIPELINE = (
     Step("optimized", "xla-fold-constants", level=1),
     Step("optimized", "xla-simplify", level=1),
     Step("optimized", "xla-simplify-loops", level=1),
+    Step("optimized", "spmd-compress-gradients", options=_compression),
+    Step("optimized", "spmd-collective-matmul", level=2, options=_collective_matmul, switch="collective_matmul"),
+    Step("optimized", "spmd-combine-all-reduces", level=1),
+    Step("optimized", "spmd-legalize-collectives"),
     Step("optimized", "xla-partition", options=_partition),
     Step("optimized", "xla-mixed-precision", switch="mixed_precision"),
     Step("optimized", "xla-expand"),
@@ -97,6 +120,7 @@ PIPELINE = (
     Step("tiled", "tpu-tile"),
     Step("tiled", "tpu-merge-kernels"),
     Step("planned", "tpu-order-kernels", level=1, switch="memory_optimization"),
+    Step("planned", "spmd-schedule", options=_overlap),
     Step("planned", "tpu-insert-copies"),
     Step("planned", "tpu-fit-in-hbm", level=1, options=_fit, switch="memory_optimization"),
     Step(
@@ -155,7 +179,14 @@ def is_ready_for_tiling(module: ModuleOp) -> bool:
     PASSES["xla-dce"]().apply(context, trial)
     before = [op.name for op in trial.walk()]
     try:
-        for name in ("xla-inline", "xla-partition", "xla-expand", "xla-legalize-types", "xla-check-device"):
+        for name in (
+            "xla-inline",
+            "spmd-partition",
+            "xla-partition",
+            "xla-expand",
+            "xla-legalize-types",
+            "xla-check-device",
+        ):
             PASSES[name]().apply(context, trial)
     except Error:
         return False

@@ -45,6 +45,8 @@ def is_view(op: Operation) -> bool:
 
 
 def runs_on_scalar_unit(op: Operation) -> bool:
+    if isinstance(op, xla.ChipIdOp):
+        return True
     return isinstance(op, xla.ElementwiseOp | xla.ConstantOp) and all(map(tpu.is_scalar, (op.shape, *op.shapes)))
 
 
@@ -55,4 +57,4 @@ def uses_whole_buffer(use: Use) -> bool:
         return use.index == 0
     if isinstance(user, xla.ReinterpretOp):
         return user.keeps_dims
-    return isinstance(user, ReturnOp | xla.YieldOp | xla.WhileOp | xla.FusionOp)
+    return isinstance(user, ReturnOp | xla.YieldOp | xla.WhileOp | xla.FusionOp | xla.CollectiveOp)

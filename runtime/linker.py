@@ -5,12 +5,13 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects import tpu
+from ..dialects import pods, tpu
 from ..dialects.locations import error_at, positions
 from ..support.errors import Error
 from ..targets.instruction import Label
 from .encoding import encode
 from .image import Buffer, Image
+from .pod import Pod
 from .program import ENTRY, Kernel, check_bundle
 from .segments import Segment, segment_text
 
@@ -35,10 +36,22 @@ def link(module: ModuleOp, metadata: dict[str, Any]) -> Image:
     for buffer in (*buffers, *(buffer for op in segments for buffer in Segment.of(op).buffers)):
         memory[buffer.space] = max(memory.get(buffer.space, 0), buffer.end)
     spills, texts = sum(code.spills for code in codes), tuple(map(segment_text, segments))
+    metadata |= _pod_metadata(module, table)
     try:
         return Image(chip, target.cores, encode(kernels), buffers, memory, metadata | {"spills": spills}, texts)
     except Error as error:
         raise error_at(module, error.message) from None
+
+
+def _pod_metadata(module: ModuleOp, table: list[tpu.BufferOp]) -> dict[str, Any]:
+    if pods.chips_of(module) == 1:
+        return {}
+    arguments, results = (
+        pods.placements(module, key, [op.shape for op in table if op.role == role])
+        for key, role in ((pods.ARGUMENTS, "argument"), (pods.RESULTS, "result"))
+    )
+    pod = Pod(pods.topology_of(module), arguments, results, bool(pods.get(module, pods.SYMMETRIC)))
+    return {"pod": pod.as_metadata(), "collectives": pods.get(module, pods.COLLECTIVES, 0)}
 
 
 def _kernel(code: tpu.CodeOp, target: tpu.Target, names: set[str]) -> Kernel:

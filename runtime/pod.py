@@ -1,5 +1,6 @@
 """What an executable for several chips records in its metadata: their wiring, and which part of an array each has."""
 
+import json
 from typing import Any, NamedTuple
 
 from ..support.errors import Error
@@ -17,7 +18,7 @@ class Pod(NamedTuple):
     """Whether all chips run the same instructions, so that one can stand for them in an estimate."""
 
     def as_metadata(self) -> dict[str, Any]:
-        return self._asdict() | {"topology": str(self.topology)}
+        return json.loads(json.dumps(self._asdict() | {"topology": str(self.topology)}))
 
 
 def pod_of(image: Image) -> Pod | None:

@@ -3,6 +3,7 @@
 from xdsl.ir import Dialect
 
 from .base import Op, YieldOp, yielded
+from .collective import *
 from .contraction import *
 from .control import *
 from .elementwise import *

@@ -5,7 +5,7 @@ from xdsl.ir import Block
 from ...dialects import xla
 from ...dialects.xla.base import describe
 from ...support.errors import Error
-from ...support.shapes import U32, Shape
+from ...support.shapes import Shape
 from ..imported import ImportedOp, Value
 from ..tensor import Tensor, identity
 from .table import converts
@@ -23,12 +23,6 @@ def _token(op: ImportedOp) -> list[Value]:
     return [[]]
 
 
-@converts("replica_id", "partition_id")
-def _only_chip(op: ImportedOp) -> Tensor:
-    op.tensors(0)
-    return op.builder.constant(0, U32)
-
-
 @converts("broadcast")
 def _broadcast(op: ImportedOp) -> Tensor:
     sizes = (*op.ints("sizes", "broadcast_sizes"), *op.operand.dims)
@@ -44,17 +38,6 @@ def _body(op: ImportedOp, takes: list[Shape], gives: list[Shape]) -> Block:
     if [*map(xla.shape_of, body.args)] != takes or [*map(xla.shape_of, xla.yielded(body))] != gives:
         raise Error(f"'{op.name}' needs its region to take {describe(takes)} and give {describe(gives)}")
     return body
-
-
-@converts("sdy.sharding_constraint", "sdy.reshard")
-def _sharding(op: ImportedOp) -> Tensor:
-    """The reader accepts only meshes of one device."""
-    return op.operand
-
-
-@converts("sdy.manual_computation")
-def _manual_computation(op: ImportedOp) -> list[Tensor]:
-    return op.builder.inline(_body(op, [x.shape for x in op.tensors()], op.result_shapes), op.tensors())
 
 
 @converts("map")

@@ -12,6 +12,7 @@ from ..converters import CONVERTERS
 from ..converters.host import custom_call
 from ..imported import Value, leaves, nested_like
 from ..mlir_syntax import parse_attribute
+from . import collectives
 from .bitcast import bitcast
 from .literals import parse_literals
 from .site import Site, type_of
@@ -27,24 +28,16 @@ SAME_IN_STABLEHLO = """
     shift-right-arithmetic shift-right-logical sign sine sqrt subtract tan tanh xor
 """.split()  # noqa: SIM905
 SAME_IN_CHLO = ("acos", "acosh", "asin", "asinh", "atanh", "cosh", "erf", "mulhi", "sinh")
-_ACROSS_CHIPS = re.compile(r"(ragged-)?all-|collective-|reduce-scatter|partition-id|replica-id|send|recv")
 _MANUAL_SHARDING = re.compile(r"xla\.sdy\.(GlobalToLocal|LocalToGlobal)Shape|SPMD(FullToShard|ShardToFull)Shape")
 
 
 def translate(site: Site) -> Value:
     if site.opcode in _TRANSLATIONS:
         return _TRANSLATIONS[site.opcode](site)
-    if _ACROSS_CHIPS.match(site.opcode):
-        raise _sharded(site.opcode)
     wrapped, _, phase = site.opcode.rpartition("-")
     if phase in ("start", "update", "done") and (wrapped == "async" or wrapped in _TRANSLATIONS):
         return _asynchronous(site, "fusion" if wrapped == "async" else wrapped, phase)
     raise Error(f"the instruction '{site.opcode}' is not supported{nearest(site.opcode, _TRANSLATIONS)}")
-
-
-def _sharded(what: str) -> Error:
-    notes = ["export the program for one device, or dump it before it is partitioned"]
-    return Error(f"'{what}' is part of a program for several chips, which cannot be read from HLO", notes=notes)
 
 
 def _translates(*opcodes: str) -> Callable[[Translation], Translation]:
@@ -55,7 +48,7 @@ def _translates(*opcodes: str) -> Callable[[Translation], Translation]:
     return register
 
 
-@_translates(*SAME_IN_STABLEHLO)
+@_translates(*SAME_IN_STABLEHLO, "partition-id", "replica-id")
 def _plain(site: Site) -> Value:
     return site.convert(site.opcode.replace("-", "_"))
 
@@ -275,7 +268,7 @@ def _triangular_solve(site: Site) -> Value:
 def _custom_call(site: Site) -> Value:
     target, shapes = site.attributes.text("custom_call_target"), list(leaves([site.type]))
     if _MANUAL_SHARDING.fullmatch(target):
-        raise _sharded(target)
+        return site.convert(f"custom_call.{target}", **collectives.sharding_attributes(site.attributes))
     if target == "TopK" and shapes and shapes[0].dims:
         return site.convert("chlo.top_k", k=shapes[0].dims[-1])
     if target == "ConcatBitcast":  # joins the slices of a prefetch
@@ -324,7 +317,11 @@ def _get_tuple_element(site: Site) -> Value:
     return members[index]
 
 
-@_translates("copy", "opt-barrier", "domain")
+_translates(*collectives.OPCODES)(collectives.collective)
+_translates("all-reduce-start", "all-gather-start", "collective-permute-start")(collectives.started)
+
+
+@_translates("copy", "opt-barrier", "domain", "all-reduce-done")
 def _unchanged(site: Site) -> Value:
     return site.value
 

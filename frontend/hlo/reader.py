@@ -20,8 +20,10 @@ from ...dialects.verifier import DEEPEST_NESTING
 from ...support.errors import Error, Position, nearest
 from ...support.grammar import position_of
 from ..builder import Builder
+from ..devices import Devices
 from ..imported import Value, leaves, nested_like
 from ..stablehlo import DONATED
+from .collectives import sharding_attributes
 from .instructions import translate
 from .origins import Origins
 from .site import Site, type_of
@@ -52,6 +54,7 @@ class _Reader:
         self.origins = Origins(document.tables)
         self.computations: dict[str, Computation] = {}
         self.functions: dict[str, _Function] = {}
+        self.devices = Devices()
 
     def error(self, message: str, name: Token) -> Error:
         return Error(message, position_of(name, self.file))
@@ -69,7 +72,10 @@ class _Reader:
         entry, *others = [each for each in computations if each.is_entry] or computations[-1:]
         if others:
             raise self.error("there is more than one ENTRY computation", others[0].name)
-        called = self.survey(entry)
+        called, header = self.survey(entry), self.document.attributes
+        with self.blaming(entry.name):
+            counts = (header.integer(key, None) for key in ("replica_count", "num_partitions"))
+            self.devices = Devices(*counts, header.text("frontend_attributes", "").replace('\\"', '"'))
         for computation in computations:
             if computation is entry or computation.name in called:
                 self.functions[computation.name] = self.function(computation, computation is entry)
@@ -81,6 +87,7 @@ class _Reader:
             main.op.arg_attrs = builtin.ArrayAttr(marks)
         module = ModuleOp([function.op for function in self.functions.values()])
         module.location = file_location(Position(self.file, 1, 1))
+        self.devices.finish(module)
         return module
 
     def survey(self, entry: Computation) -> set[str]:
@@ -172,6 +179,11 @@ class _Reader:
                 value = arguments[int(instruction.content)]
             else:
                 value = self.instruction(instruction, builder, defined)
+            if attributes := sharding_attributes(instruction.attributes):
+                builder.location = self.location(instruction)
+                with self.blaming(instruction.name):
+                    tensors = builder.wrap(tensor.value for tensor in leaves([value]))
+                    (value,) = nested_like([value], self.devices.annotated(tensors, attributes))
             defined[instruction.name] = instruction, value
         builder.location = self.location(root)
         result = defined[root.name][1]

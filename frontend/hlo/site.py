@@ -10,6 +10,7 @@ from ...support.errors import Error
 from ...support.shapes import Shape
 from ..builder import Builder
 from ..converters import CONVERTERS
+from ..devices import Devices
 from ..imported import ImportedOp, Value, leaves
 from ..tensor import Tensor
 from .attributes import Attributes
@@ -22,6 +23,8 @@ def type_of(value: Value) -> Type:
 
 
 class Computations(Protocol):
+    devices: Devices
+
     def call(self, builder: Builder, name: str, arguments: list[Value]) -> list[Value]: ...
     def region(self, name: str, arguments: list[Value] | None) -> tuple[Region, Type]: ...
 
@@ -85,7 +88,9 @@ class Site:
             raise Error(f"the instruction '{self.opcode}' is not supported")
         declared = [type_of(value) for value in self.values[:1]] if self.declared is None else [self.declared]
         types, call = list(leaves(declared)), self.computations.call
-        results = CONVERTERS[name](ImportedOp(name, self.builder, self.values, attributes, [], [*regions], types, call))
+        devices = self.computations.devices
+        op = ImportedOp(name, self.builder, self.values, attributes, [], [*regions], types, call, devices)
+        results = CONVERTERS[name](op)
         if isinstance(results, Tensor):
             return results
         return results[0] if len(results) == 1 and not isinstance(self.declared, list) else list(results)

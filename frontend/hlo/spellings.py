@@ -141,6 +141,7 @@ _with(xla.FftOp, lambda op: {"fft_type": op.direction, "fft_length": op.length})
 _with(xla.CholeskyOp, _fields)
 _with(xla.TriangularSolveOp, _fields)
 _with(xla.CustomCallOp, _custom_call)
+_with(xla.ChipIdOp, _fields, "partition-id")
 
 
 def _literal(out: Output, literal: xla.Literal) -> str:

@@ -12,12 +12,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import xla
+from ...dialects import pods, xla
 from ...dialects.locations import error_at, positions
 from ...dialects.modules import entry_function, functions_of
 from ...support.recursion import deep_recursion
 from ..stablehlo import DONATED
 from .attributes import quote
+from .sharded_spellings import spell_annotation, spell_collective
 from .spellings import spell
 from .types import Type, type_text
 
@@ -27,7 +28,7 @@ def write_hlo(module: ModuleOp, locations: bool = False) -> str:
     for op in module.walk():
         if op.name.startswith("tpu."):
             raise error_at(op, "kernels and machine code cannot be written as HLO", "stop at --stage=optimized")
-    entry, writer = entry_function(module), _Writer(functions_of(module), locations)
+    entry, writer = entry_function(module), _Writer(functions_of(module), locations, pods.chips_of(module))
     with deep_recursion():
         writer.function(entry)
     donors = [
@@ -36,6 +37,7 @@ def write_hlo(module: ModuleOp, locations: bool = False) -> str:
     header = f"HloModule %{_identifier(entry.sym_name.data)}" + f", buffer_donor={{ {', '.join(donors)} }}" * bool(
         donors
     )
+    header += f", num_partitions={writer.chips}" * (writer.chips > 1)
     *others, last = writer.computations
     return "\n".join([f"{header}\n", *others, f"ENTRY {last}"])
 
@@ -68,8 +70,8 @@ def _captured(*blocks: Block) -> list[SSAValue]:
 
 
 class _Writer:
-    def __init__(self, functions: dict[str, FuncOp], locations: bool) -> None:
-        self.functions, self.locations = functions, locations
+    def __init__(self, functions: dict[str, FuncOp], locations: bool, chips: int) -> None:
+        self.functions, self.locations, self.chips = functions, locations, chips
         self.computations: list[str] = []
         self.written: dict[FuncOp, str | None] = {}
         self.numbers = itertools.count(1)
@@ -175,6 +177,10 @@ class _Computation:
                 branches = [writer.on_tuple("branch", block, captured) for block, captured in captures.items()]
                 operands += map(self.tuple, captures.values())
                 return self.emit(type, "conditional", operands, branch_computations=branches)
+            case xla.CollectiveOp():
+                return spell_collective(op, self, operands[0], next(writer.numbers))
+            case xla.AnnotationOp():
+                return spell_annotation(op, self, operands[0], writer.chips)
             case xla.Op():
                 return spell(op, self, operands)
         raise error_at(op, f"'{op.name}' cannot be written as HLO")

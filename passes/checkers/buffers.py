@@ -223,6 +223,9 @@ class _Walk:
                     self._launch(op, ())
                 case tpu.AwaitCopyOp():  # it has read both ends, so neither was written while the copy was in flight
                     self._share(op, "its result", op.results, op.operands[:1])
+                case tpu.CollectiveOp():  # each round reads all three buffers, so none was written since the last
+                    self._launch(op, range(1, len(op.operands)))
+                    self.memories.write(_Content("vmem", 0, 1 << 40, op, self.time, None))
                 case xla.CopyOp():
                     self._launch(op, ())
                 case xla.HostOp():

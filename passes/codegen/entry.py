@@ -17,6 +17,7 @@ from ..memory.aliasing import in_register
 from ..program import is_view, runs_on_scalar_unit
 from ..vmem import ARGUMENT_BYTES, STAGING
 from .arrays import VmemArray, extend
+from .collectives import Routines
 from .dma import Transfer, start_transfer
 from .elementwise import immediate, lower_elementwise
 from .emitter import Emitter, Word
@@ -28,8 +29,8 @@ _LONGEST_RUN = 1 << 30
 
 
 class EntryProgram:
-    def __init__(self, e: Emitter, function: FuncOp, cores: int) -> None:
-        self.e, self.function, self.cores = e, function, cores
+    def __init__(self, e: Emitter, function: FuncOp, cores: int, routines: Routines) -> None:
+        self.e, self.function, self.cores, self.routines = e, function, cores, routines
         self.scalars: dict[SSAValue, Word] = {}
         self.segments: list[tpu.SegmentOp] = []
 
@@ -82,6 +83,12 @@ class EntryProgram:
                     self._await_copy(op)
                 case xla.HostOp():
                     self._host_call(op)
+                case tpu.CollectiveOp():
+                    with self._on_first_core():
+                        self.routines.call(self.e, op)
+                    self._meet()
+                case xla.ChipIdOp():
+                    self.scalars[op.result] = self.e.fresh("chipid")
                 case xla.WhileOp():
                     self._while(op)
                 case xla.CaseOp():

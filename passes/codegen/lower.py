@@ -15,6 +15,7 @@ from ..machine.blocks import split_blocks, write_blocks
 from ..machine.dead_instructions import remove_dead_instructions
 from ..memory.table import buffer_table
 from ..vmem import KERNEL_FRAME, ArenaOverflow
+from .collectives import Routines
 from .emitter import Code, Emitter
 from .entry import EntryProgram
 from .grid import GridPipeline
@@ -36,12 +37,14 @@ class Lower(ModulePass):
         if "main" in origins:
             raise error_at(tpu.kernels_of(op)["main"], "a kernel cannot be called main")
 
-        (entry := EntryProgram(e := Emitter(chip), function, target.cores)).emit()
+        (entry := EntryProgram(e := Emitter(chip), function, target.cores, routines := Routines(op))).emit()
         lowered: list[Operation] = [
             *buffer_table(function),
             *entry.segments,
             _code("main", e.code, function, smem=(half, chip.smem_bytes)),
         ]
+        for name, code, used, source in routines.known.values():
+            lowered.append(_code(name, code, source, vmem=(used, target.vmem_bytes), smem=(KERNEL_FRAME, half)))
         overflows: dict[str, int] = {}
         culprit = None
         for name, kernel in tpu.kernels_of(op).items():

@@ -33,7 +33,7 @@ def check_types(ops: Iterable[Operation]) -> None:
     for inner in ops:
         values = (*inner.operands, *inner.results)
         for shape in (xla.shape_of(value) for value in values if not isinstance(value.type, tpu.RefType)):
-            if shape.dtype not in DEVICE_TYPES and not isinstance(inner, _PASS_BUFFERS_ON):
+            if shape.dtype not in DEVICE_TYPES and not isinstance(inner, (*_PASS_BUFFERS_ON, xla.CollectiveOp)):
                 supported = ", ".join(map(dtype_name, DEVICE_TYPES))
                 message = f"{dtype_name(shape.dtype)} is not supported on the device"
                 raise error_at(inner, message, f"the device has {supported}")

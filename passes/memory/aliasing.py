@@ -38,6 +38,8 @@ def taken_over(op: Operation) -> dict[int, SSAValue]:
     """The operands whose buffers the op overwrites, by their place, each with the result that it becomes."""
     if isinstance(op, tpu.LaunchOp):
         return {place: result for place, result in zip(op.aliases, op.results) if place >= 0}
+    if isinstance(op, tpu.CollectiveOp):
+        return {} if op.is_start else dict(enumerate(op.results, 1))
     if isinstance(op, tpu.AwaitCopyOp):
         return {0: op.result}
     if isinstance(op, xla.WhileOp):
@@ -229,6 +231,7 @@ def overwritable(liveness: Liveness, kernels: Mapping[str, tpu.KernelOp], in_vme
 _TOP_LEVEL = (
     tpu.StartCopyOp,
     tpu.AwaitCopyOp,
+    tpu.CollectiveOp,
     tpu.LaunchOp,
     xla.HostOp,
     xla.ConstantOp,

@@ -52,7 +52,7 @@ def _idle(buffer: Buffer, liveness: Liveness, peak: int) -> Idle | None:
         else:
             last = max(last, user, key=times.__getitem__)
     # A region's results must stay where they are, and so must a copy that is under way.
-    pinned = any(isinstance(user, xla.YieldOp | tpu.AwaitCopyOp) for user, _ in later)
+    pinned = any(isinstance(user, xla.YieldOp | tpu.AwaitCopyOp | tpu.CollectiveOp) for user, _ in later)
     pinned |= any(
         isinstance(use.operation, xla.YieldOp) and use.operation.parent is block
         for v in buffer.values

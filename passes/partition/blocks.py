@@ -26,7 +26,7 @@ def _reads(op: Operation) -> Sequence[SSAValue]:
 
 def _is_placed(op: Operation) -> bool:
     """Control flow stays with the device whatever it carries, and earlier decisions stand."""
-    return isinstance(op, (*_CONTROL, xla.HostOp, xla.FusionOp)) or not op.name.startswith("xla.")
+    return isinstance(op, (*_CONTROL, xla.HostOp, xla.FusionOp, xla.CollectiveOp)) or not op.name.startswith("xla.")
 
 
 def _needs_host(op: Operation) -> bool:

@@ -13,7 +13,6 @@ from ..program import Trap
 from ..segments import segments_of
 from ..transfer import read_buffer, write_buffer
 from . import engine
-from .host import run_segment
 from .tables import Tables, register_id
 from .values import POISON, Core, Step, poisoned
 
@@ -106,6 +105,8 @@ class ChipRun:
         core, index = divmod(number, len(self.tables.rows))
         instruction = self.tables.instructions[index]
         if instruction.opcode.name == "hostcall":
+            from .host import run_segment  # only a program with host segments loads the interpreter
+
             self.steps[number] = lambda _: run_segment(self.segments[instruction.operands[0]], self.shared["host"])
         else:
             self.steps[number] = self.cores[core].step(instruction)

@@ -31,12 +31,12 @@ def custom_call(target, operands, results, attributes=""):
 
 
 @pytest.mark.parametrize("mesh", MESHES)
-def test_a_mesh_must_have_one_device(mesh):
+def test_a_mesh_of_one_device_leaves_everything_whole(mesh):
     for axes in ("[]", "[], device_ids=[3]", '["x"=1, "y"=1]'):
         assert api.interpret(SHARDED.replace("MESH", mesh.replace("AXES", axes)), X)[0].tolist() == [-1, -2]
-    with pytest.raises(Error, match="sharded programs are not supported") as raised:
-        api.interpret(SHARDED.replace("MESH", mesh.replace("AXES", '["x"=1, "y"=2]')), X)
-    assert raised.value.position.line == 2
+    with pytest.raises(Error, match="needs one region, which takes tensor<1xf32>") as raised:
+        api.interpret(SHARDED.replace("MESH", mesh.replace("AXES", '["x"=2]')), X)
+    assert raised.value.position.line == 5
 
 
 def test_python_callbacks_are_refused():

@@ -1,8 +1,8 @@
 // RUN: tpu-opt %s --split-input-file --verify-diagnostics
 
 func.func @main(%x: tensor<4xf32>, %i: tensor<1xi32>) {
-  // expected-error @below {{is a collective, which needs several chips}}
-  "stablehlo.all_reduce"(%x) ({^bb0(%a: tensor<f32>, %b: tensor<f32>): stablehlo.return %b : tensor<f32>}) : (tensor<4xf32>) -> tensor<4xf32>
+  // expected-error @below {{use the plain collective}}
+  "stablehlo.async_start"(%x) : (tensor<4xf32>) -> tensor<4xf32>
   return
 }
 

@@ -1,0 +1,87 @@
+"""What a module says about its chips, in its attributes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ..support.errors import Error
+from ..support.shapes import Shape
+from ..support.sharding import MOST_CHIPS, Groups, Placement, is_split, placements_from
+from ..targets.topology import Topology
+from . import tpu, xla
+from .locations import error_at
+
+CHIPS, TOPOLOGY, ARGUMENTS, RESULTS = "xla.chips", "tpu.topology", "xla.arguments", "xla.results"
+"""The last three come with partitioning, after which the entry function is the program of each chip."""
+COLLECTIVES, SYMMETRIC = "tpu.collectives", "tpu.symmetric"
+"""These are for the executable."""
+
+
+def get(module: ModuleOp, key: str, default: Any = None) -> Any:
+    attribute = module.attributes.get(key)
+    return attribute.data if isinstance(attribute, xla.FieldAttr) else default
+
+
+def put(module: ModuleOp, key: str, value: Any) -> None:
+    module.attributes[key] = xla.FieldAttr(value)
+
+
+def chips_of(module: ModuleOp) -> int:
+    chips = get(module, CHIPS, 1)
+    if type(chips) is not int or not 1 <= chips <= MOST_CHIPS:
+        raise error_at(module, f"{CHIPS} must be a number from 1 to {MOST_CHIPS}")
+    return chips
+
+
+def is_partitioned(module: ModuleOp) -> bool:
+    return ARGUMENTS in module.attributes
+
+
+def topology_of(module: ModuleOp) -> Topology:
+    chip, chips, text = tpu.target_of(module).chip, chips_of(module), get(module, TOPOLOGY)
+    try:
+        topology = Topology.compact(chip, chips) if text is None else Topology.parse(chip, str(text))
+    except Error as error:
+        raise error_at(module, error.message) from None
+    if topology.chips != chips:
+        raise error_at(module, f"the program is for {chips} chip(s), but the topology {topology} has {topology.chips}")
+    return topology
+
+
+def placements(module: ModuleOp, key: str, shapes: Sequence[Shape]) -> tuple[Placement, ...]:
+    """Of a partitioned module's ARGUMENTS or RESULTS, which have these shapes on each chip."""
+    try:
+        return placements_from(get(module, key), [shape.dims for shape in shapes], chips_of(module))
+    except ValueError as error:
+        raise error_at(module, str(error)) from None
+
+
+def whole_arguments(module: ModuleOp, shapes: Sequence[Shape]) -> list[Shape]:
+    if not is_partitioned(module):
+        return list(shapes)
+    return [shape.with_dims(placed.dims) for shape, placed in zip(shapes, placements(module, ARGUMENTS, shapes))]
+
+
+def check_chips(module: ModuleOp) -> None:
+    """Every split must lie within the module's chips, and every chip needs a group."""
+    chips, checked = chips_of(module), set[tuple[Groups, bool]]()
+    for op in module.walk():
+        if isinstance(op, xla.AnnotationOp) and not is_split(op.split, chips):
+            raise error_at(op, f"the sharding does not fit the program's {chips} chip(s)")
+        if isinstance(op, xla.CollectiveOp | tpu.CollectiveOp):
+            ours = isinstance(op, tpu.CollectiveOp)
+            partial = op.kind == "collective_permute" if ours else op.name.startswith("xla.collective_")
+            if (key := (op.groups if ours else op.members, partial)) not in checked:
+                _check_members(op, *key, chips)
+                checked.add(key)
+
+
+def _check_members(op: Operation, groups: Groups, partial: bool, chips: int) -> None:
+    named = {chip for group in groups for chip in group}
+    if max(named, default=0) >= chips:
+        raise error_at(op, f"'{op.name}' names chip {max(named)}, but the program has {chips} chip(s)")
+    if not partial and len(named) < chips:
+        missing = min(set(range(chips)) - named)
+        raise error_at(op, f"'{op.name}' has no group for chip {missing} of the program's {chips}")

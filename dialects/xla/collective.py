@@ -1,0 +1,172 @@
+"""Ops of a program for several chips: annotations that say how to split it, and collectives."""
+
+from typing import Any
+
+from ...support.shapes import U32, Shape
+from ...support.sharding import MOST_CHIPS, Digits, Groups, Split, count, is_split
+from .base import Field, Op, Operand, choice, integer, integers, require, require_dims, require_lengths
+from .elementwise import AddOp, AndOp, BinaryOp, MaximumOp, MinimumOp, MultiplyOp, OrOp, XorOp
+
+COMBINERS: dict[str, type[BinaryOp]] = {
+    kind.name.removeprefix("xla."): kind for kind in (AddOp, MultiplyOp, MaximumOp, MinimumOp, AndOp, OrOp, XorOp)
+}
+
+
+def _are_lists_of_chips(value: Any) -> bool:
+    rows = type(value) is tuple and all(type(row) is tuple for row in value)
+    return rows and all(type(chip) is int and 0 <= chip < MOST_CHIPS for row in value for chip in row)
+
+
+def chip_lists(default: Groups | None = None) -> Field[Groups]:
+    return Field("lists of chip numbers", _are_lists_of_chips, default)
+
+
+def _require_distinct(chips: list[int], what: str) -> None:
+    if len(set(chips)) < len(chips):
+        require(False, f"has chip {next(c for c in chips if chips.count(c) > 1)} twice among its {what}")
+
+
+def require_groups(groups: Groups) -> int:
+    """Gives their size."""
+    sizes = sorted({len(group) for group in groups})
+    require(len(sizes) == 1 and sizes[0], f"needs groups of one size, not of {sizes or 0} chips")
+    _require_distinct([chip for group in groups for chip in group], "groups")
+    return sizes[0]
+
+
+def require_pairs(pairs: Groups) -> None:
+    require(all(len(pair) == 2 for pair in pairs), "needs pairs of a source and a target")
+    for side, what in enumerate(("sources", "targets")):
+        _require_distinct([pair[side] for pair in pairs], what)
+
+
+def resized(shape: Shape, dim: int, times: int = 1, parts: int = 1) -> Shape:
+    require_dims([dim], shape.rank, "its dimension")
+    require(shape.dims[dim] % parts == 0, f"cannot split {shape.dims[dim]} elements evenly among {parts} chips")
+    return shape.with_dims(n * times // parts if d == dim else n for d, n in enumerate(shape.dims))
+
+
+class ChipIdOp(Op, name="xla.chip_id"):
+    def infer(self) -> Shape:
+        return Shape((), U32)
+
+
+class AnnotationOp(Op):
+    """`spmd-partition` removes these."""
+
+    operand = Operand(0)
+    split = Field[Split]("a list of [size, stride] digits for each dimension, none overlapping", is_split)
+
+    def infer(self) -> Shape:
+        require_lengths(self.shapes[0].rank, split=self.split)
+        return self.shapes[0]
+
+
+class ShardOp(AnnotationOp, name="xla.shard"):
+    """The operand, split as given. Propagation may split the `open` dimensions further."""
+
+    open = integers(())
+
+    def infer(self) -> Shape:
+        require_dims(self.open, self.shapes[0].rank, "open")
+        return super().infer()
+
+
+class BoundaryOp(AnnotationOp):
+    """Between these, the chips along the `manual` digits compute values of their own, as in JAX's `shard_map`."""
+
+    manual = Field[Digits]("a list of [size, stride] digits", lambda value: is_split((value,)))
+
+
+class ToLocalOp(BoundaryOp, name="xla.to_local"):
+    """This chip's part of the operand."""
+
+    def infer(self) -> Shape:
+        shape = super().infer()
+        for dim, digits in enumerate(self.split):
+            shape = resized(shape, dim, parts=count(digits))
+        return shape
+
+
+class ToGlobalOp(BoundaryOp, name="xla.to_global"):
+    """The array whose parts the chips give."""
+
+    def infer(self) -> Shape:
+        shape = super().infer()
+        return shape.with_dims(n * count(digits) for n, digits in zip(shape.dims, self.split))
+
+
+class CollectiveOp(Op):
+    operand = Operand(0)
+    channel = integer(0)
+    """Collectives on different channels are never merged into one."""
+
+    @property
+    def members(self) -> Groups:
+        raise NotImplementedError
+
+
+class GroupedOp(CollectiveOp):
+    """The chips of each group work together, in the order in which it lists them."""
+
+    groups = chip_lists()
+
+    @property
+    def members(self) -> Groups:
+        return self.groups
+
+    def infer(self) -> Shape:
+        require_groups(self.groups)
+        return self.shapes[0]
+
+
+class ReducingOp(GroupedOp):
+    combiner = choice(*COMBINERS, default="add")
+
+    def infer(self) -> Shape:
+        require(self.shapes[0].kind in COMBINERS[self.combiner].KINDS, f"cannot apply {self.combiner} to its type")
+        return super().infer()
+
+
+class AllReduceOp(ReducingOp, name="xla.all_reduce"): ...
+
+
+class ReduceScatterOp(ReducingOp, name="xla.reduce_scatter"):
+    dim = integer()
+
+    def infer(self) -> Shape:
+        return resized(super().infer(), self.dim, parts=len(self.groups[0]))
+
+
+class AllGatherOp(GroupedOp, name="xla.all_gather"):
+    dim = integer()
+
+    def infer(self) -> Shape:
+        return resized(super().infer(), self.dim, times=len(self.groups[0]))
+
+
+class AllToAllOp(GroupedOp, name="xla.all_to_all"):
+    split_dim = integer()
+    concat_dim = integer()
+
+    def infer(self) -> Shape:
+        part = resized(super().infer(), self.split_dim, parts=len(self.groups[0]))
+        return resized(part, self.concat_dim, times=len(self.groups[0]))
+
+
+class CollectiveBroadcastOp(GroupedOp, name="xla.collective_broadcast"):
+    """The operand of the group's first chip. A chip that is in no group gets zeros."""
+
+
+class CollectivePermuteOp(CollectiveOp, name="xla.collective_permute"):
+    """A chip that is no target gets zeros."""
+
+    pairs = chip_lists()
+
+    @property
+    def members(self) -> Groups:
+        return self.pairs
+
+    def infer(self) -> Shape:
+        require_pairs(self.pairs)
+        return self.shapes[0]

@@ -1,0 +1,53 @@
+"""Collectives and shardings in HLO's words."""
+
+from typing import Any
+
+from ...support.errors import Error
+from ..imported import Value
+from ..tensor import Tensor
+from .attributes import Attributes, fields_of
+from .site import Site
+
+OPCODES = ("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute", "collective-broadcast")
+
+
+def sharding_attributes(attributes: Attributes) -> dict[str, Any]:
+    """Under the names that StableHLO gives them."""
+    texts = attributes.texts
+    found: dict[str, Any] = fields_of(texts["frontend_attributes"]) if "frontend_attributes" in texts else {}
+    if "sharding" in texts:
+        found |= {"mhlo.sharding": texts["sharding"], "backend_config": texts.get("backend_config", "")}
+    return found
+
+
+def collective(site: Site) -> Value:
+    get, name = site.attributes, site.opcode.replace("-", "_")
+    fields: dict[str, Any] = {key: get.text(key, "{}") for key in ("replica_groups", "source_target_pairs")}
+    fields |= {"channel_id": get.integer("channel_id", 0), "use_global_device_ids": get.flag("use_global_device_ids")}
+    if site.opcode == "all-to-all" and "dimensions" not in get.texts:
+        return _between_tuples(site, fields)
+    if site.opcode in ("all-gather", "reduce-scatter", "all-to-all"):
+        keys = ("all_gather_dim", "scatter_dimension", "split_dimension", "concat_dimension")
+        fields |= dict.fromkeys(keys, get.only_integer("dimensions"))
+    return site.convert(name, site.regions("to_apply") if "reduce" in name else (), **fields)
+
+
+def _between_tuples(site: Site, fields: dict[str, Any]) -> Value:
+    """An all-to-all with one operand for each chip."""
+    parts = [x.reshape((1, *x.dims)) for x in site.tensors]
+    stacked = site.on([site.builder.concatenate(parts, 0)], None)
+    result = stacked.convert("all_to_all", split_dimension=0, concat_dimension=0, split_count=len(parts), **fields)
+    assert isinstance(result, Tensor)
+    return [result.at(place) for place in range(len(parts))]
+
+
+def started(site: Site) -> Value:
+    """The start does the work. Except for an all-reduce, it gives the operand, the result and a context."""
+    site.opcode = site.opcode.removesuffix("-start")
+    if site.opcode == "all-reduce":
+        return collective(site)
+    if not isinstance(site.type, list) or len(site.type) < 2:
+        raise Error(f"'{site.opcode}-start' needs a tuple that holds the operands and the result")
+    context = [site.builder.full(0, shape) for shape in site.type[2:] if not isinstance(shape, list)]
+    operands = site.values if isinstance(site.type[0], list) else site.value
+    return [operands, collective(site.on(site.values, site.type[1])), *context]

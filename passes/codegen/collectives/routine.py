@@ -1,0 +1,284 @@
+"""The code of one collective, which can run any range of its rounds. `spmd/plan.py` describes the phases.
+
+A chip writes only to a chip that has signalled it since reaching the same collective, so no buffer that is still in
+use elsewhere is overwritten.
+"""
+
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ....dialects import pods, tpu, xla
+from ....dialects.locations import error_at
+from ....support.affine import Affine
+from ....support.errors import Error
+from ....support.shapes import ceil_div
+from ....targets.chip import ROW_BYTES
+from ....targets.instruction import Address, Label, Register
+from ...spmd.plan import Axis, Phase, Plan, Stream
+from ..emitter import Code, Emitter
+from .peers import Peers, looked_up
+from .sums import Sum, Sums
+from .views import Remote, View, copy
+
+_OPERAND, _RESULT, _SCRATCH, _SEMAPHORES, _FIRST, _END = (Address(4 * word) for word in range(6))
+"""The arguments in SMEM. Addresses are in granules."""
+_FIRST_SENDS = 8
+"""The most parts in which a stream first sends, so that its neighbour can start adding before all has arrived."""
+
+
+class Routine(NamedTuple):
+    name: str
+    code: Code
+    vmem_bytes: int
+    source: tpu.CollectiveOp
+
+
+class Routines:
+    def __init__(self, module: ModuleOp) -> None:
+        self.module = module
+        self.known: dict[Hashable, Routine] = {}
+
+    def call(self, e: Emitter, op: tpu.CollectiveOp) -> None:
+        values, is_whole = (op.operand, *op.results), op.is_start and op.is_done
+        if any(tpu.storage_of(value)._replace(offset=0) != tpu.Storage(space="hbm") for value in values):
+            raise error_at(op, "a collective needs its operand and results in HBM, in the standard layout")
+        key = (op.kind, op.groups, op.dim, op.combiner, op.direct, op.ready, op.rounds[2], op.shapes[0], is_whole)
+        if key not in self.known:
+            name = f"{op.kind}.chips.{len(self.known)}"
+            try:
+                (writer := _Writer(self.module, op, is_whole)).emit()
+            except Error as error:
+                raise error_at(op, error.message, *error.notes) from None
+            self.known[key] = Routine(name, writer.e.code, writer.vmem_bytes, op)
+        for value, slot in zip(values, (_OPERAND, _RESULT, _SCRATCH)):
+            e.do("sst", tpu.storage_of(value).offset // ROW_BYTES, slot)
+        for number, slot in zip((op.semaphores, *op.rounds[: 2 * (not is_whole)]), (_SEMAPHORES, _FIRST, _END)):
+            e.do("sst", number, slot)
+        e.do("call", Label(self.known[key].name))
+
+
+class _Writer:
+    def __init__(self, module: ModuleOp, op: tpu.CollectiveOp, is_whole: bool) -> None:
+        self.op, self.is_whole, self.target, self.vmem_bytes = op, is_whole, tpu.target_of(module), 0
+        self.e = e = Emitter(self.target.chip)
+        self.plan = plan = Plan(op.kind, op.shapes[0], op.groups, op.dim, pods.topology_of(module), op.direct)
+        if plan.pieces is None or not plan.is_legal:
+            raise Error("the device cannot run the collective as it is", notes=["run spmd-legalize-collectives first"])
+        scratch = [xla.shape_of(result) for result in op.results[1:]]
+        if (plan.rounds, len(plan.ready_keys), plan.scratch_shapes) != (op.rounds[2], len(op.ready), scratch):
+            raise Error("the collective was scheduled for another topology")
+        self.pieces, self.peers = plan.pieces, Peers(e, plan)
+        slots = (_OPERAND, _RESULT, _SCRATCH)[: 1 + len(op.results)]
+        buffers = [e.fresh("lea", Address(0, None, e.fresh("sld", slot), ROW_BYTES)) for slot in slots]
+        self.operand, self.result, *self.scratch = (
+            View("hbm", base, Affine(), plan.pieces.unit_bytes) for base in buffers
+        )
+        self.sent = Affine.of(e.fresh("sld", _SEMAPHORES))
+        """The first semaphore. It counts what leaves."""
+        self.first, self.end = (
+            Affine(known) if is_whole else Affine.of(e.fresh("sld", slot))
+            for known, slot in zip(op.rounds, (_FIRST, _END))
+        )
+
+    def emit(self) -> None:
+        if self.plan.kind == "collective_permute":
+            self._permute()
+        elif self.plan.kind == "all_to_all":
+            self._all_to_all()
+        else:
+            with self._round(0):
+                for wait in (False, True):
+                    for handshake, semaphore in zip(self.plan.handshakes, self.op.ready):
+                        self._handshake(*handshake, semaphore, wait)
+            for phase in self.plan.phases:
+                (self._reduce_scatter if phase.reduces else self._all_gather)(phase)
+        self.e.do("ret")
+
+    @contextmanager
+    def _round(self, number: int) -> Iterator[None]:
+        e = self.e
+        with e.scope(sealed=True), e.when(e.minimum(e.less(self.first, number + 1), e.less(number, self.end))):
+            yield
+
+    def _middle_rounds(self, phase: Phase) -> Iterator[Affine]:
+        """Gives, inside a loop if there are any, the number of the step whose arrival a round passes on."""
+        e, start = self.e, phase.first_round + 1
+        if phase.steps == 1:
+            return
+        with e.scope(sealed=True):
+            first = e.maximum(self.first - start, 0)
+            with e.loop(e.minimum(self.end - start, phase.steps - 1) - first) as trip:
+                step = e.fresh("smov", e.word(first + trip))
+                e.ranges[step] = (0, phase.steps - 2)
+                yield Affine.of(step)
+
+    def _streams(self, phase: Phase) -> list[tuple[Stream, Axis]]:
+        return [(stream, stream.axes[phase.level]) for stream in self.plan.streams]
+
+    def _handshake(self, axis: Axis, direction: int, semaphore: int, wait: bool) -> None:
+        e, senders = self.e, 1 if direction else axis.size - 1
+        if wait:
+            e.do("semwait", semaphore, senders)
+            return
+        with e.scope(sealed=True), e.loop(senders) as n:
+            e.do("rsignal", self.peers.peer({axis: -direction or n + 1}), semaphore)
+
+    def _whole(self, buffer: View, first: int, fixed: tuple[Axis, ...] = ()) -> View:
+        """A buffer with a piece for each chip; along the `fixed` axes, only for those that have our digit."""
+        strides = {axis: axis.weight * self.pieces.piece_stride for axis in self.plan.axes}
+        view = buffer._replace(unit_stride=self.pieces.unit_stride, strides=strides).skip(first)
+        for axis in fixed:
+            view = view.at(axis, self.peers.digits[axis])
+        return view
+
+    def _arrival(self, phase: Phase, stream: Stream) -> Affine:
+        return self.sent + 1 + phase.number * len(self.plan.streams) + self.plan.streams.index(stream)
+
+    def _remote(self, phase: Phase, stream: Stream, ahead: Affine | int) -> Remote:
+        return Remote(self.peers.peer({stream.axes[phase.level]: ahead}), self._arrival(phase, stream))
+
+    def _send(
+        self, phase: Phase, stream: Stream, ends: tuple[View, View], ahead: Affine | int, units: Affine | None = None
+    ) -> None:
+        extent = stream.units if units is None else units, self.pieces.unit_bytes, stream.axes[: phase.level]
+        copy(self.e, ends, *extent, self.sent, self._remote(phase, stream, ahead))
+
+    def _receivers(self, phase: Phase) -> Iterator[tuple[Stream, Axis, Affine, Affine | int]]:
+        """For a phase's first sends: each stream and axis, which receiver is next, and how far ahead that is."""
+        e, most = self.e, max(stream.axes[phase.level].size for stream in self.plan.streams) - 1
+        with e.loop(most if phase.direct else 1) as n:
+            for stream, axis in self._streams(phase):
+                with e.when(e.less(n, axis.size - 1)), e.scope(sealed=True):
+                    yield stream, axis, n, n + 1 if phase.direct else stream.direction
+
+    def _await(self, phase: Phase, stream: Stream) -> None:
+        senders = stream.axes[phase.level].size - 1 if phase.direct else 1
+        granules = senders * self.plan.block_bytes(stream, phase) // ROW_BYTES
+        self.e.do("semwait", self.e.word(self._arrival(phase, stream)), granules)
+
+    def _all_gather(self, phase: Phase) -> None:
+        e, peers, level = self.e, self.peers, phase.level
+        from_operand = self.plan.kind == "all_gather" and level == 0
+        with self._round(phase.first_round):
+            for stream, _, _, ahead in self._receivers(phase):
+                ours = self._whole(self.result, stream.first, stream.axes[level:])
+                self._send(phase, stream, (self.operand.skip(stream.first) if from_operand else ours, ours), ahead)
+            if from_operand:
+                ends = self.operand, self._whole(self.result, 0, self.plan.axes)
+                copy(e, ends, self.pieces.units, self.pieces.unit_bytes, (), self.sent)
+        for step in self._middle_rounds(phase):
+            for stream, axis in self._streams(phase):
+                with e.when(e.less(step, axis.size - 2)), e.scope(sealed=True):
+                    self._await(phase, stream)
+                    origin = peers.digit(axis, (step + 1) * -stream.direction)
+                    block = self._whole(self.result, stream.first, stream.axes[level + 1 :]).at(axis, origin)
+                    self._send(phase, stream, (block, block), stream.direction)
+        with self._round(phase.first_round + phase.steps):
+            for stream in self.plan.streams:
+                self._await(phase, stream)
+            e.do("dmawait", e.word(self.sent))
+
+    def _inbox(self, number: int, stream: Stream) -> View:
+        """Along the phase's axis, it has a block for each step or sender, and then one for the phase's sum."""
+        axes = stream.axes[: self.plan.phases[number].level + 1]
+        return self.scratch[0].dense(self.plan.scratch[0][number, stream], stream.units, axes)
+
+    def _partial(self, number: int, stream: Stream) -> View:
+        """What that phase starts from; after the last, the result."""
+        if number == 0:
+            return self._whole(self.operand, stream.first)
+        if number < len(self.plan.axes):
+            axis = stream.axes[self.plan.phases[number - 1].level]
+            return self._inbox(number - 1, stream).at(axis, axis.size - 1)
+        if self.plan.kind == "all_reduce":
+            return self._whole(self.result, stream.first, stream.axes)
+        return self.result.skip(stream.first)
+
+    def _reduce_scatter(self, phase: Phase) -> None:
+        """Round a ring, the sum for a chip starts at its successor, and each chip on the way adds its own part."""
+        e, peers, number = self.e, self.peers, phase.number
+        sums = Sums(e, self.plan, phase, self.op.combiner, self.target.vmem_bytes)
+        self.vmem_bytes = max(self.vmem_bytes, sums.top)
+
+        tiles = ceil_div(sums.tiles, _FIRST_SENDS if self.is_whole and not phase.direct else 1)
+        with self._round(phase.first_round), e.loop(ceil_div(sums.tiles, tiles)) as part:
+            for stream, axis, n, ahead in self._receivers(phase):
+                first, units = sums.units_in(stream, part, tiles)
+                block = self._partial(number, stream).at(
+                    axis, peers.digit(axis, ahead if phase.direct else -stream.direction)
+                )
+                self._send(
+                    phase,
+                    stream,
+                    (block.skip(first), self._inbox(number, stream).at(axis, n).skip(first)),
+                    ahead,
+                    units,
+                )
+        for step in self._middle_rounds(phase):
+            self._pass_on(phase, sums, step)
+        with self._round(phase.first_round + phase.steps):
+            works = [
+                self._sum(
+                    phase, s, 0 if phase.direct else axis.size - 2, peers.digits[axis], self._partial(number + 1, s)
+                )
+                for s, axis in self._streams(phase)
+            ]
+            sums.emit(works)
+            e.do("dmawait", e.word(self.sent))
+
+    def _sum(self, phase: Phase, stream: Stream, step: Affine | int, digit: Affine, to: View) -> Sum:
+        axis, number = stream.axes[phase.level], phase.number
+        own, arrived = self._partial(number, stream).at(axis, digit), self._inbox(number, stream).at(axis, step)
+        return Sum(stream, own, arrived, self._arrival(phase, stream), to)
+
+    def _pass_on(self, phase: Phase, sums: Sums, step: Affine) -> None:
+        """A sum leaves from VMEM, unless kernels may need that before it is gone. It then leaves from the inbox."""
+        e, works = self.e, []
+        for stream, axis in self._streams(phase):
+            to = self._inbox(phase.number, stream).at(axis, step + int(self.is_whole))
+            work = self._sum(phase, stream, step, self.peers.digit(axis, (step + 2) * -stream.direction), to)
+            onward = self._remote(phase, stream, stream.direction) if self.is_whole else None
+            works.append(work._replace(onward=onward, active=e.less(step, axis.size - 2)))
+        sums.emit(works)
+        for work, (stream, axis) in zip(() if self.is_whole else works, self._streams(phase)):
+            with e.when(work.active), e.scope(sealed=True):
+                self._send(phase, stream, (work.to, work.to.at(axis, 1)), stream.direction)
+
+    def _all_to_all(self) -> None:
+        e, axes, pieces = self.e, self.plan.axes, self.pieces
+        with self._round(0), ExitStack() as loops:
+            for axis, semaphore in zip(axes, self.op.ready):  # one after the other, these reach the whole group
+                for wait in (False, True):
+                    self._handshake(axis, 0, semaphore, wait)
+            moves: dict[Axis, Affine | int] = {axis: loops.enter_context(e.loop(axis.size)) for axis in axes}
+            source = self._whole(self.operand, 0)
+            for axis, ahead in moves.items():
+                source = source.at(axis, self.peers.digit(axis, ahead))
+            ends, remote = (source, self._whole(self.result, 0, axes)), Remote(self.peers.peer(moves), self.sent + 1)
+            copy(e, ends, pieces.units, pieces.unit_bytes, (), self.sent, remote)
+        with self._round(1):
+            e.do("semwait", e.word(self.sent + 1), self.plan.size * pieces.units * pieces.unit_bytes // ROW_BYTES)
+            e.do("dmawait", e.word(self.sent))
+
+    def _permute(self) -> None:
+        """Chips without a partner skip instructions by guards, and so take as long as the others."""
+        e, chips = self.e, self.plan.topology.chips
+
+        def partner(side: int) -> tuple[Affine, Register]:
+            known = {pair[1 - side]: pair[side] for pair in self.plan.groups}
+            chip = looked_up(e, [known.get(chip, chip - chips) for chip in range(chips)], self.peers.chip)
+            return chip, e.fresh("ple", 0, e.word(chip))
+
+        source, receives = partner(0)
+        with self._round(0):
+            target, sends = partner(1)
+            e.do("rsignal", e.word(source), self.op.ready[0], guard=receives)
+            e.do("semwait", self.op.ready[0], 1, guard=sends)
+            remote = Remote(e.word(target), self.sent + 1)
+            copy(e, (self.operand, self.result), self.pieces.units, ROW_BYTES, (), self.sent, remote, sends)
+        with self._round(1):
+            e.do("semwait", e.word(self.sent + 1), self.pieces.units, guard=receives)
+            e.do("dmawait", e.word(self.sent))

@@ -1,0 +1,137 @@
+"""Combines what has arrived with the chip's own data, a tile at a time, through VMEM."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from ....dialects import xla
+from ....support.affine import Affine
+from ....support.errors import Error
+from ....support.shapes import BF16, DType, Shape, ceil_div, round_up
+from ....support.sharding import count
+from ....targets.chip import ROW_BYTES, VREG_BYTES
+from ...spmd.plan import Phase, Plan, Stream
+from ..arrays import register_type
+from ..elementwise import lower_elementwise
+from ..emitter import Emitter, Word
+from .views import Remote, View, copy
+
+_MOST_VMEM = 1 << 23
+_TILE_BYTES = (1 << 16, 1 << 19)
+"""A smaller tile would not hide a DMA's latency, and a larger one would leave the links waiting."""
+_TILES_IN_A_STEP = 16
+_LOADS_IN_A_TRIP = 16
+
+
+class Sum(NamedTuple):
+    """One stream's work in one step."""
+
+    stream: Stream
+    own: View
+    arrived: View
+    """In a direct phase, the first of a block from each other chip."""
+    arrival: Affine
+    """The semaphore that counts them."""
+    to: View
+    onward: Remote | None = None
+    """If the sum goes straight from VMEM to another chip."""
+    active: Affine = Affine(1)
+
+
+class _Slots(NamedTuple):
+    """In VMEM: one for each source, then two for the sum."""
+
+    start: int
+    size: int
+    sources: int
+    units: int
+
+
+class Sums:
+    def __init__(self, e: Emitter, plan: Plan, phase: Phase, combiner: str, vmem_bytes: int) -> None:
+        assert plan.pieces is not None
+        self.e, self.phase, self.unit_bytes = e, phase, plan.pieces.unit_bytes
+        self.dtype: DType = plan.operand.dtype
+        scalar = xla.tensor_type(Shape((), register_type(self.dtype) if self.dtype == BF16 else self.dtype))
+        operand = xla.IotaOp.create(result_types=[scalar]).result
+        self.combine = xla.COMBINERS[combiner].create(operands=[operand] * 2, result_types=[scalar])
+        sources = {s: s.axes[phase.level].size if phase.direct else 2 for s in plan.streams}
+        room = min(vmem_bytes, _MOST_VMEM) * 7 // 8 // sum(n + 2 for n in sources.values()) // VREG_BYTES * VREG_BYTES
+        largest = max(plan.block_bytes(stream, phase) for stream in plan.streams)
+        tile = min(max(largest // _TILES_IN_A_STEP, _TILE_BYTES[0]), _TILE_BYTES[1], room)
+        self.tiles = max(ceil_div(s.units, max(tile // self._row_bytes(s), 1)) for s in plan.streams)
+        self.slots, self.top = dict[Stream, _Slots](), 0
+        for stream in plan.streams:
+            units = ceil_div(stream.units, self.tiles)
+            size = round_up(units * self._row_bytes(stream), VREG_BYTES)
+            self.slots[stream] = _Slots(self.top, size, sources[stream], units)
+            self.top += size * (sources[stream] + 2)
+        if self.top > vmem_bytes:
+            raise Error(f"the collective needs {self.top} bytes of VMEM", notes=["allow more with vmem_bytes"])
+
+    def _row_bytes(self, stream: Stream) -> int:
+        """One unit for each chip that the phase moves a piece for."""
+        return self.unit_bytes * count(axis[:2] for axis in stream.axes[: self.phase.level])
+
+    def units_in(self, stream: Stream, part: Affine, tiles: int = 1) -> tuple[Affine, Affine]:
+        """The first unit and the number of units of a run of tiles."""
+        units = self.slots[stream].units * tiles
+        return part * units, self.e.maximum(self.e.minimum(part * -units + stream.units, units), 0)
+
+    def _slot(self, stream: Stream, number: Affine | int) -> View:
+        slots = self.slots[stream]
+        vmem = View("vmem", None, Affine(slots.start), self.unit_bytes)
+        return vmem.dense(number * slots.size, slots.units, stream.axes[: self.phase.level])
+
+    def emit(self, sums: Sequence[Sum]) -> None:
+        """Sums that go onward are still leaving when this ends."""
+        e = self.e
+        for work in sums if self.phase.direct else ():  # several chips raise the semaphore, in any order
+            granules = work.stream.units * self._row_bytes(work.stream) // ROW_BYTES
+            e.do("semwait", e.word(work.arrival), granules * (self.slots[work.stream].sources - 1))
+        with e.loop(self.tiles) as tile:
+            for step in (self._fetch, self._finish):
+                for number, work in enumerate(sums):
+                    with e.when(work.active), e.scope(sealed=True):
+                        step(work, tile, 3 * number)
+        for number in (number for number, work in enumerate(sums) if not work.onward):
+            for slot in (1, 2):
+                e.do("dmawait", 3 * number + slot)
+
+    def _fetch(self, work: Sum, tile: Affine, semaphore: int) -> None:
+        e, stream, level = self.e, work.stream, self.phase.level
+        first, units = self.units_in(stream, tile)
+        extent = units, self.unit_bytes, stream.axes[:level], semaphore
+        copy(e, (work.own.skip(first), self._slot(stream, 0)), *extent)
+        if not self.phase.direct:
+            e.do("semwait", e.word(work.arrival), e.word(units * (self._row_bytes(stream) // ROW_BYTES)))
+        with e.loop(self.slots[stream].sources - 1) as n:
+            copy(e, (work.arrived.at(stream.axes[level], n).skip(first), self._slot(stream, n + 1)), *extent)
+
+    def _finish(self, work: Sum, tile: Affine, semaphore: int) -> None:
+        e, stream, slots = self.e, work.stream, self.slots[work.stream]
+        (first, units), parity = self.units_in(stream, tile), e.divmod(tile, 2)[1]
+        total, leaving = self._slot(stream, parity + slots.sources), parity + semaphore + 1
+        e.do("dmawait", semaphore)
+        e.do("dmawait", e.word(leaving))
+        registers, unrolled = slots.size // VREG_BYTES, max(_LOADS_IN_A_TRIP // slots.sources, 1)
+        with e.loop(registers // unrolled) as trip:
+            self._combine(slots, total.offset, [trip * unrolled + n for n in range(unrolled)])
+        self._combine(slots, total.offset, [*map(Affine, range(registers // unrolled * unrolled, registers))])
+        axes = stream.axes[: self.phase.level]
+        copy(e, (total, work.to.skip(first)), units, self.unit_bytes, axes, leaving, work.onward)
+
+    def _combine(self, slots: _Slots, to: Affine, registers: list[Affine]) -> None:
+        e, middle = self.e, slots.start + slots.sources * slots.size
+
+        def combined(words: Sequence[Word]) -> Word:
+            return reduce(lambda x, y: lower_elementwise(e, self.combine, [x, y]), words)
+
+        for register in registers:
+            starts = (register * VREG_BYTES + slots.start + n * slots.size for n in range(slots.sources))
+            words = [e.fresh("vld", e.address(start, within=(slots.start, middle))) for start in starts]
+            if self.dtype == BF16:
+                total = e.pure("vpack.bf16", *(combined([e.pure("vunpack.bf16", x, n) for x in words]) for n in (0, 1)))
+            else:
+                total = combined(words)
+            e.do("vst", total, e.address(to + register * VREG_BYTES, within=(middle, middle + 2 * slots.size)))

@@ -1,0 +1,188 @@
+"""The partitioning rule of each op: which dimensions of its operands and results must be split alike.
+
+Such dimensions share a factor, as they would share a letter in an einsum. A factor that no result has is reduced:
+splitting it leaves each chip with a partial result. A dimension without a factor must be whole.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from xdsl.ir import Operation
+
+from ...dialects import xla
+from ...support.shapes import I32
+from ...support.sharding import Digit, Digits, are_independent, count
+
+Labels = tuple[Hashable, ...]
+"""The factor of each dimension, or None."""
+
+
+class Factors(NamedTuple):
+    operands: list[Labels]
+    results: list[Labels]
+    sizes: Mapping[Hashable, int] = {}
+    """For factors that cannot be split unevenly: what the number of parts must divide."""
+    banned: Digits = ()
+    leader: int | None = None
+    """The operand whose split prevails in a conflict, if that is not the largest."""
+
+    def allows(self, factor: Hashable, digits: Digits, digit: Digit, taken: Iterable[Digit]) -> bool:
+        """Whether a factor with these digits may take one more."""
+        is_free = all(are_independent(digit, other) for other in (*taken, *self.banned))
+        return is_free and self.sizes.get(factor, 0) % (count(digits) * digit[0]) == 0
+
+
+_RULES: dict[type[Operation], Callable[[Any], Factors]] = {}
+
+
+def factors_of(op: Operation) -> Factors | None:
+    rule = next((_RULES[kind] for kind in type(op).__mro__ if kind in _RULES), None)
+    return rule(op) if rule else None
+
+
+def _rule(*kinds: type[xla.Op]) -> Callable[[Callable[[Any], Factors]], Callable[[Any], Factors]]:
+    def register(rule: Callable[[Any], Factors]) -> Callable[[Any], Factors]:
+        _RULES.update(dict.fromkeys(kinds, rule))
+        return rule
+
+    return register
+
+
+def _except(op: xla.Op, touched: Iterable[int] = ()) -> Factors:
+    """For an op that treats each position along its other dimensions alike. Scalar operands have no labels."""
+    touched = set(touched)
+
+    def labels(rank: int) -> Labels:
+        return tuple(None if d in touched else d for d in range(rank))
+
+    return Factors([labels(s.rank) for s in op.shapes], [labels(xla.shape_of(r).rank) for r in op.results])
+
+
+def _where(*columns: Iterable[Any]) -> list[int]:
+    """The dimensions for which any column holds."""
+    return [d for d, row in enumerate(zip(*columns)) if any(row)]
+
+
+def _resized(op: xla.Op) -> list[int]:
+    return _where(a != b for a, b in zip(op.shapes[op.ARITY - 1].dims, op.shape.dims))
+
+
+def _windowed(op: xla.ReduceWindowOp | xla.SelectAndScatterOp) -> list[int]:
+    steps = (values for key, values in op.fields.items() if key not in ("low", "high"))
+    return _where(op.low, op.high, *([n != 1 for n in values] for values in steps))
+
+
+def _last(op: xla.Op, dims: int) -> range:
+    return range(op.shapes[0].rank - dims, op.shapes[0].rank)
+
+
+_rule(xla.ElementwiseOp, xla.ShardOp, xla.IotaOp, xla.ConstantOp, xla.ChipIdOp)(_except)
+_rule(xla.AllReduceOp, xla.CollectivePermuteOp, xla.CollectiveBroadcastOp)(_except)
+_rule(xla.ConcatenateOp, xla.SortOp, xla.AllGatherOp, xla.ReduceScatterOp)(lambda op: _except(op, [op.dim]))
+_rule(xla.AllToAllOp)(lambda op: _except(op, [op.split_dim, op.concat_dim]))
+_rule(xla.SliceOp, xla.DynamicSliceOp, xla.DynamicUpdateSliceOp)(lambda op: _except(op, _resized(op)))
+_rule(xla.PadOp)(lambda op: _except(op, _where(op.low, op.high, op.interior)))
+_rule(xla.ReverseOp)(lambda op: _except(op, op.dims))
+_rule(xla.ReduceWindowOp, xla.SelectAndScatterOp)(lambda op: _except(op, _windowed(op)))
+_rule(xla.TopKOp)(lambda op: _except(op, _last(op, 1)))
+_rule(xla.FftOp)(lambda op: _except(op, _last(op, len(op.length))))
+_rule(xla.CholeskyOp, xla.TriangularSolveOp)(lambda op: _except(op, _last(op, 2)))
+_rule(xla.BoundaryOp)(lambda op: _except(op, _where(op.split))._replace(banned=op.manual))
+
+
+@_rule(xla.TransposeOp)
+def _transpose(op: xla.TransposeOp) -> Factors:
+    return Factors([tuple(range(len(op.dims)))], [op.dims])
+
+
+@_rule(xla.BroadcastOp)
+def _broadcast(op: xla.BroadcastOp) -> Factors:
+    kept = tuple(d if n == op.shape.dims[d] else None for d, n in zip(op.dims, op.shapes[0].dims))
+    return Factors([kept], [tuple(range(op.shape.rank))])
+
+
+@_rule(xla.ReshapeOp, xla.ReinterpretOp)
+def _reshape(op: xla.Op) -> Factors:
+    """Two dimensions with as many elements before them are the major ends of one run of elements."""
+    before, after = (
+        {math.prod(shape.dims[:d]): (d, n) for d, n in enumerate(shape.dims) if n > 1 and shape.size}
+        for shape in (op.shapes[0], op.shape)
+    )
+    operand: list[Hashable] = [None] * op.shapes[0].rank
+    result: list[Hashable] = [None] * op.shape.rank
+    sizes: dict[Hashable, int] = {}
+    for start, (d, n) in before.items():
+        if start in after:
+            e, m = after[start]
+            operand[d] = result[e] = d
+            sizes |= {d: math.gcd(n, m)} if n != m else {}
+    return Factors([tuple(operand)], [tuple(result)], sizes)
+
+
+@_rule(xla.ReduceOp)
+def _reduce(op: xla.ReduceOp) -> Factors:
+    dims = tuple(range(op.shapes[0].rank))
+    kept = tuple(d for d in dims if d not in op.dims)
+    return Factors([*[dims] * len(op.results), *[()] * len(op.results)], [kept] * len(op.results))
+
+
+@_rule(xla.DotOp)
+def _dot(op: xla.DotOp) -> Factors:
+    shared = dict(zip(op.rhs_batch + op.rhs_contract, op.lhs_batch + op.lhs_contract))
+    rhs = tuple(shared.get(d, ("rhs", d)) for d in range(op.shapes[1].rank))
+    result = (*op.lhs_batch, *op.lhs_free, *(rhs[d] for d in op.rhs_free))
+    return Factors([tuple(range(op.shapes[0].rank)), rhs], [result])
+
+
+@_rule(xla.ConvolutionOp)
+def _convolution(op: xla.ConvolutionOp) -> Factors:
+    spatial = [None] * len(op.strides)
+    batch, inputs = "batch" if op.batch_groups == 1 else None, "in" if op.feature_groups == 1 else None
+    outputs = "out" if batch and inputs else None
+    return Factors([(batch, *spatial, inputs), (*spatial, inputs, outputs)], [(batch, *spatial, outputs)])
+
+
+def _indexed(
+    op: xla.Op,
+    indices: int,
+    window: tuple[int, ...],
+    batching: tuple[tuple[int, ...], tuple[int, ...]],
+    dropped: tuple[int, ...],
+    index_map: tuple[int, ...],
+    window_dims: tuple[int, ...],
+) -> tuple[Labels, Labels, Labels, dict[Hashable, int]]:
+    """The labels of the array, the indices and the slices of a gather or a scatter, and the even factors.
+
+    A dimension from which single elements are picked may be split too: each chip then handles those that it has.
+    """
+    array, starts, vector_dim = op.shapes[0], op.shapes[indices], op.fields.get("index_vector_dim", 0)
+    by_index = tuple(None if d == vector_dim else ("index", d) for d in range(starts.rank))
+    picked = {d: array.dims[d] for d in dropped if d in index_map and starts.dtype == I32}
+    shared = {d: by_index[e] for d, e in zip(*batching)}
+    whole = [d for d, n in enumerate(array.dims) if window[d] == n and d not in (*index_map, *dropped)]
+    by_array = tuple(shared.get(d, d if d in whole or d in picked else None) for d in range(array.rank))
+    batch = [label for label in by_index if label is not None]
+    offsets = [by_array[d] for d in range(array.rank) if d not in dropped + batching[0]]
+    slices = tuple((offsets if d in window_dims else batch).pop(0) for d in range(len(batch) + len(offsets)))
+    return by_array, by_index, slices, {**picked}
+
+
+@_rule(xla.GatherOp)
+def _gather(op: xla.GatherOp) -> Factors:
+    batching = op.operand_batching_dims, op.start_indices_batching_dims
+    array, indices, slices, sizes = _indexed(
+        op, 1, op.slice_sizes, batching, op.collapsed_slice_dims, op.start_index_map, op.offset_dims
+    )
+    return Factors([array, indices], [slices], sizes, leader=1)
+
+
+@_rule(xla.ScatterOp)
+def _scatter(op: xla.ScatterOp) -> Factors:
+    inputs, batching = len(op.results), (op.input_batching_dims, op.scatter_indices_batching_dims)
+    array, indices, slices, sizes = _indexed(
+        op, inputs, op.window, batching, op.inserted_window_dims, op.scatter_dims_to_operand_dims, op.update_window_dims
+    )
+    if op.combiner not in xla.COMBINERS.values():  # then updates from different chips cannot be combined
+        indices, slices = (tuple(label if label in array else None for label in side) for side in (indices, slices))
+    return Factors([*[array] * inputs, indices, *[slices] * inputs], [array] * inputs, sizes)

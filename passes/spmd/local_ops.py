@@ -1,0 +1,133 @@
+"""The op that each chip runs on its parts. For most it is the same op, with smaller shapes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.ir import Region, SSAValue
+
+from ...dialects import xla
+from ...frontend.tensor import Scalar, Tensor, identity
+from ...support.shapes import DType, kind
+from ...support.sharding import Digits, Split, local_dims
+from ..rules import splat_value
+from .reshard import Part, Resharder
+
+_NAMES = {combiner: name for name, combiner in xla.COMBINERS.items()}
+
+
+def neutral(combiner: type[xla.Op] | None, dtype: DType) -> Scalar:
+    """For a sum of floats it is -0, since adding 0 would lose the sign of a zero."""
+    return -0.0 if combiner is xla.AddOp and kind(dtype) == "f" else identity(combiner, dtype) or 0
+
+
+class LocalOp:
+    def __init__(
+        self, op: xla.Op, splits: Sequence[Split], partial: Digits, r: Resharder, values: dict[SSAValue, SSAValue]
+    ) -> None:
+        """`splits` are those of the results, `partial` splits the reduced factors, and `values` serves regions."""
+        self.op, self.splits, self.partial, self.r, self.values = op, splits, partial, r, values
+        self.wholes = [xla.shape_of(result) for result in op.results]
+        self.shapes = [shape.with_dims(local_dims(shape.dims, split)) for shape, split in zip(self.wholes, splits)]
+
+    def build(self, operands: list[Part]) -> list[Part]:
+        op, combiner = self.op, getattr(self.op, "combiner", None) if self.partial else None
+        if isinstance(op, xla.ReduceOp) and self.partial and combiner not in _NAMES:
+            return [
+                Part(x, s.dims, split) for x, s, split in zip(self._any_reduce(op, operands), self.wholes, self.splits)
+            ]
+        name = _NAMES.get(combiner, "add")  # pyright: ignore[reportArgumentType, reportCallIssue]
+        results = self._results(
+            [self._masked(part, neutral(xla.COMBINERS[name], part.tensor.dtype)) for part in operands]
+        )
+        return [Part(x, s.dims, split, self.partial, name) for x, s, split in zip(results, self.wholes, self.splits)]
+
+    def _masked(self, part: Part, fill: Tensor | Scalar) -> Part:
+        """Padding must add nothing to a reduction."""
+        for dim, digits in enumerate(part.split):
+            if digits and digits[0] in self.partial:
+                part = self.r.masked(part, dim, fill)
+        return part
+
+    def _same(self, operands: Sequence[Tensor], **changes: Any) -> list[Tensor]:
+        regions = [Region() for _ in self.op.regions]
+        for region, copy in zip(self.op.regions, regions):
+            region.clone_into(copy, value_mapper=self.values)
+        return self.r.builder.ops(type(self.op), operands, self.shapes, regions=regions, **self.op.fields | changes)
+
+    def _results(self, parts: list[Part]) -> list[Tensor]:
+        op, operands, dims = self.op, [part.tensor for part in parts], self.shapes[0].dims
+        match op:
+            case xla.AnnotationOp():
+                return operands
+            case xla.ConstantOp():
+                return [self.r.builder.full(op.literal.elements[0], self.shapes[0])]
+            case xla.IotaOp() if self.splits[0][op.dim]:
+                first = self.r.index(self.splits[0][op.dim]) * dims[op.dim]
+                return [(self.r.builder.iota(dims, op.dim) + first).astype(op.shape.dtype)]
+            case xla.SliceOp():
+                starts, limits, strides = zip(*(
+                    (0, n, 1) if digits else bounds
+                    for n, digits, *bounds in zip(dims, self.splits[0], op.starts, op.limits, op.strides)
+                ))  # fmt: skip
+                return self._same(operands, starts=starts, limits=limits, strides=strides)
+            case xla.DynamicSliceOp():
+                return self._same(operands, sizes=dims)
+            case xla.ReduceOp() if self.partial:
+                return self._same([operands[0], self._once(operands[1], op.combiner)])
+            case xla.GatherOp():
+                return [self._gather(op, *parts)]
+            case xla.ScatterOp():
+                return self._scatter(op, parts)
+        return self._same(operands)
+
+    def _once(self, start: Tensor, combiner: type[xla.Op] | None) -> Tensor:
+        """What a reduction starts from must count on one chip only."""
+        source = start.value.owner
+        known = splat_value(Tensor(start.builder, source.operand) if isinstance(source, xla.BroadcastOp) else start)
+        nothing = start.like(neutral(combiner, start.dtype))
+        if known is not None and known == splat_value(nothing):
+            return start
+        return self.r.index(self.partial).eq(0).select(start, nothing)
+
+    def _any_reduce(self, op: xla.ReduceOp, parts: list[Part]) -> list[Tensor]:
+        """Such as an argmax: each chip reduces its part, and then the results of all."""
+        inits = [part.tensor for part in parts[len(op.results) :]]
+        ours = self._same([*(self._masked(part, init).tensor for part, init in zip(parts, inits)), *inits])
+        everyone = [self.r.collective(xla.AllGatherOp, x.reshape((1, *x.dims)), self.partial, dim=0) for x in ours]
+        return self._same([*everyone, *inits], dims=[0])
+
+    def _gather(self, op: xla.GatherOp, array: Part, indices: Part) -> Tensor:
+        sizes = [min(size, n) for size, n in zip(op.slice_sizes, array.tensor.dims)]
+        starts, inside = self._shifted(array, indices.tensor, op.start_index_map, op.index_vector_dim, clamp=True)
+        (result,) = self._same([array.tensor, starts], slice_sizes=sizes)
+        if inside is None:
+            return result
+        batch = [d for d in range(result.rank) if d not in op.offset_dims]
+        return inside.broadcast(result.dims, batch).select(result, neutral(xla.AddOp, result.dtype))
+
+    def _scatter(self, op: xla.ScatterOp, parts: list[Part]) -> list[Tensor]:
+        """An update of another chip's element falls outside, and is dropped."""
+        inputs, operands = len(op.results), [part.tensor for part in parts]
+        index_map = op.scatter_dims_to_operand_dims
+        operands[inputs] = self._shifted(parts[0], operands[inputs], index_map, op.index_vector_dim, clamp=False)[0]
+        if self.partial:
+            operands[0] = self._once(operands[0], op.combiner)
+        return self._same(operands)
+
+    def _shifted(
+        self, array: Part, indices: Tensor, index_map: tuple[int, ...], vector_dim: int, clamp: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """The indices into this chip's part and, if that is not all, which of them lie in it."""
+        if not any(array.split[d] for d in index_map):
+            return indices, None
+        vectors = indices.reshape((*indices.dims, 1)) if vector_dim == indices.rank else indices
+        columns, inside = [], None
+        for place, d in enumerate(index_map):
+            column, size = vectors.slice_in(vector_dim, place, place + 1), array.tensor.dims[d]
+            if array.split[d]:
+                column = (column.clamp(0, array.dims[d] - 1) if clamp else column) - self.r.index(array.split[d]) * size
+                ours = (column >= 0) & (column < size)
+                inside = ours if inside is None else inside & ours
+            columns.append(column)
+        assert inside is not None
+        return self.r.builder.concatenate(columns, vector_dim).reshape(indices.dims), inside.at(0, vector_dim)

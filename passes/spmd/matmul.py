@@ -1,0 +1,194 @@
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects import pods, tpu, xla
+from ...dialects.modules import entry_function
+from ...frontend.builder import Builder
+from ...frontend.tensor import Tensor
+from ...support.shapes import F32, Shape, round_up
+from ...support.sharding import Digits, Groups, digits_of
+from ...targets.chip import LANES
+from ...targets.layout import Layout
+from ...targets.topology import Topology
+from ..partition.estimates import flops
+from ..remarks import remark
+from .plan import Plan, fixed_cycles
+from .reshard import digits_of_chip, own_part
+from .rewriting import collectives_of, feeding_matmuls, following_matmuls, kind_of, replace
+
+_LARGEST_RING = 8
+"""The steps are unrolled."""
+_PASSES = {"default": 1, "high": 3, "highest": 6}
+
+
+@dataclass(frozen=True)
+class CollectiveMatmul(ModulePass):
+    """Cuts a dot, and the collective that feeds or reduces it, into a ring of permutes and smaller dots that overlap.
+
+    It does so where the estimated time falls, and where the scheduler has no other matmul to hide the collective
+    behind: not for the gather of a weight, nor for the sum of a gradient.
+    """
+
+    name = "spmd-collective-matmul"
+    always: bool = False
+    """Whatever the estimate."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        function = entry_function(op)
+        if not (collectives := collectives_of(function)):
+            return
+        dots = [inner for inner in function.walk() if isinstance(inner, xla.ContractionOp)]
+        feeding, following = feeding_matmuls(function), following_matmuls(function)
+        target, topology = tpu.target_of(op), pods.topology_of(op)
+        for collective in collectives:
+            dot = _dot_of(collective)
+            if dot is None or not isinstance(collective, xla.GroupedOp):
+                continue
+            gathers = isinstance(collective, xla.AllGatherOp)
+            on_the_path = collective.operand in following if gathers else collective.result in feeding
+            digits = digits_of(collective.groups)
+            if (
+                digits
+                and len(collective.groups[0]) <= _LARGEST_RING
+                and (on_the_path or dot is dots[0 if gathers else -1])
+            ):
+                _Ring(collective, dot, digits, target, topology).rewrite(self.always)
+
+
+def _dot_of(op: xla.CollectiveOp) -> xla.DotOp | None:
+    dot = None
+    if isinstance(op, xla.AllGatherOp):
+        dot = op.result.get_user_of_unique_use()
+    elif isinstance(op, xla.ReducingOp) and op.combiner == "add" and op.operand.has_one_use():
+        dot = op.operand.owner
+    return dot if isinstance(dot, xla.DotOp) and dot.parent is op.parent and dot.shape.kind == "f" else None
+
+
+class _Cut(NamedTuple):
+    side: int
+    dim: int
+    """Of that operand of the dot."""
+    result_dim: int | None
+    """None if it is contracted."""
+
+
+class _Ring:
+    def __init__(
+        self, op: xla.GroupedOp, dot: xla.DotOp, digits: Digits, target: tpu.Target, topology: Topology
+    ) -> None:
+        self.op, self.dot, self.digits, self.target, self.topology = op, dot, digits, target, topology
+        self.size, self.gathers = len(op.groups[0]), isinstance(op, xla.AllGatherOp)
+        self.builder = Builder.at(dot if self.gathers else op)
+        axes = Plan("all_reduce", op.shape, op.groups, 0, topology).axes
+        self.turn = self.size // 2 if len(axes) == 2 and axes[0].size == 2 else self.size
+        """A ring through two rows of chips goes back along the second, from this place on."""
+
+    def _pairs(self, direction: int) -> Groups:
+        rings = (group[: self.turn] + group[self.turn :][::-1] for group in self.op.groups)
+        return tuple(sorted((chip, ring[(n + direction) % self.size]) for ring in rings for n, chip in enumerate(ring)))
+
+    def _index(self, ahead: int) -> Tensor:
+        """In the group, of the chip that far round the ring."""
+
+        def turned(n: Tensor) -> Tensor:
+            return n if self.turn == self.size else (n < self.turn).select(n, self.size + self.turn - 1 - n)
+
+        place = turned(digits_of_chip(self.builder.op(xla.ChipIdOp, []), self.digits))
+        return turned((place + ahead % self.size) % self.size)
+
+    def _cut(self) -> _Cut | None:
+        op, dot = self.op, self.dot
+        free = [(0, d) for d in dot.lhs_free] + [(1, d) for d in dot.rhs_free]
+        cuts = [_Cut(*each, place) for place, each in enumerate(free, len(dot.lhs_batch))]
+        cuts += [_Cut(side, d, None) for side, dims in enumerate((dot.lhs_contract, dot.rhs_contract)) for d in dims]
+        for cut in cuts:
+            if isinstance(op, xla.AllGatherOp):
+                is_ours = dot.operands[cut.side] is op.result and cut.dim == op.dim
+            else:
+                is_ours = cut.result_dim is not None and cut.result_dim == op.fields.get("dim", cut.result_dim)
+            if is_ours and dot.shapes[cut.side].dims[cut.dim] % (2 * self.size) == 0:
+                return cut
+        return None
+
+    def _load(self, directions: tuple[int, ...]) -> float:
+        """The pieces that the busiest link carries in one step."""
+        routes = (self.topology.route(*pair) for direction in directions for pair in self._pairs(direction))
+        return max(Counter(link for route in routes for link in route).values()) / len(directions)
+
+    def _estimates(self, cut: _Cut, directions: tuple[int, ...]) -> tuple[float, float]:
+        """Cycles as it is, and as a ring."""
+        op, dot, chip, steps = self.op, self.dot, self.target.chip, self.size * len(directions)
+        lhs, rhs, result = (Layout.of(shape).bytes for shape in (*dot.shapes, dot.shape))
+        passes = _PASSES[dot.precision] if dot.shapes[0].dtype == F32 else 1
+        matrix = passes * flops(dot) * chip.clock_ghz * 1e9 / chip.peak_flops / self.target.cores
+        whole = (lhs, rhs)[cut.side] if self.gathers else result
+        flat = Shape((round_up(whole // 4, LANES * self.size),), F32)
+        alone = Plan("reduce_scatter", flat, op.groups, 0, self.topology).tuned(chip, overlapped=False)
+        before = max(matrix, (lhs + rhs + result) / chip.hbm_bytes_per_cycle) + alone.cycles(chip)
+        again = 4 * result if cut.result_dim is None else (rhs, lhs)[cut.side]
+        computing = max(matrix, (lhs + rhs + 2 * result + (steps - 1) * again) / chip.hbm_bytes_per_cycle)
+        # Each small dot fills and drains its own pipeline.
+        filling = min((lhs + rhs + result) / steps, 1 << 22) / chip.hbm_bytes_per_cycle
+        sending = (self.size - 1) * whole / self.size * self._load(directions) / chip.link_bytes_per_cycle
+        return before, max(computing + steps * filling, sending + computing / steps) + 2 * steps * fixed_cycles(chip)
+
+    def rewrite(self, always: bool) -> None:
+        if (cut := self._cut()) is None:
+            return
+        # A sum arrives after the dot that it is added to has started, unless a second chain fills the gap.
+        directions = (1,) if self.gathers and self._load((1,)) <= self._load((1, -1)) else (1, -1)
+        before, after = (cycles / self.target.chip.cycles(1) for cycles in self._estimates(cut, directions))
+        what = f"as a ring, the {kind_of(self.op)} and its dot take about {after:.0f} us, against {before:.0f} us"
+        remark(self.dot, "applied" if always or after < before else "missed", what)
+        if always or after < before:
+            first, last = (self.op, self.dot) if self.gathers else (self.dot, self.op)
+            replace(last, self._gathering(cut, directions) if self.gathers else self._scattering(cut, directions))
+            self.builder.block.erase_op(first)
+
+    def _product(self, operands: dict[int, Tensor], wide: bool = False) -> Tensor:
+        """The dot, with these in place of its own operands."""
+        both = [operands.get(side, x) for side, x in enumerate(self.builder.wrap(self.dot.operands))]
+        return self.builder.op(xla.DotOp, both, Shape((), F32 if wide else self.dot.shape.dtype), **self.dot.fields)
+
+    def _passed(self, x: Tensor, direction: int) -> Tensor:
+        return self.builder.op(xla.CollectivePermuteOp, [x], pairs=self._pairs(direction), channel=self.op.channel)
+
+    def _gathering(self, cut: _Cut, directions: tuple[int, ...]) -> Tensor:
+        dot, (ours,), chains = self.dot, self.builder.wrap(self.op.operands), len(directions)
+        size, other = ours.dims[cut.dim] // chains, 1 - cut.side
+        pieces = [ours.slice_in(cut.dim, n * size, (n + 1) * size) for n in range(chains)]
+        total = None if cut.result_dim is None else self.builder.full(0, dot.shape)
+        for step in range(self.size):
+            for n, direction in enumerate(directions):
+                piece, index = pieces[n], self._index(-direction * step) * chains + n
+                pieces[n] = self._passed(piece, direction) if step + 1 < self.size else piece
+                if total is not None and cut.result_dim is not None:
+                    starts = [index * size if d == cut.result_dim else 0 for d in range(total.rank)]
+                    total = total.dynamic_update_slice(self._product({cut.side: piece}), starts)
+                    continue
+                contracted = dot.lhs_contract, dot.rhs_contract
+                dim = contracted[other][contracted[cut.side].index(cut.dim)]
+                theirs = own_part(self.builder.wrap(dot.operands)[other], dim, index, self.size * chains)
+                term = self._product({cut.side: piece, other: theirs}, wide=dot.shape.dtype.itemsize < 4)
+                total = term if total is None else total + term
+        assert total is not None
+        return total.astype(dot.shape.dtype)
+
+    def _scattering(self, cut: _Cut, directions: tuple[int, ...]) -> Tensor:
+        assert cut.result_dim is not None
+        operand, sums = self.builder.wrap(self.dot.operands)[cut.side], list[Tensor]()
+        for step in range(self.size):
+            for n, direction in enumerate(directions):
+                index = self._index(-direction * (step + 1)) * 2 + n
+                term = self._product({cut.side: own_part(operand, cut.dim, index, 2 * self.size)})
+                total = sums[n] + term if step else term
+                sums[n : n + 1] = [self._passed(total, direction) if step + 1 < self.size else total]
+        ours = self.builder.concatenate(sums, cut.result_dim)
+        if isinstance(self.op, xla.AllReduceOp):
+            return self.builder.op(xla.AllGatherOp, [ours], groups=self.op.groups, dim=cut.result_dim)
+        return ours

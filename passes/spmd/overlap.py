@@ -1,0 +1,227 @@
+"""The latency-hiding scheduler: a list scheduler with a clock for the core and one for the links."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from itertools import accumulate
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from ...dialects import tpu
+from ...targets.chip import Chip
+from ..memory.aliasing import viewed
+from ..memory.costs import Costs, spaces_of
+from ..program import is_view
+from .plan import Plan
+
+_PREPARING_OPS = 4
+"""The most ops that move ahead with a collective, because they only prepare its operand."""
+_BUFFERS_AHEAD = 4
+"""Overlapping may raise the peak of memory by a quarter, or by this many times what the largest collective needs."""
+
+
+class Transfer(NamedTuple):
+    """What equal collectives share."""
+
+    whole: Plan
+    split: Plan
+    """For running beside kernels."""
+    flights: list[tuple[float, float]]
+    semaphores: int
+
+    @staticmethod
+    def of(plan: Plan, chip: Chip) -> "Transfer":
+        whole, split = (plan.tuned(chip, overlapped) for overlapped in (False, True))
+        return Transfer(whole, split, split.flights(chip), max(whole.semaphores, split.semaphores))
+
+
+@dataclass(eq=False)
+class Rounds:
+    op: Operation
+    first: int
+    end: int
+    semaphores: int
+
+
+@dataclass(eq=False)
+class _Flight:
+    op: Operation
+    transfer: Transfer
+    semaphores: range
+    computed_before: float
+    due: float = 0
+    calls: list[Rounds] = field(default_factory=list)
+
+    @property
+    def next_round(self) -> int:
+        return self.calls[-1].end if self.calls else 0
+
+
+class _Memory:
+    """The bytes of the values that these ops have made, and that are still needed."""
+
+    def __init__(self, ops: list[Operation]) -> None:
+        self.sizes = {x: tpu.layout_of(x).bytes for op in ops if not is_view(op) for x in op.results}
+        self.unread = Counter(viewed(use_of) for op in ops for x in op.results for use_of in [x] * x.uses.get_length())
+        self.live = 0
+
+    def needs(self, op: Operation) -> int:
+        return sum(self.sizes.get(result, 0) for result in op.results)
+
+    def release(self, op: Operation) -> None:
+        for value in map(viewed, op.operands):
+            self.unread[value] -= 1
+            self.live -= self.sizes.get(value, 0) * (self.unread[value] == 0)
+
+
+class Overlap:
+    def __init__(
+        self, ops: list[Operation], transfers: Mapping[Operation, Transfer], costs: Costs, pool: range, room: int
+    ) -> None:
+        self.ops, self.transfers, self.pool, self.chip = ops, transfers, pool, costs.target.chip
+        self.launch = self.chip.cycles(self.chip.launch_us)
+        self.places = {op: place for place, op in enumerate(ops)}
+        self.times = {op: costs.of(op).time(spaces_of(op)).cycles for op in ops if isinstance(op, tpu.LaunchOp)}
+        self.users: dict[Operation, list[Operation]] = defaultdict(list)
+        self.waiting = Counter[Operation]()
+        for op in ops:
+            for maker in dict.fromkeys(x.owner for x in op.operands if x.owner in self.places):
+                self.users[maker].append(op)  # pyright: ignore[reportArgumentType]
+                self.waiting[op] += 1
+        self.starts = [0, *accumulate(self.times.get(op, 0) for op in ops)]
+        self.early = self._release_times()
+        self.memory, self.limit = _Memory(ops), self._memory_limit(room)
+        self.queues: tuple[list[tuple[float, int]], ...] = ([], [])
+        """What is ready: the ops that may start early, and the others."""
+        self.begun: set[Operation] = set()
+        self.flights: list[_Flight] = []
+        self.output: list[Rounds | Operation] = []
+        self.dropped: set[Rounds] = set()
+        self.clock = self.computed = self.links_free = 0.0
+
+    def _scratch(self, op: Operation) -> int:
+        return self.transfers[op].split.scratch[1] if op in self.transfers else 0
+
+    def _memory_limit(self, room: int) -> float:
+        memory, peak = _Memory(self.ops), 0
+        for op in self.ops:
+            memory.live += memory.needs(op)
+            peak = max(peak, memory.live + self._scratch(op))
+            memory.release(op)
+        largest = max(memory.needs(op) + self._scratch(op) for op in self.ops if op in self.transfers)
+        return peak + min(max(peak / 4, _BUFFERS_AHEAD * largest), max(room - peak, 0) / 2)
+
+    def _needed_at(self, op: Operation) -> float:
+        times = (self._needed_at(user) if is_view(user) else self.starts[self.places[user]] for user in self.users[op])
+        return min(times, default=self.starts[-1])
+
+    def _release_times(self) -> dict[Operation, float]:
+        """For each collective, the time in the given order by which it should start if it is not to be waited for."""
+        early, next_start, between = {}, float("inf"), self.starts[-1] / max(len(self.times), 1)
+        needed = {op: self._needed_at(op) for op in self.ops if op in self.transfers}
+        for op in reversed(sorted(needed, key=needed.__getitem__)):
+            flights = self.transfers[op].flights
+            next_start = min(needed[op], next_start) - sum(flight for flight, _ in flights)
+            early[op] = min(next_start - (len(flights) + 1) * between, self.starts[self.places[op]])
+            chain = [op]
+            for member in chain:
+                for maker in (x.owner for x in member.operands):
+                    is_private = maker in self.places and maker not in self.transfers and len(self.users[maker]) == 1  # pyright: ignore[reportArgumentType]
+                    if is_private and len(chain) <= _PREPARING_OPS:
+                        chain.append(maker)  # pyright: ignore[reportArgumentType]
+                        early[maker] = min(early[op], self.starts[self.places[maker]])  # pyright: ignore[reportArgumentType]
+        return early
+
+    def order(self) -> list[Rounds | Operation]:
+        for op in self.ops:
+            if not self.waiting[op]:
+                self._offer(op)
+        oldest = 0
+        while oldest < len(self.ops) or self.flights:
+            if oldest < len(self.ops) and self.ops[oldest] in self.begun:
+                oldest += 1
+            elif op := self._next(self.ops[oldest] if oldest < len(self.ops) else None):
+                self._begin(op)
+            else:
+                self._advance(min(self.flights, key=lambda flight: flight.due))
+        return [item for item in self.output if item not in self.dropped]
+
+    def _offer(self, op: Operation) -> None:
+        is_instant = op not in self.times and op not in self.transfers
+        time = -float("inf") if is_instant else self.early.get(op, self.starts[self.places[op]])
+        heappush(self.queues[is_instant or op not in self.early], (time, self.places[op]))
+
+    def _next(self, oldest: Operation | None) -> Operation | None:
+        """The most urgent op that there is room for. The oldest needs none, as the given order had it."""
+        for queue in self.queues:
+            while queue and self.ops[queue[0][1]] in self.begun:
+                heappop(queue)
+        for op in (self.ops[place] for _, place in sorted(queue[0] for queue in self.queues if queue)):
+            needs = self.memory.needs(op) + self._scratch(op)
+            if (op is oldest or not needs or self.memory.live + needs <= self.limit) and self._free_semaphores(op):
+                return op
+        return oldest if oldest and not self.waiting[oldest] and self._free_semaphores(oldest) else None
+
+    def _free_semaphores(self, op: Operation) -> range | None:
+        """None also while the chip's queue of remote copies has no room for the op's."""
+        if op not in self.transfers:
+            return self.pool
+        if (
+            self.flights
+            and sum(t.split.copies for t in (self.transfers[op], *(f.transfer for f in self.flights)))
+            > self.chip.ici_in_flight
+        ):
+            return None
+        start, wanted = self.pool.start, self.transfers[op].semaphores
+        for taken in sorted((flight.semaphores for flight in self.flights), key=lambda taken: taken.start):
+            if taken.start - start >= wanted:
+                break
+            start = taken.stop
+        return range(start, start + wanted) if start + wanted <= self.pool.stop else None
+
+    def _begin(self, op: Operation) -> None:
+        self.begun.add(op)
+        self.memory.live += self.memory.needs(op) + self._scratch(op)
+        if op in self.transfers:
+            self.flights.append(
+                flight := _Flight(op, self.transfers[op], self._free_semaphores(op) or self.pool, self.computed)
+            )
+            self._advance(flight)
+            return
+        self.output.append(op)
+        self._finish(op)
+        if op in self.times:
+            self.clock, self.computed = self.clock + self.times[op], self.computed + self.times[op]
+            for flight in sorted(self.flights, key=lambda flight: flight.due):
+                while flight in self.flights and flight.due <= self.clock + 2 * self.launch:
+                    self._advance(flight)
+
+    def _finish(self, op: Operation) -> None:
+        self.memory.release(op)
+        for user in self.users[op]:
+            self.waiting[user] -= 1
+            if not self.waiting[user]:
+                self._offer(user)
+
+    def _advance(self, flight: _Flight) -> None:
+        """Runs its next round, waiting for that if need be."""
+        flights, round = flight.transfer.flights, flight.next_round
+        if flight.calls and self.output[-1] is flight.calls[-1]:
+            flight.calls[-1].end += 1
+        else:
+            flight.calls.append(Rounds(flight.op, round, round + 1, flight.semaphores.start))
+            self.output.append(flight.calls[-1])
+            self.clock += self.launch
+        self.clock = max(self.clock, flight.due) + (flights[round - 1][1] if round else 0)
+        if round < len(flights):
+            flight.due = self.links_free = max(self.clock, self.links_free) + flights[round][0]
+            return
+        self.flights.remove(flight)
+        self.memory.live -= self._scratch(flight.op)
+        self._finish(flight.op)
+        hidden = min(self.computed - flight.computed_before, flight.transfer.whole.cycles(self.chip))
+        if hidden <= len(flight.calls) * self.launch + sum(work for _, work in flights):
+            self.dropped.update(flight.calls[:-1])
+            flight.calls[-1].first = 0

@@ -1,0 +1,250 @@
+from collections import ChainMap
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import pods, tpu, xla
+from ...dialects.locations import error_at
+from ...dialects.modules import entry_function
+from ...frontend.builder import Builder
+from ...frontend.tensor import Tensor
+from ...support.sharding import Digits, Placement, Split, count, flat, local_dims, merged, primes
+from ...targets.chip import Chip
+from ..graph.dead_code import remove_dead_code
+from ..partition.estimates import flops
+from ..remarks import remark
+from .chips import choose_chips
+from .factors import Factors, Labels
+from .local_ops import LocalOp
+from .plan import fixed_cycles
+from .propagation import Propagation
+from .reshard import Part, Resharder, traffic
+
+_MATMULS_UNTIL_STALE = 6
+"""A gathered copy is not kept for a use that comes later than that. So a backward pass gathers its weights anew."""
+
+
+@dataclass(frozen=True)
+class PartitionAmongChips(ModulePass):
+    """Turns a program with sharding annotations into the one that each chip runs, with collectives. Needs `xla-inline`.
+
+    Shardings are propagated to every value. Each op then runs on the split of its operands or of its results that
+    needs the least communication. The module records the whole shapes of its arguments and results, and their splits.
+    """
+
+    name = "spmd-partition"
+    num_chips: int = 0
+    """If not 0, how many the program must be for."""
+    topology: str = ""
+    batch_arguments: tuple[int, ...] = ()
+    """For a program without annotations: the arguments whose first dimension is split among the chips."""
+    batch_per_core: int = 0
+    """If not 0, it decides the number of chips."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        choose_chips(op, self.num_chips, self.topology, self.batch_arguments, self.batch_per_core)
+        function = entry_function(op)
+        if pods.is_partitioned(op) or (pods.chips_of(op) == 1 and not _has_annotations(function)):
+            return
+        pods.check_chips(op)
+        arguments, results = _Partitioner(function, pods.chips_of(op), tpu.target_of(op).chip).run()
+        pods.put(op, pods.ARGUMENTS, arguments)
+        pods.put(op, pods.RESULTS, results)
+        remove_dead_code(function)
+
+
+def _has_annotations(function: FuncOp) -> bool:
+    return any(isinstance(op, xla.AnnotationOp) for op in function.walk())
+
+
+class _Choice(NamedTuple):
+    operands: list[Split]
+    results: list[Split]
+    partial: Digits
+
+
+def _is_generated(value: SSAValue) -> bool:
+    """Whether any part of it can be made where it is needed."""
+    op = value.owner
+    return (
+        op.literal.is_splat and op.shape.size > 0
+        if isinstance(op, xla.ConstantOp)
+        else isinstance(op, xla.IotaOp | xla.BroadcastOp)
+    )
+
+
+class _Partitioner:
+    def __init__(self, function: FuncOp, chips: int, chip: Chip) -> None:
+        self.function, self.chip, self.propagation = function, chip, Propagation(function)
+        self.builder = Builder(Block(), location=function.location)
+        self.r = Resharder(self.builder, chips)
+        self.parts: dict[SSAValue, Part] = {}
+        self.locals: dict[SSAValue, SSAValue] = {}
+        self.copies = ChainMap[tuple[SSAValue, Split], tuple[Part, int]]()
+        """Values in other splits than their own, each with the number of matmuls before its last use."""
+        self.matmuls = 0
+
+    def run(self) -> tuple[tuple[tuple, ...], tuple[tuple, ...]]:
+        old, new, split_of = self.function.body.block, self.builder.block, self.propagation.split_of
+        for arg in old.args:
+            shape = xla.shape_of(arg)
+            local = new.insert_arg(xla.tensor_type(shape.with_dims(local_dims(shape.dims, split_of(arg)))), arg.index)
+            local.name_hint = arg.name_hint
+            self._define(arg, Part(Tensor(self.builder, local), shape.dims, split_of(arg)))
+        results = xla.yielded(old)
+        self.builder.insert(ReturnOp(*(x.value for x in self._block(old, [*map(split_of, results)]))))
+        self.function.body.detach_block(old)
+        self.function.body.add_block(new)
+        self.function.update_function_type()
+        arguments, results = (
+            tuple(tuple(Placement(xla.shape_of(x).dims, tuple(map(merged, split_of(x))))) for x in values)
+            for values in (old.args, results)
+        )
+        return arguments, results
+
+    def _define(self, value: SSAValue, part: Part) -> None:
+        self.parts[value], self.locals[value] = part, part.tensor.value
+
+    def _block(self, block: Block, wanted: Sequence[Split]) -> list[Tensor]:
+        """Gives what it yields, in the splits wanted."""
+        self.copies, (*ops, end) = self.copies.new_child(), block.ops
+        for op in ops:
+            self.builder.location = op.location
+            for result, part in zip(op.results, self._operation(op)):
+                self._define(result, self.r.reshard(part, self._resting_split(result, part)))
+        self.builder.location = end.location
+        results = [self._in_split(value, split).tensor for value, split in zip(end.operands, wanted)]
+        self.copies = self.copies.parents
+        return results
+
+    def _resting_split(self, value: SSAValue, part: Part) -> Split:
+        """A value that nothing has asked to split stays as it was made."""
+        is_decided = part.partial or value in self.propagation.splits
+        return self.propagation.split_of(value) if is_decided else part.split
+
+    def _is_fresh(self, value: SSAValue, split: Split) -> bool:
+        if (value, split) not in self.copies:
+            return False
+        part, used = self.copies[value, split]
+        is_larger = part.tensor.shape.size > self.parts[value].tensor.shape.size > self.chip.mxu_side**2 // 16
+        return not is_larger or self.matmuls - used <= _MATMULS_UNTIL_STALE
+
+    def _in_split(self, value: SSAValue, split: Split) -> Part:
+        if self.parts[value].split == split:
+            return self.parts[value]
+        if self._is_fresh(value, split):
+            part = self.copies[value, split][0]
+        elif (
+            _is_generated(value) and isinstance(op := value.owner, xla.Op) and (factors := self.propagation.factors[op])
+        ):
+            (part,) = self._built(op, _choice(factors, [(factors.results[0], split)]))
+        else:
+            self.r.channel = self.matmuls * ((value, split) in self.copies)
+            part, self.r.channel = self.r.reshard(self.parts[value], split), 0
+        self.copies[value, split] = part, self.matmuls
+        return part
+
+    def _operation(self, op: Operation) -> list[Part]:
+        if isinstance(op, CallOp) or not isinstance(op, xla.Op) or not op.name.startswith("xla."):
+            raise error_at(op, f"'{op.name}' cannot be partitioned", "run xla-inline first, and tile afterwards")
+        if isinstance(op, xla.WhileOp | xla.CaseOp):
+            return self._control(op)
+        if isinstance(op, xla.ChipIdOp):
+            return [Part(self.r.chip, (), ())]
+        self.matmuls += isinstance(op, xla.ContractionOp)
+        factors = self.propagation.factors[op]
+        if factors is None or (isinstance(op, xla.ConstantOp) and not _is_generated(op.result)):
+            factors = Factors(*([(None,) * xla.shape_of(x).rank for x in side] for side in (op.operands, op.results)))
+        if not isinstance(op, xla.AnnotationOp | xla.ConstantOp):
+            self._remark_on_whole_dims(op, factors)
+        return self._built(op, self._best_choice(op, factors))
+
+    def _remark_on_whole_dims(self, op: xla.Op, factors: Factors) -> None:
+        if self.propagation.factors[op] is None:
+            remark(op, "missed", f"'{op.name}' has no partitioning rule, so every chip runs it on whole arrays")
+            return
+        for place, (value, labels) in enumerate(zip(op.operands, factors.operands)):
+            for dim, (label, digits) in enumerate(zip(labels, self.parts[value].split)):
+                if (
+                    digits
+                    and (label is None or factors.sizes.get(label, 0) % count(digits))
+                    and not _is_generated(value)
+                ):
+                    what = f"dimension {dim} of operand {place}"
+                    remark(op, "missed", f"'{op.name}' has no rule for splitting {what} that way, so it is replicated")
+
+    def _best_choice(self, op: xla.Op, factors: Factors) -> _Choice:
+        results = [(labels, self.propagation.split_of(x)) for x, labels in zip(op.results, factors.results)]
+        operands = [
+            (labels, self.parts[x].split) for x, labels in zip(op.operands, factors.operands) if not _is_generated(x)
+        ]
+        if isinstance(op, xla.ShardOp) or any(map(_is_generated, op.results)):
+            return _choice(factors, results)
+        choices = [_choice(factors, results + operands)]
+        if isinstance(op, xla.BoundaryOp):
+            (operand,), (result,), _ = _choice(factors, operands if isinstance(op, xla.ToGlobalOp) else results)
+            whole = tuple(primes(manual) + free for manual, free in zip(op.split, operand))
+            return _Choice([whole], [result], ()) if isinstance(op, xla.ToLocalOp) else _Choice([operand], [whole], ())
+        if all(self.parts[x].split == split for x, split in zip(op.operands, choices[0].operands)):
+            return choices[0]
+        choices += [_choice(factors, [first, *operands, *results]) for first in operands[:4]]
+        return min(choices, key=lambda choice: self._cycles(op, choice))
+
+    def _cycles(self, op: xla.Op, choice: _Choice) -> float:
+        sizes = []
+        for value, split in zip(op.operands, choice.operands):
+            if not (_is_generated(value) or self._is_fresh(value, split)):
+                sizes += traffic(xla.shape_of(value), self.parts[value].split, split)
+        for value, split in zip(op.results, choice.results):
+            sizes += traffic(xla.shape_of(value), split, self.propagation.split_of(value), choice.partial)
+        chip, parts = self.chip, count(flat(choice.results[0]) + choice.partial) if op.results else 1
+        is_matmul = isinstance(op, xla.ContractionOp)
+        work = flops(op) / (chip.peak_flops / chip.clock_ghz / 1e9 if is_matmul else chip.hbm_bytes_per_cycle / 8)
+        return work / parts + sum(fixed_cycles(chip) + size / chip.link_bytes_per_cycle for size in sizes)
+
+    def _built(self, op: xla.Op, choice: _Choice) -> list[Part]:
+        operands = [self._in_split(value, split) for value, split in zip(op.operands, choice.operands)]
+        if isinstance(op, xla.AnnotationOp) or any(map(any, choice.operands + choice.results)):
+            return LocalOp(op, choice.results, choice.partial, self.r, self.locals).build(operands)
+        copy = op.clone(ChainMap({x: part.tensor.value for x, part in zip(op.operands, operands)}, self.locals))  # pyright: ignore[reportArgumentType]
+        return [Part(x, x.dims, split) for x, split in zip(self.builder.insert(copy), choice.results)]
+
+    def _control(self, op: xla.WhileOp | xla.CaseOp) -> list[Part]:
+        splits, is_loop = [*map(self.propagation.split_of, op.results)], isinstance(op, xla.WhileOp)
+        operands = [self._in_split(x, split).tensor for x, split in zip(op.operands, splits if is_loop else [()])]
+
+        def parts(tensors: Sequence[Tensor]) -> list[Part]:
+            return [Part(x, xla.shape_of(result).dims, split) for x, result, split in zip(tensors, op.results, splits)]
+
+        regions = []
+        for block in (region.block for region in op.regions):
+
+            def body(*carried: Tensor, block: Block = block) -> list[Tensor]:
+                for arg, part in zip(block.args, parts(carried)):
+                    self._define(arg, part)
+                return self._block(block, [()] if is_loop and block is op.regions[0].block else splits)
+
+            regions.append(self.builder.region([x.shape for x in operands] * is_loop, body))
+        self.builder.location = op.location
+        return parts(self.builder.ops(type(op), operands, regions=regions))
+
+
+def _choice(factors: Factors, wishes: Sequence[tuple[Labels, Split]]) -> _Choice:
+    """Splits the factors as the tensors are split, as far as the earlier ones leave room."""
+    chosen: dict[Hashable, Digits] = {None: ()}
+    for labels, split in wishes:
+        for label, digits in zip(labels, split):
+            have = chosen.get(label, ())
+            for digit in digits[len(have) :] if label is not None and digits[: len(have)] == have else ():
+                if not factors.allows(label, have, digit, flat(chosen.values())):
+                    break
+                chosen[label] = have = (*have, digit)
+    operands, results = ([tuple(chosen.get(x, ()) for x in labels) for labels in side] for side in factors[:2])
+    kept = {label for labels in factors.results for label in labels}
+    return _Choice(operands, results, flat(digits for label, digits in chosen.items() if label not in kept))

@@ -1,0 +1,264 @@
+"""How a collective uses the links, and what that costs. The scheduler and the code generator both follow this.
+
+The chips of a group form a grid. An all-gather goes along its axes in turn, one phase for each; a reduce-scatter goes
+through the same phases backwards; an all-reduce is both. Each chip's piece is cut into streams, which take the axes in
+different orders and go round a ring in both directions, so that all links are busy at once.
+"""
+
+import math
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from itertools import accumulate, product
+from typing import NamedTuple
+
+from ...support.shapes import BF16, F32, I32, U32, Shape
+from ...support.sharding import Groups, count, digits_of, merged
+from ...targets.chip import LANES, ROW_BYTES, Chip
+from ...targets.layout import Layout, tile_rows
+from ...targets.topology import Topology
+
+SUMMED_TYPES = (F32, BF16, I32, U32)
+"""What a collective can combine by itself."""
+TRANSIENT_SEMAPHORES = 18
+"""The lowest ones, which a collective uses within one call, as a kernel does."""
+
+
+def fixed_cycles(chip: Chip) -> int:
+    """Of the smallest collective: a launch, a handshake, and one copy over one hop."""
+    return chip.cycles(chip.launch_us + chip.dma_latency_us + 2 * chip.ici_latency_us)
+
+
+class Pieces(NamedTuple):
+    """An array as one piece for each chip of a group. A piece is a number of units, which streams can share out."""
+
+    units: int
+    unit_bytes: int
+    unit_stride: int
+    piece_stride: int
+
+    @staticmethod
+    def contiguous(size: int) -> "Pieces":
+        return Pieces(size // ROW_BYTES, ROW_BYTES, ROW_BYTES, size)
+
+    @staticmethod
+    def along(whole: Shape, dim: int, parts: int) -> "Pieces | None":
+        """None unless each piece is whole granules, which lie in it as they would in an array of its own."""
+        layout, size = Layout.of(whole), whole.dims[dim] // parts
+        piece = whole.with_dims(size if d == dim else n for d, n in enumerate(whole.dims))
+        period = layout.strides[dim].period
+        if size % period or (not layout.linear and tile_rows(piece) != tile_rows(whole)):
+            return None
+        run = size // period * layout.strides[dim].outer
+        if run % ROW_BYTES or not run:
+            return None
+        runs = layout.bytes // (run * parts)
+        return Pieces.contiguous(run) if runs == 1 else Pieces(runs, run, run * parts, run)
+
+
+class Axis(NamedTuple):
+    """One digit of the chips' numbers, along which those of a group differ."""
+
+    size: int
+    stride: int
+    weight: int
+    """Its stride in a chip's index within the group."""
+    hops: int = 1
+    """Between neighbours."""
+    wraps: bool = False
+
+
+class Stream(NamedTuple):
+    first: int
+    units: int
+    axes: tuple[Axis, ...]
+    """In the order of an all-gather."""
+    direction: int
+
+
+class Phase(NamedTuple):
+    number: int
+    level: int
+    """Which of its axes each stream takes. It moves the pieces of all the chips along the axes before that."""
+    reduces: bool
+    direct: bool
+    first_round: int
+    steps: int
+
+
+class Plan:
+    def __init__(
+        self, kind: str, operand: Shape, groups: Groups, dim: int, topology: Topology, direct: tuple[int, ...] = ()
+    ) -> None:
+        self.kind, self.operand, self.groups, self.dim, self.direct = kind, operand, groups, dim, direct
+        self.topology = topology
+        self.size = 1 if kind == "collective_permute" else len(groups[0])
+        digits = () if kind == "collective_permute" else digits_of(groups)
+        self.order = tuple(chip for group in groups for chip in group) if digits is None else None
+        """If the groups are not regular, the chips in an order that makes them so. The axis then counts in that."""
+        self.axes = (Axis(self.size, 1, 1),) if digits is None else tuple(_axes(merged(digits), topology))
+        self.pieces = pieces_of(kind, operand, dim, self.size)
+
+    def with_direct(self, direct: tuple[int, ...]) -> "Plan":
+        return Plan(self.kind, self.operand, self.groups, self.dim, self.topology, direct)
+
+    @property
+    def is_legal(self) -> bool:
+        """Whether the device can run it without `spmd-legalize-collectives`."""
+        if self.kind in ("all_reduce", "reduce_scatter") and self.operand.dtype not in SUMMED_TYPES:
+            return False
+        return (
+            self.pieces is not None and self.kind != "collective_broadcast" and (self.size > 1 or not self.has_phases)
+        )
+
+    @property
+    def has_phases(self) -> bool:
+        return self.kind not in ("all_to_all", "collective_permute")
+
+    @cached_property
+    def phases(self) -> list[Phase]:
+        levels, phases, round = range(len(self.axes) * self.has_phases), [], 0
+        wanted = [(level, True) for level in reversed(levels) if self.kind != "all_gather"]
+        wanted += [(level, False) for level in levels if self.kind != "reduce_scatter"]
+        for number, (level, reduces) in enumerate(wanted):
+            steps = 1 if number in self.direct else max(axes[level].size for axes in self._orders) - 1
+            phases.append(Phase(number, level, reduces, number in self.direct, round, steps))
+            round += steps
+        return phases
+
+    @property
+    def rounds(self) -> int:
+        return 1 + (sum(phase.steps for phase in self.phases) or 1)
+
+    @cached_property
+    def _orders(self) -> list[tuple[Axis, ...]]:
+        assert self.pieces is not None
+        turns = range(min(len(self.axes), len(self.topology.dims), self.pieces.units))
+        return [self.axes[turn:] + self.axes[:turn] for turn in turns]
+
+    @cached_property
+    def streams(self) -> list[Stream]:
+        """Most of the bytes move along a stream's last axis, so that decides its share."""
+        assert self.pieces is not None
+        both_ways = any(axis.wraps for axis in self.axes) and len(self.direct) < len(self.phases)
+        kinds = list(product(self._orders, (1, -1) if both_ways else (1,)))
+        shares = [0, *accumulate((1 + axes[-1].wraps) / axes[-1].hops for axes, _ in kinds)]
+        ends = [round(self.pieces.units * share / shares[-1]) for share in shares]
+        return [Stream(first, end - first, *kind) for first, end, kind in zip(ends, ends[1:], kinds) if end > first]
+
+    def block_bytes(self, stream: Stream, phase: Phase) -> int:
+        """What the stream sends in one step."""
+        assert self.pieces is not None
+        return stream.units * self.pieces.unit_bytes * count(axis[:2] for axis in stream.axes[: phase.level])
+
+    @cached_property
+    def scratch(self) -> tuple[dict[tuple[int, Stream], int], int]:
+        """For each reducing phase and stream, where it has a block for each sender and one for its sum; and the end."""
+        places, top = {}, 0
+        for phase, stream in product(
+            (phase for phase in self.phases if phase.reduces), self.streams if self.phases else ()
+        ):
+            places[phase.number, stream] = top
+            top += self.block_bytes(stream, phase) * (stream.axes[phase.level].size - (phase.level == 0))
+        return places, top
+
+    @property
+    def scratch_shapes(self) -> list[Shape]:
+        rows = self.scratch[1] // (LANES * self.operand.dtype.itemsize)
+        return [self.operand.with_dims((rows, LANES))] * (rows > 0)
+
+    @property
+    def semaphores(self) -> int:
+        """One for what it sends, then one for what each stream receives in each phase."""
+        return 1 + (len(self.phases) * len(self.streams) if self.has_phases else 1)
+
+    @cached_property
+    def copies(self) -> int:
+        """The most that one round starts."""
+        rounds = (sum(s.axes[p.level].size - 1 if p.direct else 1 for s in self.streams) for p in self.phases)
+        return max(rounds, default=self.size)
+
+    @cached_property
+    def handshakes(self) -> list[tuple[Axis, int]]:
+        """The axes and directions in which it sends; direction 0 is to all along the axis."""
+        if not self.has_phases:
+            return [(axis, 0) for axis in self.axes]
+        uses = ((s.axes[p.level], 0 if p.direct else s.direction) for p in self.phases for s in self.streams)
+        return list(dict.fromkeys(uses))
+
+    @property
+    def ready_keys(self) -> list[Hashable]:
+        """Two handshakes may share a semaphore only if the same chips signal in both."""
+        if self.kind == "collective_permute":
+            return [self.groups]
+        return [(self.order, axis.size, axis.stride, direction) for axis, direction in self.handshakes]
+
+    # Estimates, in cycles
+
+    def step_cycles(self, phase: Phase, chip: Chip) -> float:
+        """From the start of one step's copies until they have arrived."""
+        loads: dict[Axis, float] = {}
+        for stream in self.streams:
+            axis = stream.axes[phase.level]
+            crossings = (axis.size**2 // 4 if phase.direct else 1) * axis.hops / (1 + axis.wraps)
+            loads[axis] = loads.get(axis, 0) + crossings * self.block_bytes(stream, phase)
+        hops = max(axis.hops * (axis.size // (1 + axis.wraps) if phase.direct else 1) for axis in loads)
+        return max(loads.values()) / chip.link_bytes_per_cycle + chip.cycles(
+            chip.dma_latency_us + hops * chip.ici_latency_us
+        )
+
+    def sum_cycles(self, phase: Phase, chip: Chip) -> float:
+        """That the core needs for what one step has brought."""
+        blocks = sum(
+            self.block_bytes(s, phase) * (s.axes[phase.level].size + 1 if phase.direct else 3) for s in self.streams
+        )
+        return phase.reduces * (blocks / chip.hbm_bytes_per_cycle + chip.cycles(2 * chip.dma_latency_us))
+
+    def flights(self, chip: Chip) -> list[tuple[float, float]]:
+        """For each round but the last: how long its copies fly, and how long the core then works on them."""
+        if self.has_phases:
+            return [(self.step_cycles(p, chip), self.sum_cycles(p, chip)) for p in self.phases for _ in range(p.steps)]
+        crossings = max((axis.size * axis.hops / 4 / (1 + axis.wraps) for axis in self.axes), default=1)
+        size = Layout.of(self.operand).bytes
+        return [
+            (crossings * size / chip.link_bytes_per_cycle + chip.cycles(chip.dma_latency_us + chip.ici_latency_us), 0)
+        ]
+
+    def cycles(self, chip: Chip) -> float:
+        return fixed_cycles(chip) + sum(flight for flight, _ in self.flights(chip))
+
+    def tuned(self, chip: Chip, overlapped: bool) -> "Plan":
+        """With each phase in its quicker form. Beside kernels, what counts more is the core's time, and few rounds."""
+
+        def cost(phase: Phase) -> float:
+            flight, work = self.step_cycles(phase, chip), self.sum_cycles(phase, chip)
+            if overlapped:
+                return phase.steps * (flight + 2 * work + 2 * chip.cycles(chip.launch_us))
+            return phase.steps * flight + work * phase.direct
+
+        direct = [
+            phase.number
+            for phase in self.phases
+            if phase.steps > 1 and cost(phase._replace(direct=True, steps=1)) < cost(phase)
+        ]
+        return self.with_direct(tuple(direct))
+
+
+def pieces_of(kind: str, operand: Shape, dim: int, parts: int) -> Pieces | None:
+    """None if the device cannot run the collective on this shape. An all-reduce takes no notice of the dimensions."""
+    if kind in ("all_reduce", "collective_permute"):
+        size = Layout.of(operand).bytes
+        return Pieces.contiguous(size // parts) if operand.rank and size and size % (parts * ROW_BYTES) == 0 else None
+    times = parts if kind == "all_gather" else 1
+    return Pieces.along(operand.with_dims(n * times if d == dim else n for d, n in enumerate(operand.dims)), dim, parts)
+
+
+def _axes(digits: tuple[tuple[int, int], ...], topology: Topology) -> Iterator[Axis]:
+    """Cuts the digits where one axis of the topology ends and the next begins."""
+    weight = math.prod(size for size, _ in digits)
+    for size, stride in digits:
+        for length, unit, wraps in zip(topology.dims, topology.strides, topology.wraps):
+            low = max(unit, stride)
+            if size > 1 and low < size * stride and low % stride == 0 and size * stride % low == 0:
+                part = size * stride // low
+                size, weight = size // part, weight // part
+                yield Axis(part, low, weight, max(low // unit, 1), wraps and part > 2 and part * low == length * unit)

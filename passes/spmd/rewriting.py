@@ -1,0 +1,72 @@
+"""What the passes that rewrite collectives share."""
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import Rewriter
+
+from ...dialects import xla
+from ...frontend.tensor import Tensor
+from ...targets.topology import Topology
+from .plan import Plan
+
+
+def collectives_of(root: Operation) -> list[xla.CollectiveOp]:
+    return [op for op in root.walk() if isinstance(op, xla.CollectiveOp)]
+
+
+def kind_of(op: type[xla.Op] | xla.Op) -> str:
+    return op.name.removeprefix("xla.")
+
+
+def replace(op: Operation, result: Tensor) -> None:
+    Rewriter.replace_op(op, [], [result.value])
+
+
+def plan_of(op: xla.CollectiveOp, topology: Topology) -> Plan:
+    return Plan(kind_of(op), op.shapes[0], op.members, op.fields.get("dim", op.fields.get("split_dim", 0)), topology)
+
+
+def fitted(x: Tensor, dim: int, size: int) -> Tensor:
+    """Padded or cut to that size."""
+    if size <= x.dims[dim]:
+        return x.slice_in(dim, 0, size)
+    return x.pad(0, [0] * x.rank, [(size - x.dims[dim]) * (d == dim) for d in range(x.rank)])
+
+
+def stacked(x: Tensor, dim: int, parts: int) -> Tensor:
+    """The parts along `dim`, along a new first dimension."""
+    if parts == 1:
+        return x.reshape((1, *x.dims))
+    x = x.reshape((*x.dims[:dim], parts, x.dims[dim] // parts, *x.dims[dim + 1 :]))
+    return x.transpose((dim, *range(dim), *range(dim + 1, x.rank)))
+
+
+def unstacked(x: Tensor, dim: int) -> Tensor:
+    parts, *dims = x.dims
+    joined = [n * parts if d == dim else n for d, n in enumerate(dims)]
+    return (x if parts == 1 else x.transpose((*range(1, dim + 1), 0, *range(dim + 1, x.rank)))).reshape(joined)
+
+
+def feeding_matmuls(function: Operation) -> set[SSAValue]:
+    """The values on which a dot or a convolution depends. All that a loop with one takes counts."""
+    feeding: set[SSAValue] = set()
+    for op in function.walk(reverse=True):
+        if op is not function and (_has_matmul(op) or not feeding.isdisjoint(op.results)):
+            feeding.update(x for inner in op.walk() for x in inner.operands if inner is op or _is_outside(x, op))
+    return feeding
+
+
+def following_matmuls(function: Operation) -> set[SSAValue]:
+    """The values that depend on a dot or a convolution. All that a loop with one carries counts."""
+    following: set[SSAValue] = set()
+    for op in function.walk():
+        if op is not function and (_has_matmul(op) or not following.isdisjoint(op.operands)):
+            following.update(op.results, *(region.block.args for region in op.regions))
+    return following
+
+
+def _has_matmul(op: Operation) -> bool:
+    return any(isinstance(inner, xla.ContractionOp) for inner in op.walk())
+
+
+def _is_outside(value: SSAValue, op: Operation) -> bool:
+    return not op.is_ancestor(value.owner)

@@ -1,0 +1,122 @@
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import pods, tpu, xla
+from ...dialects.locations import error_at
+from ...dialects.modules import entry_function
+from ..memory.costs import Costs
+from ..program import graph_blocks
+from ..remarks import remark
+from .overlap import Overlap, Rounds, Transfer
+from .plan import TRANSIENT_SEMAPHORES, Plan
+from .rewriting import collectives_of, plan_of
+
+
+@dataclass(frozen=True)
+class ScheduleCollectives(ModulePass):
+    """Turns each collective into `tpu.collective`s, with its algorithm and semaphores. Needs `tpu-tile`.
+
+    With `overlap`, a collective starts early, kernels that do not need it run meanwhile, and its rounds stand between
+    them where their copies should have arrived. One that this would not make quicker runs in one piece.
+    """
+
+    name = "spmd-schedule"
+    overlap: bool = True
+    hbm_limit: int = 0
+    """If not 0, the memory within which overlapping must stay, in place of the chip's."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if collectives := collectives_of(function := entry_function(op)):
+            pods.check_chips(op)
+            scheduler = _Scheduler(op, collectives)
+            taken = sum(tpu.layout_of(arg).bytes for arg in function.args)
+            for block in list(graph_blocks(function)):
+                scheduler.schedule(block, self.overlap, (self.hbm_limit or scheduler.chip.hbm_bytes) - taken)
+            pods.put(op, pods.COLLECTIVES, len(collectives))
+
+
+class _Scheduler:
+    def __init__(self, module: ModuleOp, collectives: list[xla.CollectiveOp]) -> None:
+        self.chip, self.costs, topology = tpu.target_of(module).chip, Costs(module), pods.topology_of(module)
+        self.transfers: dict[Operation, Transfer] = {}
+        self.ready: dict[Hashable, int] = {}
+        """Semaphores for handshakes, from the last one downwards."""
+        known: dict[Hashable, Transfer] = {}
+        for op in collectives:
+            if (key := (op.name, op.shapes[0], op.shape, op.members)) not in known:
+                plan = plan_of(op, topology)
+                if not plan.is_legal or op.fields.get("split_dim") != op.fields.get("concat_dim"):
+                    raise error_at(
+                        op, f"the device cannot run '{op.name}' as it is", "run spmd-legalize-collectives first"
+                    )
+                known[key] = Transfer.of(plan, self.chip)
+                for ready in (*known[key].whole.ready_keys, *known[key].split.ready_keys):
+                    self.ready.setdefault(ready, self.chip.semaphores - 1 - len(self.ready))
+            self.transfers[op] = known[key]
+        self.pool = range(max(self.chip.semaphores // 2, TRANSIENT_SEMAPHORES), self.chip.semaphores - len(self.ready))
+        for op, transfer in self.transfers.items():
+            if transfer.semaphores > len(self.pool):
+                raise error_at(op, f"{self.chip.name} has too few semaphores for the program's collectives")
+
+    def schedule(self, block: Block, overlap: bool, room: int) -> None:
+        """Nothing is in flight across a loop, a branch or a call of the host."""
+        stretch: list[Operation] = []
+        for op in list(block.ops):
+            if op is not block.last_op and not op.regions:
+                stretch.append(op)
+                continue
+            if any(inner in self.transfers for inner in stretch):
+                order = Overlap(stretch, self.transfers, self.costs, self.pool, room).order() if overlap else stretch
+                self._rewrite(block, order, op)
+            stretch = []
+
+    def _rewrite(self, block: Block, order: list[Rounds | Operation] | list[Operation], end: Operation) -> None:
+        states: dict[Operation, tuple[SSAValue, ...]] = {}
+        for item in order:
+            if isinstance(item, Operation) and item not in self.transfers:
+                block.insert_op_before(block.detach_op(item), end)
+                continue
+            op = item.op if isinstance(item, Rounds) else item
+            assert isinstance(op, xla.CollectiveOp)
+            transfer = self.transfers[op]
+            is_split = isinstance(item, Rounds) and item.end - item.first < transfer.split.rounds
+            plan = transfer.split if is_split else transfer.whole
+            rounds = (item.first, item.end) if is_split and isinstance(item, Rounds) else (0, plan.rounds)
+            new = self._built(op, plan, states.get(op, ()), rounds, getattr(item, "semaphores", self.pool[0]))
+            block.insert_op_before(new, end)
+            states[op] = tuple(new.results)
+            if new.is_start:
+                self._remark(op, plan, is_split)
+            if new.is_done:
+                op.result.replace_all_uses_with(new.result)
+                block.erase_op(op)
+
+    def _built(
+        self, op: xla.CollectiveOp, plan: Plan, state: tuple[SSAValue, ...], rounds: tuple[int, int], semaphores: int
+    ) -> tpu.CollectiveOp:
+        new = tpu.CollectiveOp.build(
+            [op.operand, *state],
+            [op.shape, *plan.scratch_shapes],
+            kind=plan.kind,
+            groups=plan.groups,
+            dim=plan.dim,
+            combiner=getattr(op, "combiner", "add"),
+            direct=plan.direct,
+            rounds=(*rounds, plan.rounds),
+            semaphores=semaphores,
+            ready=[self.ready[key] for key in plan.ready_keys],
+        )
+        new.location = op.location
+        return new
+
+    def _remark(self, op: xla.CollectiveOp, plan: Plan, is_split: bool) -> None:
+        what = f"the {plan.kind} of tensor<{op.shapes[0]}> takes {plan.rounds - 1} step(s)"
+        time = f"about {plan.cycles(self.chip) / self.chip.cycles(1):.1f} us"
+        remark(
+            op, "applied" if is_split else "note", f"{what} and {time}, {'beside' if is_split else 'between'} kernels"
+        )
