@@ -202,7 +202,10 @@ class Liveness:
             gives_results = not (isinstance(op, xla.WhileOp) and block is op.condition)
             pairs = zip(xla.yielded(block), results) if gives_results else ()
             holders = [(first_holder(value), buffer) for value, buffer in pairs if buffer]
-            used |= self._walk(block, {value: b for value, b in holders if _maker(value).parent is block})
+            made = {
+                x: b for x, b in holders if isinstance(x.owner, tpu.LaunchOp | xla.CopyOp) and x.owner.parent is block
+            }
+            used |= self._walk(block, made)
         return used
 
 

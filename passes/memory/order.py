@@ -81,11 +81,11 @@ class _Graph:
 
     def _overwritten(
         self, op: Operation, donated: Container[SSAValue], returned: Container[SSAValue]
-    ) -> list[SSAValue]:
-        """What the op updates in place, and the donated arguments that its results would replace."""
+    ) -> dict[SSAValue, int]:
+        """With the harm of doing so too soon: 1 for a donated argument that a result would replace, 2 for a copy."""
         sizes = {self.sizes.get(result) for result in op.results if result in returned}
         replaced = [x for x in map(viewed, op.operands) if x in donated and x in self.sizes and self.sizes[x] in sizes]
-        return list(dict.fromkeys([*(viewed(op.operands[place]) for place in taken_over(op)), *replaced]))
+        return dict.fromkeys(replaced, 1) | {viewed(op.operands[place]): 2 for place in taken_over(op)}
 
     def _makes(self, op: Operation) -> int:
         return sum(self.sizes.get(result, 0) for result in op.results)
@@ -119,10 +119,10 @@ class _Graph:
         ready: list[tuple[int, float, int]] = []
 
         def offer(op: Operation) -> None:
-            too_soon = any(unread[value] > 1 for value in self.overwrites[op])
+            harm = max((harm for value, harm in self.overwrites[op].items() if unread[value] > 1), default=0)
             frees = sum(self.sizes[value] for value in self.reads[op] if unread[value] == 1) > self._makes(op)
             is_free = is_view(op) or isinstance(op, xla.ConstantOp) or runs_on_scalar_unit(op)
-            heapq.heappush(ready, (2 if too_soon else 0 if frees or is_free else 1, ranks[op], places[op]))
+            heapq.heappush(ready, (1 + harm if harm else 0 if frees or is_free else 1, ranks[op], places[op]))
 
         for op in self.ops:
             if not waiting[op]:
@@ -146,13 +146,13 @@ class _Graph:
         """The peak with the bytes that miss an update in place, the bytes summed over the launches, and the peak."""
         unread = Counter({value: len(readers) for value, readers in self.readers.items()})
         live = sum(size for value, size in self.sizes.items() if isinstance(value, BlockArgument) and unread[value])
-        copied = peak = area = 0
+        missed = peak = area = 0
         for op in order:
             overwritten = [value for value in self.overwrites[op] if value in self.sizes]
-            copied += sum(self.sizes[value] for value in overwritten if unread[value] > 1)
+            missed += sum(self.sizes[x] * self.overwrites[op][x] for x in overwritten if unread[x] > 1)
             live += self._makes(op)
             peak = max(peak, live - sum(self.sizes[value] for value in overwritten if unread[value] == 1))
             area += live * isinstance(op, tpu.LaunchOp)
             unread.subtract(self.reads[op])
             live -= sum(self.sizes.get(value, 0) for value in (*self.reads[op], *op.results) if not unread[value])
-        return peak + 2 * copied, area, peak
+        return peak + missed, area, peak

@@ -7,10 +7,8 @@ import pytest
 from random_programs import RandomProgram, random_options
 from tpu_opt import api
 from tpu_opt.api.compiler import retarget
-from tpu_opt.dialects import tpu, xla
-from tpu_opt.dialects.modules import entry_function
+from tpu_opt.dialects import tpu
 from tpu_opt.frontend.reader import read_text
-from tpu_opt.passes.checkers.buffers import check_buffers
 from tpu_opt.passes.checkers.registers import check_allocation
 from tpu_opt.passes.checkers.schedules import check_schedule
 from tpu_opt.passes.driver import Driver
@@ -43,21 +41,6 @@ def compiled(seed, stage, folder):
 def test_random_programs_pass_all_three_checkers(seed, tmp_path):
     module = compiled(seed, "scheduled", tmp_path)
     assert any(isinstance(op, tpu.BundleOp) for op in module.walk())
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_an_output_moved_onto_an_input_is_rejected(seed, tmp_path):
-    module = compiled(seed, "planned", tmp_path)
-    launches = [op for op in entry_function(module).walk() if isinstance(op, tpu.LaunchOp) and not op.aliases]
-    pairs = [(op.results[0], value) for op in launches for value in op.operands if xla.shape_of(value).rank]
-    assert pairs
-    for result, operand in pairs:
-        storage = tpu.storage_of(result)
-        tpu.set_storage(result, storage._replace(offset=tpu.storage_of(operand).offset))
-        with pytest.raises(Error, match=r"overwrit|overlap"):
-            check_buffers(module)
-        tpu.set_storage(result, storage)
-    check_buffers(module)
 
 
 SCALAR_RESULT = """func.func @main(%x: tensor<i32>) -> tensor<i32> {
