@@ -286,3 +286,14 @@ def test_the_commands_inspect_and_clear_it_and_spare_other_files(cache_folder, c
     assert [entry.name for entry in entries(cache_folder)] == ["notes.txt"]
     api.compile(PROGRAM)
     assert counts() == (0, 1)
+
+
+def test_kernels_alone_and_from_the_cache_give_the_code_of_the_whole_module(cache_folder):
+    source = Path(__file__).parents[1] / "releases/0.1.0/program.mlir"
+    whole = api.compile(source, profile=True).to_bytes()
+    assert api.compile(source).to_bytes() == whole
+    for entry in cache_folder.glob("entries/program-*"):
+        entry.unlink()
+    forget_memory()
+    assert api.compile(source).to_bytes() == whole
+    assert counts("kernel_hits") == counts("kernel_misses") > (0,)

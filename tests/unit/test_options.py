@@ -11,7 +11,7 @@ from tpu_opt import api
 from tpu_opt.passes.pipeline import STAGES, passes_for
 from tpu_opt.tools import compile, opt
 
-SWITCHES = ("fusion", "layout_optimization", "memory_optimization", "pipelining", "sparsity")
+SWITCHES = ("fusion", "layout_optimization", "memory_optimization", "pipelining", "mxu_optimization", "sparsity")
 
 
 @pytest.fixture(autouse=True)
