@@ -21,6 +21,12 @@ def _kernel_type(value: SSAValue) -> Attribute:
     return tpu.stored_type(xla.shape_of(value), tpu.Storage(linear=tpu.storage_of(value).linear))
 
 
+def _contains(outer: Span, inner: Span) -> bool:
+    offset = inner.start - outer.start
+    inside = not offset.terms and 0 <= offset.constant <= outer.size - inner.size
+    return outer == inner or (inside and outer.step == inner.step == 1)
+
+
 class Blocks:
     """Declares windows and grid indices as values come to need them."""
 
@@ -28,11 +34,15 @@ class Blocks:
         self.demand, self.space, self.fusion = demand, demand.space, fusion
         self.body = Block(arg_types=[_kernel_type(value) for value in (*fusion.operands, *fusion.results)])
         self.outputs = self.body.args[len(fusion.operands) :]
-        self.inputs = list(fusion.operands)
+        self.inputs: list[tuple[int, int | None]] = [(place, None) for place in range(len(fusion.operands))]
+        """For each of the kernel's, which operand of the fusion it is, and for an index what it is clamped to."""
         self.declarations: list[Operation] = []
         self.builder = Builder(self.body, location=fusion.location)
         self.axes = [loop for loop in order if demand.grid[loop] > 1]
         """The loop that each axis of the grid walks."""
+        self.fetched = demand.boxes
+        """The windows' boxes. A shorter form of the body, with another `demand`, takes parts of them."""
+        self.windows: dict[tuple[SSAValue, Box], SSAValue] = {}
         self.indices: dict[Index, SSAValue] = {}
         self.known: dict[tuple[SSAValue, Box], Tensor] = {}
 
@@ -50,8 +60,7 @@ class Blocks:
         if index in self.indices:
             return self.indices[index]
         if index.is_dynamic:
-            start = Tensor(Builder.at(self.fusion), self.fusion.operands[index.place])
-            self.inputs.append(start.clamp(0, index.highest).value)
+            self.inputs.append((index.place, index.highest))
             value = self.body.insert_arg(xla.tensor_type(Shape((), I32)), len(self.inputs) - 1)
         else:
             value = self.declare(tpu.GridIndexOp.build([], axis=self.axes.index(index.place)))
@@ -61,6 +70,11 @@ class Blocks:
         return Tensor(self.builder, self._index(Index(False, loop)))
 
     def window(self, mode: str, array: SSAValue, box: Box) -> SSAValue:
+        if (array, box) not in self.windows:
+            self.windows[array, box] = self._new_window(mode, array, box)
+        return self.windows[array, box]
+
+    def _new_window(self, mode: str, array: SSAValue, box: Box) -> SSAValue:
         variables = box_variables(box)
         numbered = substituted(box, {variable: Affine.of(place) for place, variable in enumerate(variables)})
         return self.declare(tpu.WindowOp.of(mode, array, numbered, [self._index(variable) for variable in variables]))
@@ -106,10 +120,15 @@ class Blocks:
             else:
                 arg = self._argument(value)
                 is_scalar = tpu.is_scalar(xla.shape_of(arg))
-                self.known[value, box] = (
-                    Tensor(self.builder, arg) if is_scalar else self.read(self.window("read", arg, box))
-                )
+                self.known[value, box] = Tensor(self.builder, arg) if is_scalar else self._read_input(value, box)
         return self.known[value, box]
+
+    def _read_input(self, value: SSAValue, box: Box) -> Tensor:
+        around = (outer for outer in self.fetched[value] if all(map(_contains, outer, box)))
+        outer = box if box in self.fetched[value] else next(around, box)
+        starts = [(span.start - whole.start).constant for span, whole in zip(box, outer)]
+        block = self.read(self.window("read", self._argument(value), outer))
+        return block.slice(starts, [start + span.size for start, span in zip(starts, box)])
 
     def _compute(self, op: xla.Op, box: Box, operands: list[Tensor]) -> list[Tensor]:
         sizes, builder = box_sizes(box), self.builder

@@ -9,13 +9,14 @@ from ...dialects import tpu, xla
 from ...targets.chip import LANES, SUBLANES
 from ..structure import structure_key
 from .demand import Untileable
-from .groups import Group
+from .groups import Group, Readers
 from .space import Space
 from .step_cost import vector_slots
 from .tile_sizes import choose_tile, cost_of
 
 _VISIBLE_SHARE = 0.5
 """Of vector work, what the roofline takes not to hide behind DMA."""
+_READ_A_PART = (xla.SliceOp, xla.DynamicSliceOp, xla.TakeOp)
 
 
 class Costs:
@@ -24,30 +25,52 @@ class Costs:
     def __init__(self, target: tpu.Target) -> None:
         self.target, chip = target, target.chip
         self._launch = chip.cycles(chip.launch_us + 2 * chip.dma_latency_us)
+        self._bandwidth = chip.hbm_bytes_per_cycle
         self._bytes: dict[SSAValue, int] = {}
         self._work: dict[xla.Op, float] = {}
-        self._rooflines: dict[Group, float] = {}
+        self._read: dict[Group, dict[SSAValue, float]] = {}
+        self._trial_of: dict[Group, float | str] = {}
         self._kinds: dict[xla.Op, int] = {}
         self._numbers: dict[Hashable, int] = {}
         self._trials: dict[Hashable, float | str] = {}
 
-    def roofline(self, group: Group) -> float:
-        if group not in self._rooflines:
-            self._rooflines[group] = self.of_ops(group.ops, group.inputs, group.outputs)
-        return self._rooflines[group]
+    def saved_by_merging(self, first: Group, second: Group, readers: Readers) -> float:
+        """The roofline leaves out the matrix unit, whose work no grouping changes."""
+        ours, theirs = self._reads(first), self._reads(second)
+        traffic = sum(min(size, theirs[value]) for value, size in ours.items() if value in theirs)
+        for maker, reads in ((first, theirs), (second, ours)):
+            passed = (value for value in maker.outputs if value in reads)
+            traffic += sum(reads[value] + self.bytes(value) * (len(readers[value]) == 1) for value in passed)
+        return self._launch + traffic / self._bandwidth
 
-    def of_ops(self, ops: Sequence[xla.Op], inputs: Collection[SSAValue], outputs: Iterable[SSAValue]) -> float:
-        """Leaves out the matrix unit, whose work no grouping changes."""
-        read = dict.fromkeys(inputs, 0.0)
+    def saved_by_recomputing(self, maker: Group, cone: Group, consumers: Sequence[Group]) -> float:
+        """If the consumers take copies of `cone`, a part of the maker, instead of reading its results."""
+        needs = self._reads(cone)
+        new_results = [value for value in needs if value not in maker.inputs and value not in maker.outputs]
+        traffic = sum(map(self.bytes, cone.outputs)) - sum(map(self.bytes, new_results))
+        for reads in map(self._reads, consumers):
+            traffic += sum(reads.get(value, 0) for value in cone.outputs)
+            traffic -= sum(size for value, size in needs.items() if value not in reads)
+        saved = traffic / self._bandwidth - len(consumers) * sum(map(self._vector_cycles, cone.ops))
+        if len(cone.ops) == len(maker.ops) and len(cone.outputs) == len(maker.outputs):
+            saved += self.roofline(maker.ops, maker.inputs, ())
+        return saved
+
+    def roofline(self, ops: Sequence[xla.Op], inputs: Collection[SSAValue], outputs: Iterable[SSAValue]) -> float:
+        traffic = sum(self._bytes_read(ops, inputs).values()) + sum(map(self.bytes, outputs))
+        return self._launch + traffic / self._bandwidth + sum(map(self._vector_cycles, ops))
+
+    def _reads(self, group: Group) -> dict[SSAValue, float]:
+        if group not in self._read:
+            self._read[group] = self._bytes_read(group.ops, group.inputs)
+        return self._read[group]
+
+    def _bytes_read(self, ops: Sequence[xla.Op], inputs: Collection[SSAValue]) -> dict[SSAValue, float]:
+        shares: dict[SSAValue, float] = {}
         for op in ops:
-            is_partial = isinstance(op, xla.SliceOp | xla.DynamicSliceOp | xla.TakeOp)
-            for value in op.operands:
-                if value in read:
-                    read[value] += op.shape.size / max(op.shapes[0].size, 1) if is_partial else 1
-        traffic = sum(self.bytes(value) * min(share, 1) for value, share in read.items()) + sum(
-            map(self.bytes, outputs)
-        )
-        return self._launch + traffic / self.target.chip.hbm_bytes_per_cycle + sum(map(self._vector_cycles, ops))
+            if isinstance(op, _READ_A_PART) and (value := op.operands[0]) in inputs:
+                shares[value] = shares.get(value, 0) + op.shape.size / max(op.shapes[0].size, 1)
+        return {value: self.bytes(value) * min(shares.get(value, 1), 1) for value in inputs}
 
     def bytes(self, value: SSAValue) -> int:
         if value not in self._bytes:
@@ -62,6 +85,11 @@ class Costs:
 
     def trial(self, group: Group) -> float | str:
         """With the best tiles, or else why there are none."""
+        if group not in self._trial_of:
+            self._trial_of[group] = self._trial_by_structure(group)
+        return self._trial_of[group]
+
+    def _trial_by_structure(self, group: Group) -> float | str:
         ops = group.kernel_ops
         numbers: dict[SSAValue, int] = {}
         key = (
@@ -98,7 +126,7 @@ def cycles(ops: Sequence[xla.Op], target: tpu.Target) -> float:
     outputs = [v for op in ops for v in op.results if any(use.operation not in inside for use in v.uses)]
     chip, products = target.chip, sum(map(_products, ops))
     matrix = chip.cycles(2e6 * products / chip.peak_flops / target.cores)
-    return max(Costs(target).of_ops(ops, inputs, outputs), matrix)
+    return max(Costs(target).roofline(ops, inputs, outputs), matrix)
 
 
 def _products(op: xla.Op) -> int:

@@ -117,22 +117,29 @@ def shuffles_lanes(op: Operation) -> bool:
 class Demand:
     """The boxes of all values, for one choice of tile sizes."""
 
-    def __init__(self, space: "Space", tile: Sequence[int]) -> None:
+    def __init__(self, space: "Space", tile: Sequence[int], only: Span | None = None) -> None:
+        """`only` is the part of the last loop that matters, if that is not cut into tiles."""
         self.space, self.tile = space, tuple(tile)
         self.grid = tuple(map(ceil_div, space.sizes, tile))
         self.spans = [Span(axis(a) * n, n) if self.grid[a] > 1 else Span.whole(n) for a, n in enumerate(tile)]
+        self.spans[len(tile) - 1 :] = [only] if only else self.spans[-1:]
         self.is_split = any(n > 1 for n in self.grid[len(space.dims) :])
         """Whether the heroes' reduction runs over several grid steps."""
         self.boxes: dict[SSAValue, dict[Box, None]] = {root: {self.root_box(root): None} for root in space.maps}
         self.work: list[tuple[xla.Op, Box, list[Box | None]]] = []
         """Each op with a box of its results, and the boxes of its operands."""
-        for op in reversed(space.ops):
-            for box in {box: None for result in op.results for box in self.boxes.get(result, ())}:
-                needed = self.operand_boxes(op, box)
+        for op, results, operands, is_elementwise in space.backwards:
+            for box in {box: None for result in results for box in self.boxes.get(result, ())}:
+                needed: list[Box | None] = [box] * len(operands) if is_elementwise else self.operand_boxes(op, box)
                 self.work.append((op, box, needed))
-                for operand, operand_box in zip(op.operands, needed):
+                for operand, operand_box in zip(operands, needed):
                     if operand_box is not None:
                         self.boxes.setdefault(operand, {})[operand_box] = None
+
+    @property
+    def has_one_maximum(self) -> bool:
+        """If a softmax is to run online, all that it scales must be scaled alike."""
+        return not self.space.online or len(self.boxes[self.space.online.maximum.result]) == 1
 
     def root_box(self, root: SSAValue) -> Box:
         loops = zip(self.space.maps[root], xla.shape_of(root).dims)

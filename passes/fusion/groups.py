@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import xla
 from ..graph.dead_code import is_pure
 from ..program import is_view
-from .legality import comes_from_outside, is_free, is_mask, is_splat, may_stay_a_view, needs_kernel
+from .legality import INDEXED, comes_from_outside, is_free, is_mask, is_splat, may_stay_a_view, needs_kernel
 
 Rank = tuple[int, ...]
 """A node's place in the order of execution. A longer tuple fits between two others."""
@@ -28,6 +28,9 @@ class Node:
         self.rank: Rank = ()
 
 
+Readers = Mapping[SSAValue, Collection[Node]]
+
+
 def _reshapes_in_place(op: Operation) -> bool:
     return isinstance(op, xla.ReshapeOp) and op.kept_dims is None and is_view(op)
 
@@ -43,9 +46,10 @@ class Group(Node):
         for op in sorted(among, key=lambda op: places.get(op, -1), reverse=True):
             if op in needed:
                 ops.append(op)
+                is_indexed = isinstance(op, INDEXED)
                 for place, operand in reversed(list(enumerate(op.operands))):
-                    if operand.owner in among and not comes_from_outside(op, place):
-                        needed.add(operand.owner)
+                    if (maker := operand.owner) in among and not (is_indexed and comes_from_outside(op, place)):
+                        needed.add(maker)
                     else:
                         inputs.append(operand)
         super().__init__(ops[::-1], reversed(inputs), outputs)
@@ -60,6 +64,10 @@ class Group(Node):
     @cached_property
     def kernel_ops(self) -> list[xla.Op]:
         return [op for op in self.ops if op not in self.views]
+
+    @cached_property
+    def matmuls(self) -> int:
+        return sum(isinstance(op, xla.ContractionOp) for op in self.ops)
 
     @cached_property
     def is_plain(self) -> bool:
@@ -138,7 +146,7 @@ class Dataflow:
     def merged(self, parts: Sequence[Group]) -> Group:
         outputs = [v for part in parts for v in part.outputs if any(node not in parts for node in self.readers[v])]
         group = Group({op for part in parts for op in part.ops}, outputs, self.places)
-        group.pattern = next((part.pattern for part in parts if part.pattern), "")
+        group.pattern = max(parts, key=lambda part: (bool(part.pattern), part.matmuls)).pattern
         return group
 
     def ranks_for(self, group: Group, parts: Sequence[Group]) -> dict[Node, Rank] | str:

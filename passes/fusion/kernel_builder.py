@@ -15,11 +15,34 @@ from ...dialects.locations import error_at
 from ...dialects.tpu import Box
 from ...dialects.tpu.box import box_sizes
 from ...dialects.tpu.kernel_body import ref_shape
+from ...frontend.builder import Builder
 from ...frontend.tensor import Tensor, identity
 from ...support.shapes import F32, I32, Array, Shape
 from .blocks import Blocks
-from .live_steps import live_steps
+from .live_steps import live_ranges, live_steps
 from .online_softmax import Rows
+
+
+class Launcher(NamedTuple):
+    """A kernel, and how any fusion that is equal to the one that it was built from launches it."""
+
+    kernel: tpu.KernelOp
+    inputs: list[tuple[int, int | None]]
+    aliases: tuple[int, ...]
+
+    def launch(self, fusion: xla.FusionOp) -> tpu.LaunchOp:
+        """Also inserts, before the fusion, the scalar ops that clamp its dynamic indices."""
+        given = Builder.at(fusion).wrap(fusion.operands)
+        operands = [
+            given[place] if highest is None else given[place].clamp(0, highest) for place, highest in self.inputs
+        ]
+        fields = {"kernel": self.kernel.symbol, "aliases": self.aliases}
+        return tpu.LaunchOp.create(
+            operands=[operand.value for operand in operands],
+            result_types=fusion.result_types,
+            properties={key: xla.FieldAttr(value) for key, value in fields.items() if value},
+            location=fusion.location,
+        )
 
 
 class _Accumulator(NamedTuple):
@@ -31,12 +54,16 @@ class _Accumulator(NamedTuple):
 
 
 class KernelBuilder(Blocks):
-    def build(self) -> tuple[tpu.KernelOp, tpu.LaunchOp]:
-        """Also inserts, before the fusion, the scalar ops that clamp its dynamic indices."""
+    def build(self) -> Launcher:
         demand, label = self.demand, self.fusion.label
         sequential = [loop for loop in self.axes if loop >= len(self.space.dims)]
         if sequential:
             self._accumulate(sequential)
+        elif forms := live_ranges(demand):
+            for form, used in forms:
+                with self._when(self._look_up(used) if len(forms) > 1 else None):
+                    self.demand = form
+                    self._write_results(self.space.roots)
         else:
             self._write_results(self.space.roots)
         Rewriter.insert_op(self.declarations, InsertPoint.at_start(self.body))
@@ -48,12 +75,9 @@ class KernelBuilder(Blocks):
             sequential=len(sequential),
             outputs=len(self.outputs),
         )
-        properties = {"kernel": xla.FieldAttr(label)}
-        if self.space.update:
-            properties["aliases"] = xla.FieldAttr((self._aliased_input(self.space.update),))
-        launch = tpu.LaunchOp.create(operands=self.inputs, result_types=self.fusion.result_types, properties=properties)
-        kernel.location = launch.location = self.fusion.location
-        return kernel, launch
+        kernel.location = self.fusion.location
+        aliases = (self._aliased_input(self.space.update),) if self.space.update else ()
+        return Launcher(kernel, self.inputs, aliases)
 
     def _aliased_input(self, update: xla.DynamicUpdateSliceOp) -> int:
         """If the kernel also reads the array, that is passed twice, and planning gives one of the two a copy."""

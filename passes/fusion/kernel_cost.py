@@ -11,7 +11,7 @@ from ...support.shapes import Shape, ceil_div
 from ...targets.chip import VREG_BYTES
 from ..vmem import block_bytes
 from .demand import Demand
-from .live_steps import live_steps
+from .live_steps import live_ranges, live_steps
 from .step_cost import StepCost
 
 _STEP_CYCLES, _WINDOW_CYCLES = 60, 25
@@ -56,7 +56,10 @@ def estimate(demand: Demand, target: tpu.Target, step_cost: StepCost | None = No
     chip, grid, space = target.chip, demand.grid, demand.space
     steps, parallel = math.prod(grid), math.prod(grid[: len(space.dims)])
     serial = steps // parallel
-    computing, vmem = (step_cost or StepCost(space, target)).of(demand, serial)
+    step_cost = step_cost or StepCost(space, target)
+    forms = [(step_cost.of(form, serial), used.mean()) for form, used in live_ranges(demand)]
+    forms = forms or [(step_cost.of(demand, serial), 1)]
+    computing, vmem = sum(work.cycles * share for work, share in forms), sum(work.vmem_bytes for work, _ in forms)
     accesses, scalar, moving = 0.0, _STEP_CYCLES, []
     for shape, box, written in windows(demand):
         size = block_bytes(shape.with_dims(box_sizes(box)))

@@ -17,6 +17,7 @@ _MOST_LIVE_PER_REGISTER = 2
 
 SHIFTS = (xla.SliceOp, xla.DynamicSliceOp, xla.ReverseOp, xla.PadOp, xla.ConcatenateOp)
 HEAVY = (xla.ContractionOp, xla.ReductionOp, xla.TakeOp)
+INDEXED = (xla.TakeOp, xla.DynamicSliceOp, xla.DynamicUpdateSliceOp)
 
 
 def needs_kernel(op: Operation) -> bool:

@@ -9,14 +9,16 @@ import numpy as np
 from ...dialects import xla
 from ...dialects.locations import error_at
 from ...dialects.tpu import Span
+from ...support.affine import Affine
 from ...support.shapes import BOOL, Array, ceil_div
 from ...targets.chip import LANES
-from .demand import Demand
+from .demand import Demand, Untileable
 from .space import Space
 
 LIVE = "live"
 _MOST_STEPS = 2048
 """The kernel carries one bit for each, in its instructions."""
+_MOST_RANGES = 4
 
 
 def block_size(loop_size: int) -> int:
@@ -40,15 +42,49 @@ def live_blocks(space: Space) -> dict[xla.Op, Array]:
 
 def live_steps(demand: Demand) -> Array | None:
     """One dimension for each loop, of size 1 where that makes no difference. None if no step can be left out."""
-    blocks = live_blocks(demand.space) if demand.is_split else {}
-    if not blocks:
+    if not (demand.is_split and (blocks := live_blocks(demand.space))):
         return None
+    steps = _live_on_grid(demand, blocks)
+    return None if steps.all() or steps.size > _MOST_STEPS else steps
+
+
+def live_ranges(demand: Demand) -> list[tuple[Demand, Array]]:
+    """For a reduction that takes one step: a few shorter forms of the body, each with the steps that it serves.
+
+    Under a causal mask, the first rows need only the first keys. This costs code, but nothing at run time.
+    """
+    space, size = demand.space, demand.tile[-1] if demand.tile else 0
+    if (
+        demand.is_split
+        or len(space.sizes) != len(space.dims) + 1
+        or size <= LANES
+        or not (blocks := live_blocks(space))
+    ):
+        return []
+    try:
+        fine = Demand(space, (*demand.tile[:-1], LANES))
+    except Untileable:
+        return []
+    live = _live_on_grid(fine, blocks)
+    if space.units[-1] > 1 or live.shape[-1] == 1 or live[..., 0].size > _MOST_STEPS or not fine.has_one_maximum:
+        return []
+    first, after = live.argmax(-1) * LANES, np.minimum((live.shape[-1] - live[..., ::-1].argmax(-1)) * LANES, size)
+    ranges = sorted(set(zip(first.ravel().tolist(), after.ravel().tolist())))
+    if len(ranges) > _MOST_RANGES or ranges == [(0, size)]:
+        return []
+    return [
+        (Demand(space, demand.tile, Span(Affine(start), end - start)), (first == start) & (after == end))
+        for start, end in ranges
+    ]
+
+
+def _live_on_grid(demand: Demand, blocks: dict[xla.Op, Array]) -> Array:
     steps = np.zeros([1] * len(demand.grid), bool)
     for op, box, _ in demand.work:
         if op in blocks:
             spans = [*box, *demand.reduced_spans(op)]
             steps = steps | _on_grid(blocks[op], spans, demand.space.nests[op].sizes, demand.grid)
-    return None if steps.all() or steps.size > _MOST_STEPS else steps
+    return steps
 
 
 def _on_grid(live: Array, spans: list[Span], sizes: tuple[int, ...], grid: tuple[int, ...]) -> Array:

@@ -20,6 +20,7 @@ _SMALL_BYTES = 1 << 17
 """Kernels that move less are worth merging for the launch alone."""
 _BENEFIT_OF_DOUBT = 0.03
 """How much slower a match may look to the cost model, and still be fused: it needs less memory."""
+_LATE = "it became possible only after the search had passed"
 
 
 class Move(NamedTuple):
@@ -29,10 +30,19 @@ class Move(NamedTuple):
     """None for a merge, whose place in the order is yet to be found."""
 
 
+class Candidate(NamedTuple):
+    """A move that is only worked out if its turn comes."""
+
+    saving: float
+    old: Sequence[Group]
+    make: Callable[[], Move | None]
+
+
 class Search:
     def __init__(self, flow: Dataflow, costs: Costs) -> None:
         self.flow, self.costs = flow, costs
-        self._queue: list[tuple[float, bool, int, int, Sequence[Group], Callable[[], Move | None]]] = []
+        self._queue: list[tuple[float, bool, int, int, Candidate]] = []
+        self._cones: dict[tuple[Group, tuple[SSAValue, ...]], Group] = {}
         self._ticket = count()
         self._within: set[Operation] | None = None
         """While a match is being fused, its ops."""
@@ -46,7 +56,7 @@ class Search:
         parts = self._run(groups)
         self._within = None
         if len(parts) > 1:
-            move = Move(parts, [self.flow.merged(parts)])
+            move = self._merge(*parts)
             if isinstance(ranks := self._judge(move, is_match=True), str):
                 remarks.remark(ops[-1], "missed", f"{pattern} stays {len(parts)} kernels: {ranks}")
                 return
@@ -81,7 +91,7 @@ class Search:
             self._offer(self._moves_into_consumers(group))
             self._offer(self._moves_with_siblings(group))
         while self._queue:
-            *_, old, make = heapq.heappop(self._queue)
+            _, old, make = heapq.heappop(self._queue)[-1]
             move = make() if all(group in self.flow.nodes for group in old) else None
             if move and not isinstance(ranks := self._judge(move), str):
                 for group in (made := self.flow.replace(move.old, move.new, ranks)):
@@ -103,39 +113,34 @@ class Search:
         groups = (node for node in nodes if isinstance(node, Group) and self._is_open(node))
         return sorted(groups, key=lambda node: node.rank)
 
-    def _offer(self, makers: Iterable[Callable[[], Move | None]]) -> None:
+    def _offer(self, candidates: Iterable[Candidate]) -> None:
         """Among equal savings, a matmul's epilogue goes first, and then the smallest groups."""
-        for make in makers:
-            if (move := make()) and (saved := round(self._saving(move))) > 0:
-                size = sum(len(group.ops) for group in move.new)
-                heapq.heappush(
-                    self._queue, (-saved, not _matmuls(move.old[0]), size, next(self._ticket), move.old, make)
-                )
+        for candidate in candidates:
+            if (saved := round(candidate.saving)) > 0:
+                size = sum(len(group.ops) for group in candidate.old)
+                heapq.heappush(self._queue, (-saved, not candidate.old[0].matmuls, size, next(self._ticket), candidate))
 
-    def _saving(self, move: Move) -> float:
-        return sum(map(self.costs.roofline, move.old)) - sum(map(self.costs.roofline, move.new))
-
-    def _moves_into_consumers(self, group: Group, only: Group | None = None) -> Iterator[Callable[[], Move | None]]:
+    def _moves_into_consumers(self, group: Group, only: Group | None = None) -> Iterator[Candidate]:
         shared = [value for value in group.outputs if len(self.flow.readers[value]) <= _MOST_NEIGHBOURS]
         readers = {reader: None for value in shared for reader in self.flow.readers[value]}
         for consumer in self._open(readers):
             if only in (None, consumer):
-                yield partial(self._merge, group, consumer)
+                yield from self._merging(group, consumer)
         if len(readers) > 1 or len(group.outputs) > 1:
             cheap = [v for v in shared if not isinstance(v.owner, HEAVY) and self._all_open(self.flow.readers[v])]
-            yield from (partial(self._recompute, group, [v]) for v in cheap if not only or v in only.inputs)
+            yield from (self._recomputing(group, (value,)) for value in cheap if not only or value in only.inputs)
             if len(cheap) > 1:
-                yield partial(self._recompute, group, cheap)
+                yield self._recomputing(group, tuple(cheap))
 
     def _all_open(self, nodes: Collection[Node]) -> bool:
         return all(isinstance(node, Group) and self._is_open(node) for node in nodes)
 
-    def _moves_with_siblings(self, group: Group) -> Iterator[Callable[[], Move | None]]:
+    def _moves_with_siblings(self, group: Group) -> Iterator[Candidate]:
         """With those that read much of what it reads."""
         large = [value for value in group.inputs if self.costs.bytes(value) > _SMALL_BYTES]
         shared = [readers for value in large if len(readers := self.flow.readers[value]) <= _MOST_NEIGHBOURS]
         for sibling in self._open({reader: None for readers in shared for reader in readers if reader is not group}):
-            yield partial(self._merge, *sorted((group, sibling), key=lambda node: node.rank))
+            yield from self._merging(*sorted((group, sibling), key=lambda node: node.rank))
 
     def _merge_small_strangers(self) -> None:
         """Small kernels of one shape share a launch, even if they share nothing else."""
@@ -149,30 +154,43 @@ class Search:
                     group, *_ = self.flow.replace(move.old, move.new, ranks)
                 latest[dims] = group
 
-    def _merge(self, first: Group, second: Group) -> Move | None:
-        if _matmuls(first) and _matmuls(second):
-            return None
-        return Move((first, second), [self.flow.merged((first, second))])
+    def _merging(self, first: Group, second: Group) -> Iterator[Candidate]:
+        if not (first.matmuls and second.matmuls):
+            saving = self.costs.saved_by_merging(first, second, self.flow.readers)
+            yield Candidate(saving, (first, second), partial(self._merge, first, second))
 
-    def _recompute(self, maker: Group, values: list[SSAValue]) -> Move | None:
+    def _merge(self, *parts: Group) -> Move:
+        return Move(parts, [self.flow.merged(parts)])
+
+    def _recomputing(self, maker: Group, values: tuple[SSAValue, ...]) -> Candidate:
         """The readers compute these results themselves, from the maker's inputs, other results, matmuls and sums."""
+        if (maker, values) not in self._cones:
+            kept = {value.owner for value in maker.outputs if value not in values}
+            cheap = {op for op in maker.ops if not isinstance(op, HEAVY) and op not in kept}
+            self._cones[maker, values] = Group(cheap, values, self.flow.places)
+        cone = self._cones[maker, values]
+        readers = self._open({reader: None for value in values for reader in self.flow.readers[value]})
+        saving = self.costs.saved_by_recomputing(maker, cone, readers)
+        return Candidate(saving, (maker, *readers), partial(self._recompute, maker, cone, readers))
+
+    def _recompute(self, maker: Group, cone: Group, readers: list[Group]) -> Move | None:
         flow = self.flow
-        kept = {value: None for value in maker.outputs if value not in values and flow.readers[value]}
-        readers = {reader: None for value in values for reader in flow.readers[value]}
-        cheap = [op for op in maker.ops if not isinstance(op, HEAVY) and op.result not in kept]
-        old = self._open(readers)
-        new = [flow.narrowed(reader, reader.outputs, cheap) for reader in old]
+        new = [flow.narrowed(reader, reader.outputs, cone.ops) for reader in readers]
         needed = {value: None for group in new for value in group.inputs if value.owner in maker.ops}
-        if len(old) < len(readers) or any(value in needed for value in values):
+        if any(value in needed or set(flow.readers[value]) - set(readers) for value in cone.outputs):
             return None
+        kept = {value: None for value in maker.outputs if value not in cone.outputs}
         kept |= {value: None for value in needed if isinstance(value.owner, HEAVY)}
         rest = [flow.narrowed(maker, kept)] if kept else []
-        ranks: dict[Node, Rank] = {group: was.rank for group, was in zip([*new, *rest], [*old, maker])}
-        return Move([maker, *old], [*rest, *new], ranks)
+        ranks: dict[Node, Rank] = {group: was.rank for group, was in zip([*new, *rest], [*readers, maker])}
+        return Move([maker, *readers], [*rest, *new], ranks)
 
     def _judge(self, move: Move, is_match: bool = False) -> dict[Node, Rank] | str:
         """The new ranks if the move is legal and pays, or else the reason against it."""
-        chip, most_matmuls = self.costs.target.chip, max(1, (sum if is_match else max)(map(_matmuls, move.old)))
+        chip, most_matmuls = (
+            self.costs.target.chip,
+            max(1, (sum if is_match else max)(group.matmuls for group in move.old)),
+        )
         for group in move.new:
             if reason := refusal(group.ops, group.outputs, chip, most_matmuls):
                 return reason
@@ -194,17 +212,16 @@ class Search:
             for value in group.outputs:
                 readers = self._open(self.flow.readers[value])
                 for reader in readers[:_MOST_NEIGHBOURS]:
-                    move = Move((group, reader), [self.flow.merged((group, reader))])
-                    reason = self._judge(move)
+                    reason = self._judge(self._merge(group, reader))
                     if not isinstance(reason, str):
-                        reason = "too many kernels read it" if self._saving(move) > 0 else "that would save nothing"
+                        reason = (
+                            f"more than {_MOST_NEIGHBOURS} kernels read it"
+                            if len(readers) > _MOST_NEIGHBOURS
+                            else _LATE
+                        )
                     assert isinstance(value.owner, Operation)
                     message = f"{labels[group]} is not fused into {labels[reader]}: {reason}"
                     remarks.remark(value.owner, "missed", message)
-
-
-def _matmuls(group: Group) -> int:
-    return sum(isinstance(op, xla.ContractionOp) for op in group.ops)
 
 
 def _as_cycles(trial: float | str) -> float:

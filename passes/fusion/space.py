@@ -33,6 +33,11 @@ class Space:
         self.nests: dict[xla.Op, LoopNest] = {
             op: loop_nest(op) for op in self.ops if isinstance(op, xla.ReductionOp | xla.ContractionOp)
         }
+        self.backwards = [
+            (op, tuple(op.results), tuple(op.operands), isinstance(op, xla.ElementwiseOp | xla.ConstantOp))
+            for op in reversed(self.ops)
+        ]
+        """What each trial of a tile needs to know about the ops."""
         self.shuffles = {op for op in self.ops if shuffles_lanes(op) and op.operands[0] not in self.inputs}
         self.dims: tuple[int, ...] = ()
         self.sizes: tuple[int, ...] = ()
@@ -67,9 +72,9 @@ class Space:
     def before(self, values: Iterable[SSAValue]) -> set[object]:
         """The ops that these values need."""
         needed: set[object] = {value.owner for value in values}
-        for op in reversed(self.ops):
+        for op, _, operands, _ in self.backwards:
             if op in needed:
-                needed.update(operand.owner for operand in op.operands)
+                needed.update([operand.owner for operand in operands])
         return needed
 
     def is_streamed(self, root: SSAValue) -> bool:

@@ -100,7 +100,7 @@ class StepCost:
                 riding[carrier] += self.slots[op] / chip.vector_slots
             elif self.slots[op]:
                 cycles += _registers(box_sizes(box)) * self.slots[op] / chip.vector_slots / once
-            elif not isinstance(op, xla.ContractionOp):
+            elif not isinstance(op, xla.ContractionOp | xla.ConstantOp):
                 work = self._movement(demand, op, box, needed)
                 cycles, vmem = cycles + work.cycles / once, vmem + work.vmem_bytes
         for op, box, needed in demand.work:

@@ -15,7 +15,7 @@ from ...support.shapes import round_up
 from ..graph.dead_code import remove_dead_code
 from ..structure import structure_key
 from .demand import Demand
-from .kernel_builder import KernelBuilder
+from .kernel_builder import KernelBuilder, Launcher
 from .kernel_cost import estimate
 from .legality import is_splat
 from .loops.tile_loops import loop_kernels
@@ -26,7 +26,10 @@ from .tile_sizes import choose_tile
 
 @dataclass(frozen=True)
 class Tile(ModulePass):
-    """Turns each fusion into a kernel whose windows fit in VMEM. A fusion that cannot fit is split in two."""
+    """Turns each fusion into a kernel whose windows fit in VMEM. Equal fusions share one.
+
+    A fusion that cannot fit is split in two.
+    """
 
     name = "tpu-tile"
     tile: tuple[int, ...] = ()
@@ -35,29 +38,37 @@ class Tile(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function, target = entry_function(op), tpu.target_of(op)
         names = {"main", *tpu.kernels_of(op)}
-        for fusion, kernel, launch in loop_kernels(ctx, op):
-            _name(kernel, launch, names)
+
+        def add(kernel: tpu.KernelOp) -> None:
+            kernel.properties["symbol"] = xla.FieldAttr(_new_name(kernel.symbol, names))
             op.body.block.insert_op_before(kernel, function)
-            _replace(fusion, [launch], list(launch.results))
-        chosen: dict[Hashable, tuple[int, ...] | None] = {}
+
+        for fusion, kernel, launch in loop_kernels(ctx, op):
+            add(kernel)
+            _launch(fusion, kernel, launch)
+        built: dict[Hashable, Launcher | None] = {}
         pending = [inner for inner in function.walk() if isinstance(inner, xla.FusionOp)][::-1]
         while pending:
             fusion = pending.pop()
-            space = Space.of(fusion)
-            key = structure_key(fusion, ("label",), dict.fromkeys(fusion.operands, -1))
-            if key not in chosen:
-                chosen[key] = (
-                    self._forced(fusion, space) if self.tile else choose_tile(space, target, fusion.vmem_bytes)
-                )
-            if (tile := chosen[key]) is None:
+            layouts = tuple(map(tpu.layout_of, fusion.operands))
+            if (key := (structure_key(fusion, ("label",), dict.fromkeys(fusion.operands, -1)), layouts)) not in built:
+                built[key] = launcher = self._build(fusion, target)
+                if launcher:
+                    add(launcher.kernel)
+            if launcher := built[key]:
+                _launch(fusion, launcher.kernel, launcher.launch(fusion))
+            else:
                 pending += reversed(_split(fusion, target))
-                continue
-            with deep_recursion():
-                demand = Demand(space, tile)
-                kernel, launch = KernelBuilder(fusion, demand, estimate(demand, target).order).build()
-            _name(kernel, launch, names)
-            op.body.block.insert_op_before(kernel, function)
-            _replace(fusion, [launch], list(launch.results))
+
+    def _build(self, fusion: xla.FusionOp, target: tpu.Target) -> Launcher | None:
+        space = Space.of(fusion)
+        if (
+            tile := self._forced(fusion, space) if self.tile else choose_tile(space, target, fusion.vmem_bytes)
+        ) is None:
+            return None
+        with deep_recursion():
+            demand = Demand(space, tile)
+            return KernelBuilder(fusion, demand, estimate(demand, target).order).build()
 
     def _forced(self, fusion: xla.FusionOp, space: Space) -> tuple[int, ...]:
         tile = tuple(map(min, self.tile, space.sizes)) + space.sizes[len(self.tile) :]
@@ -66,17 +77,21 @@ class Tile(ModulePass):
         return tuple(map(min, map(round_up, tile, space.units), space.sizes))
 
 
-def _name(kernel: tpu.KernelOp, launch: tpu.LaunchOp, taken: set[str]) -> None:
-    label = kernel.symbol
+def _new_name(label: str, taken: set[str]) -> str:
     name = stem = re.sub(r"[^\w.]|^(?=[\d.])|^$", "_", label, flags=re.ASCII)
     count = 0
     while name in taken:
         count += 1
         name = f"{stem}.{count}"
     taken.add(name)
-    kernel.properties["symbol"] = launch.properties["kernel"] = xla.FieldAttr(name)
-    if name != label:
-        launch.properties["origin"] = xla.FieldAttr(label)
+    return name
+
+
+def _launch(fusion: xla.FusionOp, kernel: tpu.KernelOp, launch: tpu.LaunchOp) -> None:
+    launch.properties["kernel"] = xla.FieldAttr(kernel.symbol)
+    if kernel.symbol != fusion.label:
+        launch.properties["origin"] = xla.FieldAttr(fusion.label)
+    _replace(fusion, [launch], list(launch.results))
 
 
 def _replace(fusion: xla.FusionOp, ops: list[Operation], results: list[SSAValue]) -> None:

@@ -26,7 +26,7 @@ def cost_of(space: Space, tile: Tile, target: tpu.Target, step_cost: StepCost | 
         demand = Demand(space, tile)
     except Untileable:
         return _IMPOSSIBLE
-    if demand.is_split and space.online and len(demand.boxes[space.online.maximum.result]) > 1:
+    if demand.is_split and not demand.has_one_maximum:
         return _IMPOSSIBLE
     return estimate(demand, target, step_cost)
 
@@ -70,8 +70,11 @@ def choose_tile(space: Space, target: tpu.Target, vmem_bytes: int = 0) -> Tile |
         return space.sizes
     aligned = list(map(_candidates, space.sizes, _granules(probe), space.exact))
     starts = [aligned]
-    if live_blocks(space):  # nothing is skipped until two loops are short, so a descent would not get there
-        starts += [[[n for n in sizes if n <= most] or sizes[-1:] for sizes in aligned] for most in (512, 256, 128)]
+    if live_blocks(space):  # little is skipped until tiles are short, so a descent would not get there
+        capped = [
+            [[n for n in sizes if n <= most] or sizes[-1:] for sizes in aligned] for most in (1024, 512, 256, 128)
+        ]
+        starts += capped + [[*candidates[:-1], aligned[-1][:1]] for candidates in capped]
     _, tile = min((_descend(space, candidates, budget, target) for candidates in starts), key=lambda found: found[0])
     if tile is None:  # tiles that cut through the layout's own make for slow DMA, so they are a last resort
         finest = list(map(_candidates, space.sizes, space.units, space.exact))

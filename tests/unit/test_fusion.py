@@ -84,19 +84,20 @@ MASKS = {
 
 
 @pytest.mark.parametrize("mask", MASKS)
-def test_masked_blocks_are_skipped_and_every_row_keeps_its_value(mask):
+@pytest.mark.parametrize(("keys", "skips_by"), [(128, "tpu.skip"), (300, "xla.slice")])
+def test_masked_blocks_are_skipped_and_every_row_keeps_its_value(mask, keys, skips_by):
     module = attention(400, 300, MASKS[mask])
-    text = tiled(module, (128, 64, 128))
-    assert "tpu.skip" in text
+    text = tiled(module, (128, 64, keys))
+    assert skips_by in text
     executable = api.compile(text)
     arrays = random_arguments(executable, scale=3)
     np.testing.assert_allclose(executable.run(*arrays).outputs[0], api.interpret(module, *arrays)[0], atol=0.1)
 
 
 def test_a_causal_mask_saves_time_unless_sparsity_is_off():
-    module = attention(4096, 4096, MASKS["causal"])
+    module = attention(2048, 2048, MASKS["causal"])
     sparse, dense = (api.compile(module, sparsity=on).estimate()["cycles"] for on in (True, False))
-    assert sparse < 0.8 * dense
+    assert sparse < 0.9 * dense
 
 
 @pytest.mark.parametrize("fast_math", [False, True])

@@ -7,7 +7,11 @@
 // CHECK-NEXT:    kernel = tanh_0, origin = tanh_1 :
 func.func @equal_kernels_merge(%x: tensor<8x128xf32>) -> tensor<8x128xf32> {
   %a = xla.tanh %x : tensor<8x128xf32>
-  %b = xla.tanh %a : tensor<8x128xf32>
+  %b = xla.fusion %a, label = tanh_1, vmem_bytes = 65536 : tensor<8x128xf32> {
+  ^bb0(%block: tensor<8x128xf32>):
+    %c = xla.tanh %block : tensor<8x128xf32>
+    xla.yield %c : tensor<8x128xf32>
+  }
   func.return %b : tensor<8x128xf32>
 }
 
