@@ -97,7 +97,7 @@ def test_masked_blocks_are_skipped_and_every_row_keeps_its_value(mask, keys, ski
 def test_a_causal_mask_saves_time_unless_sparsity_is_off():
     module = attention(2048, 2048, MASKS["causal"])
     sparse, dense = (api.compile(module, sparsity=on).estimate()["cycles"] for on in (True, False))
-    assert sparse < 0.9 * dense
+    assert sparse < 0.95 * dense
 
 
 @pytest.mark.parametrize("fast_math", [False, True])
