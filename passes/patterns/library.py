@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import xla
 from . import blocks as b
-from . import dataflow, rewrites
+from . import dataflow
 from .attention import normalise_last, safe_softmax
+from .gating import unroll_top_k
 from .matcher import Match, Matcher, anything, chain, dot, op, optional, outside, reduction, spread
+from .patches import is_patchwise, patches_as_matmul
 from .registry import Pattern, add
 
 _MOST_USERS = 32
@@ -59,16 +61,8 @@ def _with_bias(product: xla.DotOp) -> list[xla.Op]:
     return [product]
 
 
-def _is_patchwise(result: SSAValue) -> bool:
-    found = result.owner
-    assert isinstance(found, xla.ConvolutionOp)
-    window = found.shapes[1].dims[:-2]
-    plain = not any((*found.low, *found.high)) and max(*found.lhs_dilation, *found.rhs_dilation, 1, 1) == 1
-    return plain and found.feature_groups == found.batch_groups == 1 and found.strides == window and np.prod(window) > 1  # pyright: ignore[reportReturnType]
-
-
-def _declare(family: str, name: str, description: str, matcher: Matcher, **more: object) -> None:
-    add(Pattern(name, family, description, matcher, **more))  # pyright: ignore[reportArgumentType]
+def _declare(family: str, name: str, description: str, matcher: Matcher, **more: Any) -> None:
+    add(Pattern(name, family, description, matcher, **more))
 
 
 _gemm, _convolution, _sum = dot(), op("convolution"), b.tensor + anything.where(lambda x: not dataflow.is_uniform(x))
@@ -135,7 +129,7 @@ _declare(
     "moe_topk_gating",
     "the router, its softmax, the choice of experts and their weights",
     b.expert_routing(),
-    rewrite=rewrites.unroll_top_k,
+    rewrite=unroll_top_k,
 )
 _declare(
     "moe",
@@ -173,6 +167,6 @@ _declare(
     "vit",
     "vit_patch_embedding",
     "a convolution whose stride is its window, as a matmul",
-    _convolution.where(_is_patchwise).named("patches"),
-    rewrite=rewrites.patches_as_rows,
+    _convolution.where(is_patchwise).named("patches"),
+    rewrite=patches_as_matmul,
 )

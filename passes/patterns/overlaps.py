@@ -8,6 +8,20 @@ from ...dialects import xla
 from . import dataflow
 
 
+def with_views(ops: Iterable[xla.Op]) -> set[xla.Op]:
+    """The ops, and the views and broadcasts between them."""
+    found = set(ops)
+    for op in list(found):
+        for operand in op.operands:
+            path = []
+            while isinstance(step := operand.owner, dataflow.View) and step not in found:
+                path.append(step)
+                operand = step.operand
+            if operand.owner in found:
+                found.update(path)
+    return found
+
+
 class Chosen:
     def __init__(self, block: Block) -> None:
         self.places: dict[Operation | Block, int] = {op: place for place, op in enumerate(block.ops)}
@@ -18,15 +32,7 @@ class Chosen:
 
     def completed(self, ops: Iterable[xla.Op]) -> list[xla.Op]:
         """In order: those of this block, the views and broadcasts between them, and a rounding of their result."""
-        found = {op for op in ops if op in self.places and not isinstance(op, xla.ConstantOp)}
-        for op in list(found):
-            for operand in op.operands:
-                path = []
-                while isinstance(step := operand.owner, dataflow.View) and step not in found:
-                    path.append(step)
-                    operand = step.operand
-                if operand.owner in found:
-                    found.update(path)
+        found = with_views(op for op in ops if op in self.places and not isinstance(op, xla.ConstantOp))
         ordered = sorted(found, key=self.places.__getitem__)
         if ordered and len(ordered[-1].results) == 1:
             user = ordered[-1].result.get_user_of_unique_use()

@@ -1,0 +1,60 @@
+"""Turns a convolution whose stride is its window into a matmul."""
+
+import math
+
+from xdsl.ir import SSAValue
+
+from ...dialects import xla
+from ...frontend.builder import Builder
+from ...frontend.tensor import Tensor
+from ..remarks import remark
+from .matcher import Match
+
+MOST_CHANNELS = 4
+"""Of an image. Rearranging a feature map that has more costs more than it saves."""
+
+
+def is_patchwise(result: SSAValue) -> bool:
+    op = result.owner
+    assert isinstance(op, xla.ConvolutionOp)
+    window = op.shapes[1].dims[:-2]
+    counts = {*op.lhs_dilation, *op.rhs_dilation, op.feature_groups, op.batch_groups}
+    return not any(op.low + op.high) and counts == {1} and op.strides == window and math.prod(window) > 1
+
+
+def patches_as_matmul(match: Match) -> list[xla.Op] | None:
+    """The matrix unit then sums over a whole patch at once, and not over the few channels of each pixel.
+
+    Cutting lanes into short runs is slow. So the image's width moves to the sublanes before it is cut, and each patch
+    becomes a column. The first transpose also lets an argument lie in HBM without padding its channels.
+    """
+    op: xla.ConvolutionOp = match.op("patches")
+    builder = Builder.at(op)
+    image, kernel = builder.wrap(op.operands)
+    (batch, *down, across, features), (*tall, wide, channels, _) = op.shape.dims, kernel.dims
+    if not 0 < channels <= MOST_CHANNELS:
+        remark(op, "missed", f"vit_patch_embedding: with {channels} channels, the convolution is as fast")
+        return None
+    count, rows, columns = len(down), channels * math.prod(tall), math.prod(down) * batch
+    x = _transposed(image, [count + 2, *range(1, count + 1), 0, count + 1])
+    x = x.slice([0] * x.rank, [channels, *(n * size for n, size in zip(down, tall)), batch, across * wide])
+    x = x.reshape([channels, *(size for pair in zip(down, tall) for size in pair), batch, across * wide])
+    x = x.transpose([0, *range(2, 2 * count + 1, 2), *range(1, 2 * count, 2), x.rank - 2, x.rank - 1])
+    x = x.reshape([rows, columns, across * wide]).transpose([0, 2, 1])
+    x = x.reshape([rows, across, wide, columns]).transpose([1, 0, 2, 3]).reshape([across, rows * wide, columns])
+    weights = _transposed(kernel, [count + 1, *range(count + 1), count + 2]).reshape([rows * wide, features])
+    product = x.dot(weights, ([1], [0]), precision=op.precision, dtype=op.shape.dtype)
+    result = product.reshape([across, *down, batch, features]).transpose(
+        [count + 1, *range(1, count + 1), 0, count + 2]
+    )
+    op.result.replace_all_uses_with(result.value)
+    assert isinstance(product.value.owner, xla.Op)
+    return [product.value.owner]
+
+
+def _transposed(x: Tensor, dims: list[int]) -> Tensor:
+    """One transpose in all, if `x` is one already."""
+    inner = x.value.owner
+    if isinstance(inner, xla.TransposeOp):
+        return Tensor(x.builder, inner.operand).transpose(inner.dims[d] for d in dims)
+    return x.transpose(dims)
