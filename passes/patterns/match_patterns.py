@@ -56,9 +56,8 @@ class MatchPatterns(ModulePass):
 
 
 def fused_patterns(module: ModuleOp) -> dict[str, int]:
-    """After fusion: how many kernels and loops come from each pattern."""
+    """After fusion: how many kernels come from each pattern."""
     names = [op.label.rpartition("_")[0] for op in module.walk() if isinstance(op, xla.FusionOp)]
-    names += [(marks.mark_of(op) or "").rpartition(".")[0] for op in module.walk() if isinstance(op, xla.WhileOp)]
     return dict(sorted(Counter(name for name in names if name in PATTERNS).items()))
 
 

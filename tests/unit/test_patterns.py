@@ -41,10 +41,10 @@ def random_inputs(sizes):
 
 def check_on_simulator(name, layer, inputs, tolerance=2e-4, **options):
     module = build(layer, "f32")
-    with api.collect_remarks() as remarks:
-        executable = api.compile(module, matmul_precision="highest", cache=False, jobs=1, **only(name), **options)
-    assert name in applied(remarks)
-    outputs = executable.run(*inputs).outputs
+    outputs, stats = api.compile(module, matmul_precision="high", cache=False, jobs=1, **only(name), **options).run(
+        *inputs
+    )
+    assert stats["patterns"] == {name: 1}
     for got, expected in zip(outputs, api.interpret(module, *inputs), strict=True):
         np.testing.assert_allclose(got, expected, atol=tolerance * np.nanmax(np.abs(expected)), rtol=0)
     return outputs[0]
@@ -53,6 +53,25 @@ def check_on_simulator(name, layer, inputs, tolerance=2e-4, **options):
 @pytest.mark.parametrize("name", [pattern.name for pattern in api.list_patterns()])
 def test_values(name):
     check_on_simulator(name, LAYERS[name], random_inputs(LAYERS[name][1]))
+
+
+@pytest.mark.parametrize(
+    ("name", "layer"),
+    [
+        ("vit_patch_embedding", (lambda x, w: layers.convolution(x, w, 3), [(2, 11, 2), (3, 2, 5)])),
+        ("vit_patch_embedding", (lambda x, w: layers.convolution(x, w, 2), [(3, 4, 7, 6, 3), (2, 2, 2, 3, 5)])),
+        ("moe_topk_gating", (layers.route, [(4, 6), (6, 4)])),
+        ("moe_topk_gating", (lambda x, w: layers.route(x, w, 3), [(5, 6), (6, 4)])),
+        ("moe_topk_gating", (lambda x, w: x.builder.ops(xla.TopKOp, [x @ w], k=2), [(2, 7, 6), (6, 4)])),
+    ],
+)
+def test_rewrites_keep_the_values_at_other_ranks_and_sizes(name, layer):
+    inputs = random_inputs(layer[1])
+    with api.collect_remarks() as remarks:
+        module = Driver().advance(build(layer, "f32"), "optimized", api.Options())
+    assert name in applied(remarks)
+    for got, expected in zip(api.interpret(module, *inputs), api.interpret(build(layer, "f32"), *inputs), strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-5)
 
 
 def attention(fill, safe=False, scale=0.25):
@@ -83,17 +102,17 @@ def attention_inputs(rows=11, keys=150, groups=2):
     [(-math.inf, False, "nan"), (-math.inf, True, "zero"), (np.finfo(np.float32).min, False, "mean")],
 )
 def test_a_fully_masked_row_keeps_its_value_when_the_keys_are_split(fill, safe, masked_row):
-    inputs = attention_inputs(keys=1100)
+    inputs = attention_inputs(keys=700)
     layer = (attention(fill, safe), [x.shape for x in inputs])
-    row = check_on_simulator("flash_attention", layer, inputs, vmem_bytes=1 << 19)[0, 0, 2]
+    row = check_on_simulator("flash_attention", layer, inputs, vmem_bytes=1 << 18)[0, 0, 2]
     expected = {"nan": np.nan, "zero": 0, "mean": inputs[2][0, 0].mean(0)}[masked_row]
     np.testing.assert_allclose(row, expected, atol=1e-5)
 
 
 def test_attention_with_huge_logits():
-    inputs = attention_inputs(keys=1100, groups=1)
+    inputs = attention_inputs(keys=700, groups=1)
     layer = (attention(-1e30, scale=100), [x.shape for x in inputs])
-    assert np.isfinite(check_on_simulator("flash_attention", layer, inputs, 5e-3, vmem_bytes=1 << 19)).all()
+    assert np.isfinite(check_on_simulator("flash_attention", layer, inputs, 5e-3, vmem_bytes=1 << 18)).all()
 
 
 def grouped_as_in_jax(q, k, v):
