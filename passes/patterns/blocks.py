@@ -25,9 +25,9 @@ from .matcher import (
     wildcard,
 )
 
-_LAST_OPS_OF_ACTIVATIONS = frozenset(
-    (xla.MultiplyOp, xla.DivideOp, xla.AddOp, xla.MaximumOp, xla.MinimumOp, xla.SelectOp, xla.TanhOp, xla.LogisticOp)
-)
+_RAMPS = frozenset((xla.MultiplyOp, xla.DivideOp, xla.AddOp, xla.MaximumOp, xla.SelectOp))
+"""The ops in which ReLU, GELU and SiLU can end."""
+_CURVES = _RAMPS | {xla.MinimumOp, xla.TanhOp, xla.LogisticOp}
 _MASKED = -1e4
 """A score this far below the others has no weight."""
 
@@ -60,7 +60,7 @@ def _activation(x: Matcher, *names: str) -> Matcher:
                         wildcards=found.wildcards + guessed
                     )
 
-    return Matcher(search, _LAST_OPS_OF_ACTIVATIONS)
+    return Matcher(search, _CURVES if UNKNOWN in names else _RAMPS)
 
 
 def relu(x: Matcher) -> Matcher:

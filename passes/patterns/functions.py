@@ -15,6 +15,8 @@ from ...support.shapes import Array
 from .dataflow import is_uniform, origin, splat
 
 MOST_OPS = 100
+_MOST_STAGES = 4
+"""Of functions applied one after another. `1 / (1 + exp(-x))` has four, and `x * f(x)` has one."""
 _POINTS = np.array([-20, -6, -3, -2.25, -1.5, -1, -0.5, -0.125, 0, 0.125, 0.5, 1, 1.5, 2.25, 3, 6, 20, 96])
 _CURVES = {
     "relu": np.maximum(_POINTS, 0),
@@ -40,7 +42,7 @@ class Functions:
     def arguments(self, value: SSAValue) -> Iterator[SSAValue]:
         """The tensors that `value` is a function of, nearest first."""
         parent = self._place(origin(value))[0]
-        for _ in range(MOST_OPS):
+        for _ in range(_MOST_STAGES):
             if parent is None:
                 return
             yield parent

@@ -39,7 +39,7 @@ def _three_projections(result: SSAValue, match: Match) -> Iterator[Match]:
     """From the last of them, or from one whose result is cut in three."""
     last = result.owner
     assert isinstance(last, xla.DotOp)
-    if not any(b.projection().search(result, match)):
+    if b.is_batched(result):
         return
     layers = [_with_bias(last)]
     parts = [user for user in dataflow.users(layers[0][-1].result) if isinstance(user, xla.SliceOp)]

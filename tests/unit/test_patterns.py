@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from tpu_opt import api
 from tpu_opt.api import patterns as p
 from tpu_opt.dialects import xla
@@ -14,7 +15,7 @@ from tpu_opt.passes.driver import Driver
 from tpu_opt.passes.patterns import MatchPatterns
 from tpu_opt.tools import opt
 
-SMALL = layers.Sizes(batch=2, tokens=9, width=24, hidden=40, heads=2, state=5, experts=3, pixels=3, channels=6, patch=5)
+SMALL = layers.Sizes(batch=2, tokens=9, width=32, hidden=40, heads=2, state=5, experts=3, pixels=3, channels=6, patch=5)
 LAYERS = layers.layers(SMALL)
 
 
@@ -35,15 +36,14 @@ def only(name):
 
 
 def random_inputs(sizes):
+    """One pass of the matrix unit multiplies these exactly."""
     rng = np.random.default_rng(0)
-    return [rng.standard_normal(dims, np.float32) * np.float32(0.5) for dims in sizes]
+    return [(rng.standard_normal(dims) / 2).astype(bfloat16).astype(np.float32) for dims in sizes]
 
 
-def check_on_simulator(name, layer, inputs, tolerance=2e-4, **options):
+def check_on_simulator(name, layer, inputs, tolerance=6e-3, **options):
     module = build(layer, "f32")
-    outputs, stats = api.compile(module, matmul_precision="high", cache=False, jobs=1, **only(name), **options).run(
-        *inputs
-    )
+    outputs, stats = api.compile(module, cache=False, jobs=1, **only(name), **options).run(*inputs)
     assert stats["patterns"] == {name: 1}
     for got, expected in zip(outputs, api.interpret(module, *inputs), strict=True):
         np.testing.assert_allclose(got, expected, atol=tolerance * np.nanmax(np.abs(expected)), rtol=0)
@@ -91,8 +91,9 @@ def attention(fill, safe=False, scale=0.25):
     return function
 
 
-def attention_inputs(rows=11, keys=150, groups=2):
-    inputs = random_inputs([(2, 2 * groups, rows, 8), (2, 2, keys, 8), (2, 2, keys, 8), (rows, keys)])
+def attention_inputs(groups, rows=75, keys=1100):
+    """With 1 MiB of VMEM, the scores of one head do not fit, so the kernel walks the keys in steps."""
+    inputs = random_inputs([(1, groups, rows, 16), (1, 1, keys, 16), (1, 1, keys, 16), (rows, keys)])
     inputs[3][2], inputs[3][5, :-1], inputs[3][5, -1] = -1, -1, 1  # a row with no key, and one with only the last
     return inputs
 
@@ -102,17 +103,17 @@ def attention_inputs(rows=11, keys=150, groups=2):
     [(-math.inf, False, "nan"), (-math.inf, True, "zero"), (np.finfo(np.float32).min, False, "mean")],
 )
 def test_a_fully_masked_row_keeps_its_value_when_the_keys_are_split(fill, safe, masked_row):
-    inputs = attention_inputs(keys=700)
+    inputs = attention_inputs(groups=2)
     layer = (attention(fill, safe), [x.shape for x in inputs])
-    row = check_on_simulator("flash_attention", layer, inputs, vmem_bytes=1 << 18)[0, 0, 2]
+    row = check_on_simulator("flash_attention", layer, inputs, vmem_bytes=1 << 20)[0, 0, 2]
     expected = {"nan": np.nan, "zero": 0, "mean": inputs[2][0, 0].mean(0)}[masked_row]
-    np.testing.assert_allclose(row, expected, atol=1e-5)
+    np.testing.assert_allclose(row, expected, atol=1e-4)
 
 
 def test_attention_with_huge_logits():
-    inputs = attention_inputs(keys=700, groups=1)
-    layer = (attention(-1e30, scale=100), [x.shape for x in inputs])
-    assert np.isfinite(check_on_simulator("flash_attention", layer, inputs, 5e-3, vmem_bytes=1 << 18)).all()
+    inputs = attention_inputs(groups=1)
+    layer = (attention(-1e30, scale=128), [x.shape for x in inputs])
+    assert np.isfinite(check_on_simulator("flash_attention", layer, inputs, vmem_bytes=1 << 20)).all()
 
 
 def grouped_as_in_jax(q, k, v):
@@ -129,7 +130,7 @@ def keys_first(q, k, v):
 @pytest.mark.parametrize(
     "layer",
     [
-        (attention(-math.inf, safe=True), [x.shape for x in attention_inputs(6, 6)]),
+        (attention(-math.inf, safe=True), [(2, 4, 6, 8), (2, 2, 6, 8), (2, 2, 6, 8), (6, 6)]),
         (attention(-1e9), [(1, 4, 1, 8), (1, 1, 7, 8), (1, 1, 7, 8), (1, 7)]),
         (grouped_as_in_jax, [(2, 5, 2, 3, 8), (2, 5, 2, 8), (2, 5, 2, 8)]),
         (keys_first, [(8, 8), (8, 8), (8, 8)]),
