@@ -133,7 +133,8 @@ def counted(loop: xla.WhileOp) -> Counted | None:
         return None if counter is None else Affine.of("trip") * counter.step + counter.start
 
     x, y = (_linear(side, argument) for side in test.operands)
-    if x is None or y is None or (trips := _trips(_as_counter(x - y), test.direction)) is None:
+    trips = None if x is None or y is None else _trips(_as_counter(x - y), test.direction)
+    if trips is None:
         return None
     if any(_linear(s, argument, lambda z: (z.constant, _as_counter(z).at(trips))) is None for s in test.operands):
         return None  # it wraps before it gets there

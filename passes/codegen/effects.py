@@ -95,7 +95,7 @@ def needs_snapshot(read: tpu.ReadOp, groups: dict[Operation, list[tpu.WriteOp]])
                 views = {view and view._replace(order=tuple(view.order[d] for d in op.dims)) for view in views}
             elif not isinstance(op, xla.ElementwiseOp):
                 views = set() if isinstance(op, xla.ReductionOp) or not views else {None}
-            sees.update(dict.fromkeys(op.results, views))
+            sees.update((result, {*views}) for result in op.results)
         elif found and overwritten:
             return True
         for write in (member for member in together if isinstance(member, tpu.WriteOp) and member in writes):

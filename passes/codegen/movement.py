@@ -108,7 +108,8 @@ def _concatenate(body: "Body", op: xla.ConcatenateOp, spot: Spot) -> Word:
     if not position.terms and (d == spot.lane or spot.step == 1) and len(reached) <= _MOST_PIECES:
         return joined(e, spot, d, [(begin - position.constant, n, partial(fetch, x)) for begin, n, x in reached])
     with body.stage(op.result):
-        array = body.temporary(op.shape, *reversed(body.axes_for(op.result, spot)))
+        sublane, lane = body.axes_for(op.result, spot)
+        array = body.temporary(op.shape, lane, sublane)
         for begin, _, x in pieces:
             offsets = [Affine(begin * (dim == d)) for dim in range(op.shape.rank)]
             with e.scope(sealed=True):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations
 from typing import NamedTuple
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ....dialects import tpu, xla
 from ....dialects.tpu import Box, Span
@@ -17,8 +17,10 @@ from .axes import Axes, operand_boxes, tiled
 from .scan import Refusal, Scan, is_view
 
 _CHUNKS = (1024, 512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
-_STAGE_CYCLES = 30
+_STAGE_CYCLES = 15
 """Filling and draining the pipelines for one sweep."""
+_LONGEST_STRAIGHT_TRIP = 600
+"""Vector instructions. The sweeps of a longer trip stay loops, each too short to pipeline well."""
 _GRID_STEP_CYCLES = 300
 _AMPLE_VMEM = 16 << 20
 """More is used only if nothing else fits, as other arrays want to stay in VMEM too."""
@@ -66,17 +68,20 @@ def is_batch_of_vectors(op: xla.Op) -> bool:
     return depth == 1 or (min(rows, columns) == 1 and (op.shape.size > rows * columns or depth < LANES))
 
 
-def _op_cycles(op: xla.Op, operands: list[list[int]], result: list[int], chip: Chip) -> float:
-    if isinstance(op, xla.DotOp) and not is_batch_of_vectors(op):
-        side, (lhs, rhs) = chip.mxu_side, operands
-        batch, rows, depth = (math.prod(lhs[d] for d in dims) for dims in (op.lhs_batch, op.lhs_free, op.lhs_contract))
-        latches = batch * ceil_div(depth, side) * ceil_div(math.prod(rhs[d] for d in op.rhs_free), side)
-        pushes = side * side // (SUBLANES * LANES * chip.push_slots)
-        return chip.mxu_latency + latches * max(rows / chip.mxu_rows_per_cycle / chip.mxus, pushes)
+def _matrix_cycles(op: xla.DotOp, operands: list[list[int]], chip: Chip) -> float:
+    side, (lhs, rhs) = chip.mxu_side, operands
+    batch, rows, depth = (math.prod(lhs[d] for d in dims) for dims in (op.lhs_batch, op.lhs_free, op.lhs_contract))
+    latches = batch * ceil_div(depth, side) * ceil_div(math.prod(rhs[d] for d in op.rhs_free), side)
+    pushes = side * side // (SUBLANES * LANES * chip.push_slots)
+    return chip.mxu_latency + latches * max(rows / chip.mxu_rows_per_cycle / chip.mxus, pushes)
+
+
+def _instructions(op: xla.Op, operands: list[list[int]], result: list[int]) -> float:
+    """On the vector unit, with a share of the loads and stores."""
     if isinstance(op, xla.DotOp | xla.ReduceOp):
-        return _STAGE_CYCLES + (2 * max(map(_registers, operands)) + 6 * math.prod(result) / LANES) / chip.vector_slots
-    work = 0 if is_view(op) or not op.shape.dims else 1 if isinstance(op, (*_PLAIN, xla.ConvertOp)) else 4
-    return work * _registers(result) / chip.vector_slots
+        return 3 * max(map(_registers, operands)) + 8 * math.prod(result) / LANES
+    work = 0 if is_view(op) or not op.shape.dims else 2 if isinstance(op, (*_PLAIN, xla.ConvertOp)) else 4
+    return work * _registers(result)
 
 
 def _windows(value: SSAValue, box: Box) -> set[tuple[SSAValue, Shape]]:
@@ -99,16 +104,20 @@ class Model:
     def _dims(self, value: SSAValue, tile: Sequence[int]) -> list[int]:
         return tiled(xla.shape_of(value).dims, self.axes.of(value), tile)
 
-    def _use_dims(self, op: xla.Op, place: int, tile: Sequence[int]) -> list[int]:
-        return tiled(op.shapes[place].dims, self.axes.of_use(op, place), tile)
+    def _use_dims(self, op: Operation, place: int, tile: Sequence[int]) -> list[int]:
+        return tiled(xla.shape_of(op.operands[place]).dims, self.axes.of_use(op, place), tile)
 
     def trip_cycles(self, tile: Sequence[int]) -> float:
-        scan, cycles = self.scan, 0.0
-        for op in scan.ops:
-            if op not in scan.inputs:
-                operands = [self._use_dims(op, place, tile) for place in range(len(op.operands))]
-                cycles += _op_cycles(op, operands, self._dims(op.result, tile), self.target.chip)
-        return cycles + _STAGE_CYCLES * (len(scan.states) + len(scan.stacks))
+        scan, chip, cycles, instructions = self.scan, self.target.chip, 0.0, 0.0
+        for op in (op for op in scan.ops if op not in scan.inputs):
+            operands = [self._use_dims(op, place, tile) for place in range(len(op.operands))]
+            if isinstance(op, xla.DotOp) and not is_batch_of_vectors(op):
+                cycles += _matrix_cycles(op, operands, chip)
+            else:
+                instructions += _instructions(op, operands, self._dims(op.result, tile))
+        stages = len(scan.states) + len(scan.stacks) + sum(isinstance(op, _STORED) for op in scan.ops)
+        straight = instructions <= _LONGEST_STRAIGHT_TRIP
+        return cycles + instructions / chip.vector_slots * (1 if straight else 2) + _STAGE_CYCLES * stages
 
     def _resident_bytes(self, tile: Sequence[int]) -> int:
         """Of the states, the invariants and the values within one trip."""
