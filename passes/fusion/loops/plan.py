@@ -115,9 +115,17 @@ class Model:
                 cycles += _matrix_cycles(op, operands, chip)
             else:
                 instructions += _instructions(op, operands, self._dims(op.result, tile))
+        cycles += self._spread(tile) / SUBLANES * chip.xlu_cycles / chip.xlus
         stages = len(scan.states) + len(scan.stacks) + sum(isinstance(op, _STORED) for op in scan.ops)
         straight = instructions <= _LONGEST_STRAIGHT_TRIP
         return cycles + instructions / chip.vector_slots * (1 if straight else 2) + _STAGE_CYCLES * stages
+
+    def _spread(self, tile: Sequence[int]) -> int:
+        """The elements of one trip's inputs that must each be copied to all lanes, as they lack the lanes' dimension."""
+        scan = self.scan
+        longest = max((n for p in scan.states for n in self._dims(scan.loop.body.args[p], tile)), default=1)
+        inputs = [self._dims(op.results[0], tile) for op in scan.inputs]
+        return sum(math.prod(dims) for dims in inputs if max(dims) < min(longest, LANES))
 
     def _resident_bytes(self, tile: Sequence[int]) -> int:
         """Of the states, the invariants and the values within one trip."""
@@ -134,15 +142,12 @@ class Model:
 
     def _streamed(self, tile: Sequence[int], chunk: int) -> tuple[int, int]:
         """For one step of the grid: the bytes that it copies, and those of what it makes of them in VMEM."""
-        scan, windows, made = self.scan, list[Shape](), 0
-        widest = max((n for p in scan.states for n in self._dims(scan.loop.body.args[p], tile)), default=1)
+        scan, windows, made = self.scan, list[Shape](), chunk * self._spread(tile) * ROW_BYTES
         for op, walk in scan.inputs.items():
             dims = self._dims(op.results[0], tile)
             box = tuple(Span.whole(chunk if d == walk.dim else n) for d, n in enumerate(dims))
             windows += [shape for _, shape in _windows(op.operands[0], box)]
             made += chunk * block_bytes(Shape(tuple(dims), F32))
-            if max(dims) < min(widest, LANES):  # each element will be spread over the lanes
-                made += chunk * math.prod(dims) * ROW_BYTES
         for place, order in scan.results:
             if place in scan.stacks:
                 op, walk = scan.stacks[place]

@@ -173,3 +173,39 @@ tpu.code @main {
 // expected-error @below {{unknown chip parameter 'mxu'}}
 builtin.module attributes {tpu.target = #tpu.target<"v5e", mxu = 2>} {
 }
+
+// -----
+
+tpu.kernel @k(%n: tensor<i32>, %out: tensor<4xf32>) {
+  // expected-error @below {{needs either a positive number of trips or a scalar i32 count}}
+  tpu.loop %n, trips = 2 : tensor<i32> {
+  ^bb0(%t: tensor<i32>):
+  }
+}
+
+// -----
+
+tpu.kernel @k(%n: tensor<i32>, %out: tensor<4xf32>) {
+  // expected-error @below {{needs a body that takes a scalar i32}}
+  tpu.loop trips = 2 {
+  ^bb0(%t: tensor<f32>):
+  }
+}
+
+// -----
+
+tpu.kernel @k(%n: tensor<i32>, %out: tensor<4xf32>) {
+  %to = tpu.window write %out[0 size 4]
+  %v = xla.constant dense<1.0> : tensor<2xf32>
+  // expected-error @below {{needs 1 entries in offsets, not 2}}
+  tpu.write %v, %to, %n, %n : tensor<2xf32>, !tpu.ref<tensor<4xf32>>, tensor<i32>, tensor<i32>
+}
+
+// -----
+
+tpu.kernel @k(%n: tensor<i32>, %out: tensor<4xf32>) {
+  %to = tpu.window write %out[0 size 4]
+  %v = xla.constant dense<1.0> : tensor<5xf32>
+  // expected-error @below {{does not fit in [4]}}
+  tpu.write %v, %to, %n : tensor<5xf32>, !tpu.ref<tensor<4xf32>>, tensor<i32>
+}

@@ -11,6 +11,9 @@
 // CHECK-NEXT:    tpu.when %first : tensor<i1> {
 // CHECK-NEXT:      %v = tpu.read %in : !tpu.ref<tensor<8x128xf32>> -> tensor<8x128xf32>
 // CHECK-NEXT:      tpu.write %v, %sum : tensor<8x128xf32>, !tpu.ref<tensor<8x128xf32>>
+// CHECK:         tpu.loop %at : tensor<i32> {
+// CHECK:           tpu.loop trips = 4 {
+// CHECK:             tpu.write %row, %spare, %t, %u :
 tpu.kernel @windows(%x: tensor<16x128xf32>, %at: tensor<i32>, %old: tensor<16x128xf32>, %out: tensor<16x128xf32>) grid = [2, 3], sequential = 1, arena = [8192, 65536] {
   %i = tpu.grid_index axis = 0 : tensor<i32>
   %in = tpu.window read %x[-8 * %i + %at - 1 size 8 step -1, 0 size 128 end 5 + %at] at 0
@@ -21,6 +24,14 @@ tpu.kernel @windows(%x: tensor<16x128xf32>, %at: tensor<i32>, %old: tensor<16x12
   tpu.when %first : tensor<i1> {
     %v = tpu.read %in : !tpu.ref<tensor<8x128xf32>> -> tensor<8x128xf32>
     tpu.write %v, %sum : tensor<8x128xf32>, !tpu.ref<tensor<8x128xf32>>
+  }
+  tpu.loop %at : tensor<i32> {
+  ^bb0(%t: tensor<i32>):
+    tpu.loop trips = 4 {
+    ^bb1(%u: tensor<i32>):
+      %row = xla.constant dense<1.0> : tensor<1x32xf32>
+      tpu.write %row, %spare, %t, %u : tensor<1x32xf32>, !tpu.ref<tensor<8x128xf32>>, tensor<i32>, tensor<i32>
+    }
   }
 }
 
