@@ -121,7 +121,7 @@ class Model:
         return cycles + instructions / chip.vector_slots * (1 if straight else 2) + _STAGE_CYCLES * stages
 
     def _spread(self, tile: Sequence[int]) -> int:
-        """The elements of one trip's inputs that must each be copied to all lanes, as they lack the lanes' dimension."""
+        """The elements of one trip's inputs that are each copied to all lanes of a register."""
         scan = self.scan
         longest = max((n for p in scan.states for n in self._dims(scan.loop.body.args[p], tile)), default=1)
         inputs = [self._dims(op.results[0], tile) for op in scan.inputs]
@@ -156,11 +156,11 @@ class Model:
                 made += chunk * block_bytes(Shape(tuple(dims), F32))
         return sum(map(block_bytes, windows)), made
 
-    def _tiles(self) -> Iterator[tuple[int, ...]]:
-        """Ever smaller ones. The axis whose halving wastes the least of the registers goes first."""
+    def _tiles(self, first: int) -> Iterator[tuple[int, ...]]:
+        """Ever smaller ones. Of the axes whose halving wastes the least of the registers, `first` goes first."""
         tile, args = self.axes.sizes, self.scan.loop.body.args
         carried = [(xla.shape_of(args[p]).dims, self.axes.of(args[p])) for p in self.scan.states]
-        carried += [(op.shapes[1].dims, self.axes.of_use(op, 1)) for op, _ in self.scan.stacks.values()]
+        carried = carried or [(op.shapes[1].dims, self.axes.of_use(op, 1)) for op, _ in self.scan.stacks.values()]
 
         def registers(tile: Sequence[int]) -> int:
             count = math.prod(map(ceil_div, self.axes.sizes, tile))
@@ -171,13 +171,13 @@ class Model:
             halved = [(*tile[:d], _half(n), *tile[d + 1 :]) for d, n in enumerate(tile) if n > 1]
             if not halved:
                 return
-            tile = min(halved, key=registers)
+            tile = min(halved, key=lambda smaller, old=tile[first]: (registers(smaller), smaller[first] == old))
 
     def plans(self) -> Iterator[Plan]:
         chip, trips = self.target.chip, self.scan.trips
         latency, bandwidth = chip.cycles(chip.dma_latency_us), chip.hbm_bytes_per_cycle
         chunks = [n for n in (trips, *_CHUNKS) if n <= min(trips, _CHUNKS[0])]
-        for tile in self._tiles():
+        for tile in dict.fromkeys(tile for first in range(len(self.axes.sizes) or 1) for tile in self._tiles(first)):
             tiles, resident = math.prod(map(ceil_div, self.axes.sizes, tile)), self._resident_bytes(tile)
             per_trip, cores = self.trip_cycles(tile), min(self.target.cores, tiles)
             for chunk in chunks:

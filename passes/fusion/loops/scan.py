@@ -68,8 +68,8 @@ class Scan:
     def __init__(self, fusion: xla.FusionOp) -> None:
         self.fusion = fusion
         loop, *others = [op for op in fusion.body.ops if isinstance(op, xla.WhileOp)]
-        if others:
-            raise Refusal("its fusion holds another loop")
+        if others or not fusion.results:
+            raise Refusal("its fusion holds another loop, or has no result")
         self.loop, self.counted = loop, check_ops(loop)
         self.varying: set[SSAValue] = set(loop.body.args)
         """The values that are computed in the loop. The others are fetched, in the box that each user needs."""
