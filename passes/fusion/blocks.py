@@ -14,17 +14,12 @@ from ...frontend.tensor import Tensor
 from ...support.affine import Affine
 from ...support.shapes import I32, Shape
 from .demand import Demand, Index
+from .halos import contains
 from .reshapes import factors
 
 
 def _kernel_type(value: SSAValue) -> Attribute:
     return tpu.stored_type(xla.shape_of(value), tpu.Storage(linear=tpu.storage_of(value).linear))
-
-
-def _contains(outer: Span, inner: Span) -> bool:
-    offset = inner.start - outer.start
-    inside = not offset.terms and 0 <= offset.constant <= outer.size - inner.size
-    return outer == inner or (inside and outer.step == inner.step == 1)
 
 
 class Blocks:
@@ -40,7 +35,7 @@ class Blocks:
         self.builder = Builder(self.body, location=fusion.location)
         self.axes = [loop for loop in order if demand.grid[loop] > 1]
         """The loop that each axis of the grid walks."""
-        self.fetched = demand.boxes
+        self.fetched = demand.fetched
         """The windows' boxes. A shorter form of the body, with another `demand`, takes parts of them."""
         self.windows: dict[tuple[SSAValue, Box], SSAValue] = {}
         self.indices: dict[Index, SSAValue] = {}
@@ -124,8 +119,8 @@ class Blocks:
         return self.known[value, box]
 
     def _read_input(self, value: SSAValue, box: Box) -> Tensor:
-        around = (outer for outer in self.fetched[value] if all(map(_contains, outer, box)))
-        outer = box if box in self.fetched[value] else next(around, box)
+        around = (outer for outer in self.fetched[value] if all(map(contains, outer, box)))
+        outer = next(around, box)
         starts = [(span.start - whole.start).constant for span, whole in zip(box, outer)]
         block = self.read(self.window("read", self._argument(value), outer))
         return block.slice(starts, [start + span.size for start, span in zip(starts, box)])

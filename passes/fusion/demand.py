@@ -6,6 +6,7 @@ offsets of windows. An offset's variables are grid indices and clamped dynamic i
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from xdsl.ir import Operation, SSAValue
@@ -17,6 +18,7 @@ from ...support.affine import Affine
 from ...support.errors import Error
 from ...support.shapes import ceil_div
 from ...targets.chip import LANES
+from .halos import covering
 from .legality import is_splat
 from .reshapes import Factors, factors
 
@@ -135,6 +137,11 @@ class Demand:
                 for operand, operand_box in zip(operands, needed):
                     if operand_box is not None:
                         self.boxes.setdefault(operand, {})[operand_box] = None
+
+    @cached_property
+    def fetched(self) -> dict[SSAValue, list[Box]]:
+        """The windows on each input."""
+        return {value: covering(self.boxes.get(value, ())) for value in self.space.inputs}
 
     @property
     def has_one_maximum(self) -> bool:

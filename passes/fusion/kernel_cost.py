@@ -30,7 +30,7 @@ def windows(demand: Demand) -> Iterator[tuple[Shape, Box, bool]]:
     space = demand.space
     for value in space.inputs:
         if not tpu.is_scalar(shape := xla.shape_of(value)):
-            yield from ((shape, box, False) for box in demand.boxes.get(value, ()))
+            yield from ((shape, box, False) for box in demand.fetched[value])
     for root in space.roots:
         yield space.update.shape if space.update else xla.shape_of(root), demand.output_box(root), True
 

@@ -1,5 +1,4 @@
 from dataclasses import dataclass
-from itertools import permutations
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -10,13 +9,9 @@ from xdsl.rewriter import Rewriter
 from ...dialects import tpu, xla
 from ...dialects.modules import entry_function
 from ...frontend.builder import Builder
-from ...support.shapes import Shape
-from ...targets.layout import Layout
+from ..orders import SMALLEST_SAVING, Order, bytes_in, compact_order, inverse
 from ..remarks import remark
 from .reshapes import factors
-
-_SMALLEST_SAVING = 1 << 18
-"""In bytes. Below it, the transposes would cost more than the padding."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,7 @@ def _argument(use: Use) -> SSAValue:
 
 def _is_temporary(value: OpResult) -> bool:
     """Whether only fusions see it, and all through windows."""
-    if tpu.layout_of(value).linear or tpu.layout_of(value).bytes < _SMALLEST_SAVING:
+    if tpu.layout_of(value).linear or tpu.layout_of(value).bytes < SMALLEST_SAVING:
         return False
     if not all(isinstance(use.operation, xla.FusionOp) for use in value.uses):
         return False
@@ -52,10 +47,6 @@ def _is_temporary(value: OpResult) -> bool:
     in_place = (xla.DynamicUpdateSliceOp, xla.TakeOp)
     updates = isinstance(xla.yielded(value.op.regions[0].block)[value.index].owner, xla.DynamicUpdateSliceOp)
     return not updates and not any(isinstance(user, in_place) for user in users)
-
-
-def _bytes(shape: Shape, order: tuple[int, ...]) -> int:
-    return Layout.of(shape.with_dims(shape.dims[d] for d in order)).bytes
 
 
 def _batch_dims(value: SSAValue, depth: int = 6) -> set[int]:
@@ -75,27 +66,19 @@ def _batch_dims(value: SSAValue, depth: int = 6) -> set[int]:
     return found
 
 
-def _better_order(value: SSAValue) -> tuple[int, ...] | None:
-    """Of the orders that are nearly the smallest, one that a user wants, or else the one that moves the least."""
+def _better_order(value: SSAValue) -> Order | None:
     shape = xla.shape_of(value)
     dims = tuple(range(shape.rank))
-    users = [inner.operation for use in value.uses for inner in _argument(use).uses]
-    wanted = [user.dims for user in users if isinstance(user, xla.TransposeOp)]
     batch = {d for use in value.uses for d in _batch_dims(_argument(use))}
     batch_first = tuple(sorted(dims, key=lambda d: d not in batch and shape.dims[d] > 1))
     frees_the_tiles = batch & set(dims[-2:]) and not batch & set(batch_first[-2:])
-    if frees_the_tiles and _bytes(shape, batch_first) <= 1.25 * _bytes(shape, dims):
+    if frees_the_tiles and bytes_in(batch_first, shape) <= 1.25 * bytes_in(dims, shape):
         return batch_first
-    minor_pairs = sorted(permutations(dims, 2), key=lambda pair: pair[::-1], reverse=True)
-    orders = wanted + [(*(d for d in dims if d not in pair), *pair) for pair in minor_pairs]
-    least = min(_bytes(shape, order) for order in orders)
-    # Keeping the lanes as they are saves two real transposes, which is worth half-empty lanes.
-    best = next(o for o in orders if _bytes(shape, o) <= (2 if o[-1] == dims[-1] else 1.25) * least)
-    now, then = _bytes(shape, dims), _bytes(shape, best)
-    return best if now > 2 * then and now - then >= _SMALLEST_SAVING else None
+    users = [inner.operation for use in value.uses for inner in _argument(use).uses]
+    return compact_order(shape, [user.dims for user in users if isinstance(user, xla.TransposeOp)])
 
 
-def _reorder(value: OpResult, order: tuple[int, ...]) -> None:
+def _reorder(value: OpResult, order: Order) -> None:
     end, place = value.op.regions[0].block.last_op, value.index
     assert end is not None
     end.operands[place] = Builder.at(end).wrap(end.operands)[place].transpose(order).value
@@ -104,6 +87,6 @@ def _reorder(value: OpResult, order: tuple[int, ...]) -> None:
         argument = Rewriter.replace_value_with_new_type(_argument(use), result.type)
         first, uses = use.operation.regions[0].block.first_op, list(argument.uses)
         assert first is not None
-        restored = Builder.at(first).wrap([argument])[0].transpose(map(order.index, range(len(order))))
+        restored = Builder.at(first).wrap([argument])[0].transpose(inverse(order))
         for inner in uses:
             inner.operation.operands[inner.index] = restored.value

@@ -23,7 +23,7 @@ _SLOTS = {
     **dict.fromkeys((xla.ConvertOp, xla.CopyOp, xla.BitcastOp), 0.25),
     **dict.fromkeys((xla.ExponentialOp, xla.LogOp, xla.TanhOp, xla.RsqrtOp, xla.ReciprocalOp), 6),
     **dict.fromkeys((xla.DivideOp, xla.LogisticOp, xla.SqrtOp), 8),
-    **dict.fromkeys((xla.ErfOp, xla.ErfcOp, xla.LogPlusOneOp, xla.ExponentialMinusOneOp), 20),
+    **dict.fromkeys((xla.ErfOp, xla.ErfcOp, xla.LogPlusOneOp, xla.ExponentialMinusOneOp), 14),
     **dict.fromkeys((xla.SineOp, xla.CosineOp, xla.TanOp, xla.PowerOp, xla.RemainderOp, xla.ErfInvOp), 40),
 }
 _EPILOGUE = 2

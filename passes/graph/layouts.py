@@ -10,11 +10,14 @@ from xdsl.passes import ModulePass
 from ...dialects import tpu, xla
 from ...dialects.modules import entry_function
 from ...frontend.builder import Builder
+from ...frontend.stablehlo import DONATED
 from ..fusion.legality import needs_kernel
+from ..orders import Order, compact_order, inverse
 from ..program import graph_blocks, is_view, uses_whole_buffer
 
 Reshape = xla.ReshapeOp | xla.ReinterpretOp
 _FIX_THEIR_LAYOUT = (xla.WhileOp, xla.CaseOp, xla.DynamicUpdateSliceOp, xla.FusionOp, xla.ReinterpretOp)
+_TAKE_ANY_ORDER = (xla.ElementwiseOp, xla.ReduceOp, xla.DotOp, xla.SliceOp, xla.ConcatenateOp, xla.BroadcastOp)
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,9 @@ class AssignLayouts(ModulePass):
     """Decides how each tensor lies in HBM, so that reshapes and transposed arguments cost nothing.
 
     A tensor is row-major in XLA's standard tiles, with two exceptions. An argument or a result takes the
-    dimension order that makes its transpose a view. And the tensors around a reshape that no kernel can do on its
-    blocks are linear: kernels then write and read them with strided DMA, and the reshape is a view.
+    dimension order that makes its transpose a view, or that saves most of its padding. And the tensors around a
+    reshape that no kernel can do on its blocks are linear: kernels then write and read them with strided DMA, and
+    the reshape is a view.
     """
 
     name = "xla-layouts"
@@ -32,6 +36,8 @@ class AssignLayouts(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function = entry_function(op)
+        if self.orders:
+            _transpose_padded_ends(function)
         for block in list(graph_blocks(function)):
             for family in _reshape_families(block.ops):
                 if not all(map(is_view, family)):
@@ -82,6 +88,30 @@ def _make_linear(family: list[Reshape]) -> None:
                 _copy_for([use], value, use.operation)
 
 
+def _transpose_padded_ends(function: FuncOp) -> None:
+    """An argument or a result that is mostly padding gets a pair of transposes, of which the outer becomes a view."""
+    end = function.body.block.last_op
+    assert end is not None
+    donated = {arg for arg, marks in zip(function.args, function.arg_attrs or ()) if DONATED in marks.data}
+    shared = {xla.shape_of(arg) for arg in donated}  # a donated buffer must suit its result as it is
+    for arg in function.args:
+        users = [use.operation for use in arg.uses]
+        is_open = all(isinstance(op, _TAKE_ANY_ORDER) and op.parent is end.parent for op in users)
+        if users and is_open and arg not in donated and (order := _compact(arg)):
+            uses, builder = list(arg.uses), Builder.at(function.body.block.first_op or end)
+            restored = builder.wrap([arg])[0].transpose(order).transpose(inverse(order))
+            for use in uses:
+                use.operation.operands[use.index] = restored.value
+    for place, result in enumerate(end.operands):
+        is_open = isinstance(result.owner, _TAKE_ANY_ORDER) and xla.shape_of(result) not in shared
+        if is_open and result.has_one_use() and (order := _compact(result)):
+            end.operands[place] = Builder.at(end).wrap([result])[0].transpose(order).transpose(inverse(order)).value
+
+
+def _compact(value: SSAValue) -> Order | None:
+    return compact_order(xla.shape_of(value)) if tpu.storage_of(value) == tpu.Storage() else None
+
+
 def _order_arguments(function: FuncOp) -> None:
     for arg in function.args:
         view = arg.get_user_of_unique_use()
@@ -103,4 +133,4 @@ def _order_results(function: FuncOp) -> None:
         only_returned = all(isinstance(use.operation, ReturnOp) for use in result.uses)
         if isinstance(op, xla.TransposeOp) and only_returned and tpu.storage_of(op.operand) == tpu.Storage():
             for value in (result, seen):
-                tpu.set_storage(value, tpu.Storage(order=tuple(map(op.dims.index, range(len(op.dims))))))
+                tpu.set_storage(value, tpu.Storage(order=inverse(op.dims)))
