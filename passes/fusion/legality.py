@@ -88,7 +88,7 @@ def refusal(ops: Sequence[xla.Op], results: Collection[SSAValue], chip: Chip, mo
     if any(isinstance(op, xla.DynamicUpdateSliceOp) and [*results] != [op.result] for op in ops):
         return "an update in place must be the only result of its kernel"
     if sum(isinstance(op, xla.ContractionOp) for op in ops) > most_matmuls:
-        return "only a pattern puts several matmuls in one kernel"
+        return "matmuls share a kernel only for a pattern, or for an array too large to stay on the chip"
     most_live = _MOST_LIVE_PER_REGISTER * chip.vector_registers
     if len(ops) > most_live and (live := _most_live(ops, results)) > most_live:
         return f"{live} values would be live at once, and there are {chip.vector_registers} vector registers"

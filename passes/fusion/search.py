@@ -14,6 +14,7 @@ from .cost import Costs
 from .groups import Dataflow, Group, Node, Rank
 from .legality import HEAVY, refusal
 
+_MOST_MATMULS = 4
 _MOST_NEIGHBOURS = 8
 """A value that more kernels read is left in memory."""
 _SMALL_BYTES = 1 << 17
@@ -155,9 +156,16 @@ class Search:
                 latest[dims] = group
 
     def _merging(self, first: Group, second: Group) -> Iterator[Candidate]:
-        if not (first.matmuls and second.matmuls):
+        if first.matmuls + second.matmuls <= self._most_matmuls((first, second)):
             saving = self.costs.saved_by_merging(first, second, self.flow.readers)
             yield Candidate(saving, (first, second), partial(self._merge, first, second))
+
+    def _most_matmuls(self, parts: Sequence[Group]) -> int:
+        """Matmuls that no pattern joins share a kernel only to spare an array that could not stay on the chip."""
+        first, *others = parts
+        shared = (v for v in (*first.inputs, *first.outputs) if any(v in o.inputs or v in o.outputs for o in others))
+        is_large = any(self.costs.bytes(value) > self.costs.target.vmem_bytes // 2 for value in shared)
+        return max(_MOST_MATMULS if is_large else 1, *(part.matmuls for part in parts))
 
     def _merge(self, *parts: Group) -> Move:
         return Move(parts, [self.flow.merged(parts)])
@@ -187,10 +195,8 @@ class Search:
 
     def _judge(self, move: Move, is_match: bool = False) -> dict[Node, Rank] | str:
         """The new ranks if the move is legal and pays, or else the reason against it."""
-        chip, most_matmuls = (
-            self.costs.target.chip,
-            max(1, (sum if is_match else max)(group.matmuls for group in move.old)),
-        )
+        chip = self.costs.target.chip
+        most_matmuls = sum(group.matmuls for group in move.old) if is_match else self._most_matmuls(move.old)
         for group in move.new:
             if reason := refusal(group.ops, group.outputs, chip, most_matmuls):
                 return reason

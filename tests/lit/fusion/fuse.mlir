@@ -121,7 +121,7 @@ func.func @a_value_that_is_also_returned_is_a_second_result(%x: tensor<8xf32>) -
 // CHECK-LABEL: @a_second_result_cannot_feed_its_own_fusion
 // CHECK-NEXT:    %[[A:.+]], %[[D:.+]] = xla.fusion
 // CHECK:         xla.fusion %[[D]], %x, %[[A]]
-// REMARKS: remark: dot_0 is not fused into dot_1: only a pattern puts several matmuls in one kernel
+// REMARKS: remark: dot_0 is not fused into dot_1: matmuls share a kernel only for a pattern
 func.func @a_second_result_cannot_feed_its_own_fusion(%x: tensor<8x8xf32>) -> (tensor<8x8xf32>, tensor<8x8xf32>) {
   %a = xla.tanh %x : tensor<8x8xf32>
   %d = xla.dot %a, %x, lhs_contract = [1], rhs_contract = [0] : tensor<8x8xf32>
