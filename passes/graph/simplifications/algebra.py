@@ -62,6 +62,8 @@ def _decide_select(
         return on_true if known else on_false
     first, second = on_true.value.owner, on_false.value.owner
     if isinstance(first, xla.ConstantOp) and isinstance(second, xla.ConstantOp):
+        if on_true.dtype == BOOL and (splat_value(on_true), splat_value(on_false)) == (True, False):
+            return condition.broadcast(on_true.dims)
         return on_true if first.literal == second.literal else None
     return on_true if on_true.value is on_false.value else None
 

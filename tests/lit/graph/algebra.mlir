@@ -110,3 +110,16 @@ func.func @transpose_of_free_dimensions_stays(%x: tensor<2x2x2xf32>, %w: tensor<
   %y = xla.dot %t, %w, lhs_contract = [2], rhs_contract = [0] : tensor<2x2x2xf32>, tensor<2x5xf32> -> tensor<2x2x5xf32>
   func.return %y : tensor<2x2x5xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @true_where_true_is_the_condition
+// CHECK:         %[[OTHER:.+]] = xla.select
+// CHECK-NEXT:    return %c, %[[OTHER]]
+func.func @true_where_true_is_the_condition(%c: tensor<4xi1>) -> (tensor<4xi1>, tensor<4xi1>) {
+  %true = xla.constant dense<true> : tensor<4xi1>
+  %false = xla.constant dense<false> : tensor<4xi1>
+  %same = xla.select %c, %true, %false : tensor<4xi1>
+  %other = xla.select %c, %false, %true : tensor<4xi1>
+  func.return %same, %other : tensor<4xi1>, tensor<4xi1>
+}
