@@ -19,8 +19,10 @@ TRANSCENDENTAL = (xla.ExponentialOp, xla.LogOp, xla.TanhOp, xla.RsqrtOp, xla.Rec
 MOST_STEPS_UNROLLED = 3
 _STEP_OVERHEAD, _SLICE_OVERHEAD = 16, 32
 """Cycles for the addresses, the branches and the latencies of one step's pushes, and of one slice of a drain."""
+_MARGIN = 1.25
+"""A drain is cut as if it took so much longer, since a slice that overruns its step idles the units."""
 _WORTH_MORE_CODE = 0.97
-"""A plan with more accumulators must take at most this share of the time."""
+"""A plan with more code must take at most this share of the time."""
 
 
 class Product(NamedTuple):
@@ -71,6 +73,8 @@ class Plan(NamedTuple):
     operand_sets: int
     slices: tuple[int, ...]
     """For each slice of a group's drain, how many steps of later groups start before it."""
+    merged: bool
+    """Whether a slice shares its instructions' bundles with a step's pushes, which are then written out twice."""
     cycles: float
 
 
@@ -143,26 +147,29 @@ def _plan(product: Product, chip: Chip, across: int, down: int, batched: int) ->
     latency, operand_sets = hold + chip.mxu_latency, 2 if chip.tiles_per_mxu >= 5 else 1
     step = step if operand_sets > 1 else hold + push
 
-    def timed(accumulators: int) -> Plan:
-        slices: tuple[int, ...] = ()
-        period = (steps - 1) * step + push + latency + drain + _SLICE_OVERHEAD
-        total = groups * period
-        if accumulators > 1:
-            latest = (accumulators - 1) * steps
-            first = min(max(math.ceil((latency - push) / step), 0), latest)
-            room = max(latest - first + (first >= steps or accumulators > 2), 1)
-            slack = step - push - _SLICE_OVERHEAD
-            wanted = math.ceil(1.25 * drain / slack) if 2 * slack >= _SLICE_OVERHEAD else 1
-            slices = tuple(range(first, first + min(wanted, room, steps, batched * points * across)))
-            busy = max(step, push + drain / len(slices) + _SLICE_OVERHEAD)
-            working = len(slices) * busy + (steps - len(slices)) * step
-            waiting = ((steps - 1) * step + latency + drain + _SLICE_OVERHEAD) / accumulators
-            total = period + (groups - 1) * max(working, waiting)
-        return Plan(batches, rows, columns, per_tile, groups, steps, accumulators, operand_sets, slices, total)
+    def made(accumulators: int, slices: tuple[int, ...], merged: bool, cycles: float) -> Plan:
+        return Plan(batches, rows, columns, per_tile, groups, steps, accumulators, operand_sets, slices, merged, cycles)
 
-    best = timed(1)
-    for accumulators in (2, 4) if steps == 1 else (2,):
-        if groups > 1 and accumulators + 2 * operand_sets <= chip.tiles_per_mxu:
-            plan, least = timed(accumulators), groups * floor * (accumulators > 2)
+    alone = (steps - 1) * step + push + latency + drain + _SLICE_OVERHEAD
+
+    def overlapped(accumulators: int, merged: bool) -> Plan:
+        latest, before = (accumulators - 1) * steps, 0 if merged else push
+        first = min(max(math.ceil((latency - before) / step - merged / 2), 0), latest)
+        room = max(latest - first + (first >= steps or accumulators > 2), 1)
+        slack = step - before - _SLICE_OVERHEAD
+        wanted = math.ceil(_MARGIN * drain / slack) if 2 * slack >= _SLICE_OVERHEAD else 1
+        count = min(wanted, room, steps, batched * points * across)
+        busy = before + drain / count + _SLICE_OVERHEAD
+        wait = max(latency - before - first * max(step, busy * (steps == 1)), 0) / (1 if steps > 1 else first + 1)
+        period = max(step, busy + wait) + (count - 1) * max(step, busy) + (steps - count) * step
+        period = max(period, (alone - push) / accumulators)
+        cycles = alone + (count - 1) * _SLICE_OVERHEAD + (groups - 1) * period
+        return made(accumulators, tuple(range(first, first + count)), merged, cycles)
+
+    best = made(1, (), False, groups * alone)
+    for accumulators, merged in ((2, False), (2, True), (4, False), (4, True))[: 4 if steps == 1 else 2]:
+        fits = groups > 1 and accumulators + 2 * operand_sets <= chip.tiles_per_mxu
+        if fits and not (merged and (any(product.prologues) or operand_sets == 1)):
+            plan, least = overlapped(accumulators, merged), groups * floor * (accumulators > 2 or merged)
             best = plan if max(plan.cycles, least) < _WORTH_MORE_CODE * best.cycles else best
     return best

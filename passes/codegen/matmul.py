@@ -6,7 +6,8 @@ drain of an earlier group. Conditions on the group's number stand in for a prolo
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby, product
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -114,7 +115,7 @@ class Matmul:
         if not plan.slices:
             with e.loop(plan.groups) as number:
                 self._phase(number, 0)
-                self._drain(self._group(number), 0, self.pieces, clear=plan.groups > 1)
+                self._drain(_Slice(0, Affine(), self._group(number), 0, self.pieces))
             return
         # Short depths are unrolled over the sets of accumulators. Long ones have the time to branch on the set.
         count = plan.groups + 1 + plan.slices[-1] // plan.steps
@@ -129,21 +130,40 @@ class Matmul:
         e, plan = self.e, self.plan
         unrolled = plan.steps if plan.steps <= MOST_STEPS_UNROLLED else 2
         is_multiplied, sums = e.less(number, plan.groups), self._set_of(number)
-        group, slices = self._group(assumed_below(e, number, plan.groups)), self._slices(number, unrolled)
+        merged = plan.merged and not self.operands.riders
+        # Merged with the last slices, the last group is pushed again for nothing.
+        group = self._group(e.minimum(number, plan.groups - 1) if merged else assumed_below(e, number, plan.groups))
+        slices = self._slices(number, unrolled)
         trips, needed = ceil_div(plan.steps, unrolled), 1 + max((part.step for part in slices), default=0) // unrolled
         with e.scope(), e.loop(is_multiplied * (trips - needed) + needed) as trip:
             for place in range(unrolled):
                 step = trip * unrolled + place
                 exists = e.minimum(is_multiplied, e.less(step, plan.steps))
                 operand_set = (phase * unrolled + place) % len(self.lefts)
-                for _ in only_if_equal(e, exists, Affine(1)):
-                    self._push(group, assumed_below(e, step, plan.steps), operand_set)
-                for part in slices:
-                    for _ in only_if_equal(e, trip, part.trip) if part.step % unrolled == place else ():
-                        self._drain(part.group, part.sums, part.pieces, clear=part.pieces[-1] == self.pieces[-1])
+                due = [part for part in slices if part.step % unrolled == place]
+                push = partial(self._push, group, step, operand_set)
+                if merged and (step.terms or exists.terms) and due:
+                    self._merged(trip, exists, push, due)
+                else:
+                    for _ in only_if_equal(e, exists, Affine(1)):
+                        push()
+                    for part in due:
+                        for _ in only_if_equal(e, trip, part.trip):
+                            self._drain(part)
                 for _ in only_if_equal(e, exists, Affine(1)):
                     for chosen in either(e, sums):
                         self._multiply(group, operand_set, chosen)
+
+    def _merged(self, trip: Affine, exists: Affine, push: Callable[[], None], slices: Sequence[_Slice]) -> None:
+        """No two slices are due at one step."""
+        e, end = self.e, self.e.label("pushed")
+        for part in slices:
+            for _ in only_if_equal(e, trip, part.trip):
+                self._drain(part, push)
+                e.do("jump", end)
+        for _ in only_if_equal(e, exists, Affine(1)):
+            push()
+        e.place(end)
 
     def _slices(self, number: Affine, unrolled: int) -> list[_Slice]:
         e, plan, slices = self.e, self.plan, []
@@ -193,7 +213,7 @@ class Matmul:
     def _push(self, group: _Group, number: Affine, operand_set: int) -> None:
         operands, lefts, rights = self.operands, self.lefts[operand_set], self.rights[operand_set]
         counts = [*operands.taps.values(), self.plan.steps // self.product.taps]
-        *taps, chunk = digits_of(self.e, number, counts)
+        *taps, chunk = digits_of(self.e, assumed_below(self.e, number, self.plan.steps), counts)
         step, downs, acrosses = dict(zip(operands.taps, taps)), len(group.row_tiles), len(group.column_tiles)
         for b, batch in enumerate(group.batches):
             for i, runs in enumerate(group.row_tiles):
@@ -209,20 +229,25 @@ class Matmul:
             rows = self.streamed[unit // len(group.column_tiles) % len(group.row_tiles)]
             self.e.do(operands.opcode, *tiles, rows, int(self.roles.transposed), into=self.sums[sums][unit])
 
-    def _drain(self, group: _Group, sums: int | Register, pieces: Sequence[_Piece], clear: bool) -> None:
+    def _drain(self, part: _Slice, beside: Callable[[], None] | None = None) -> None:
         """Where the set of accumulators is not known here, only the pops are written out for each."""
-        e, per_piece = self.e, self.product.packed * self.e.chip.mxu_side // LANES
-        rows = [list(row) for _, row in groupby(pieces, lambda piece: piece[:3])]
+        e, group, per_piece = self.e, part.group, self.product.packed * self.e.chip.mxu_side // LANES
+        rows = [list(row) for _, row in groupby(part.pieces, lambda piece: piece[:3])]
         at_once = max(e.chip.vector_registers // 2 // (per_piece * len(group.column_tiles)), 1)
         with e.scope(sealed=True):
-            for part in _chunks(rows, 1 if isinstance(sums, int) else at_once):
+            for some in _chunks(rows, 1 if isinstance(part.sums, int) else at_once):
                 pops: list[tuple[int, int, int, Register]] = []
-                popped = [[run for piece in row for run in self._registers(group, piece, pops)] for row in part]
-                for chosen in either(e, sums):
+                popped = [[run for piece in row for run in self._registers(group, piece, pops)] for row in some]
+                is_last = some[-1][-1] == self.pieces[-1] and self.plan.groups > 1
+                if beside and isinstance(part.sums, int) and some[0] is rows[0]:
+                    beside()
+                for chosen in either(e, part.sums):
                     for unit, row, column, word in pops:
                         e.do("mpop", self.sums[chosen][unit], row, column, into=word)
-                    for tile in self.sums[chosen] if clear and part[-1] is rows[-1] else ():
+                    for tile in self.sums[chosen] if is_last else ():
                         e.do("mclear", into=tile)
+                if beside and not isinstance(part.sums, int) and some[0] is rows[0]:
+                    beside()
                 for row in popped:
                     self.sink.take(row)
 
