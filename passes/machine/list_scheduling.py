@@ -64,8 +64,20 @@ def list_schedule(
     `leaving` is what is live after the block, if its registers are virtual. `before` has what is still running.
     """
     graph = DependenceGraph(code := block.instructions, chip)
-    issued = issue_order(graph, graph.heights() if by_height else [0] * len(code), leaving, before)
+    priorities = graph.heights() if by_height else [0] * len(code)
+    if by_height and leaving is not None and len(code) > chip.vector_registers:
+        priorities = _paced(code, priorities, chip)
+    issued = issue_order(graph, priorities, leaving, before)
     return BasicBlock(block.label, [code[number] for _, number in issued], [cycle for cycle, _ in issued])
+
+
+def _paced(code: list[Instruction], heights: list[int], chip: Chip) -> list[int]:
+    """Lowers each height by the cycle at which the busiest slot would reach the instruction in the block's order.
+
+    By height alone, a long block starts all its chains first, and has no register left to go on with them.
+    """
+    cycles = max(count / chip.slots(slot) for slot, count in Counter(i.opcode.slot for i in code).items())
+    return [round(height * len(code) - number * cycles) for number, height in enumerate(heights)]
 
 
 def issue_order(

@@ -100,6 +100,7 @@ def check(kernel, target, tolerance=0.0):
         (product, (33, 600, 20, None, ((0,), (1,)), "i8"), "v6e"),
         (product, (300, 270, 600, None, ((0,), (0,))), "v4"),
         (product, (500, 400, 5, None, ((0,), (0,))), "v5e"),
+        (product, (300, 400, 1000, lambda y: ((y * 3 + 1) * 2 - y).maximum(y).minimum(2 * y) * 5 + y * 7 - 3), "v4"),
         (convolution, (5, 7, 130, 20), "v2"),
         (accumulation, (300, 400, 130), "v2"),
         (heads_side_by_side, (20, 5, 32), "v3"),
@@ -129,7 +130,7 @@ def busy_share(kernel, products, target="v5e"):
 
 
 def test_the_epilogue_runs_beside_the_matmuls():
-    assert busy_share(product(1024, 1024, 1024, lambda y: gelu(y).astype("bf16")), 1024**3) > 0.88
+    assert busy_share(product(1024, 1024, 1024, lambda y: gelu(y).astype("bf16")), 1024**3) > 0.92
 
 
 @pytest.mark.parametrize(("target", "on_bytes"), [("v5e", True), ("v4", False)])
@@ -144,3 +145,12 @@ def test_the_extremes_of_bytes_sum_exactly(target, on_bytes):
 
 def test_bytes_go_at_twice_the_rate():
     assert busy_share(product(1024, 2048, 1024, dtype="i8"), 2 * 1024**3) > 1.8
+
+
+def test_attention_keeps_the_units_busy():
+    """The exponentials alone would take half as long as the two products."""
+    assert busy_share(attention(1024, 2048, 128), 2 * 1024 * 2048 * 128) > 0.65
+
+
+def test_ragged_rows_fill_their_tiles():
+    assert busy_share(product(197, 2048, 1024), 197 * 2048 * 1024) > 0.8
