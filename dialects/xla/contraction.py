@@ -1,6 +1,6 @@
 """Matrix products and convolutions."""
 
-from ...support.shapes import Shape
+from ...support.shapes import F32, Shape
 from .base import Ints, Op, Operand, choice, integer, integers, require, require_dims, require_lengths
 from .reduction import window_count
 
@@ -11,6 +11,11 @@ class ContractionOp(Op):
     lhs = Operand(0)
     rhs = Operand(1)
     precision = choice(*PRECISIONS, default="default")
+
+    @property
+    def passes(self) -> int:
+        """Of bf16 parts through the matrix unit."""
+        return {"default": 1, "high": 3, "highest": 6}[self.precision] if self.shapes[0].dtype == F32 else 1
 
     def result_of(self, dims: list[int]) -> Shape:
         return (self.shape if self.results else self.shapes[0]).with_dims(dims)

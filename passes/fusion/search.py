@@ -21,7 +21,6 @@ _SMALL_BYTES = 1 << 17
 """Kernels that move less are worth merging for the launch alone."""
 _BENEFIT_OF_DOUBT = 0.03
 """How much slower a match may look to the cost model, and still be fused: it needs less memory."""
-_LATE = "it became possible only after the search had passed"
 
 
 class Move(NamedTuple):
@@ -82,7 +81,9 @@ class Search:
         return sorted((node for node in found if isinstance(node, Group)), key=lambda node: node.rank)
 
     def fuse_all(self) -> None:
-        self._run(self.flow.groups())
+        groups: list[Group] = []
+        while groups != (groups := self.flow.groups()):  # a move can clear the way for one that is not next to it
+            self._run(groups)
         self._merge_small_strangers()
 
     def _run(self, groups: list[Group]) -> list[Group]:
@@ -220,11 +221,8 @@ class Search:
                 for reader in readers[:_MOST_NEIGHBOURS]:
                     reason = self._judge(self._merge(group, reader))
                     if not isinstance(reason, str):
-                        reason = (
-                            f"more than {_MOST_NEIGHBOURS} kernels read it"
-                            if len(readers) > _MOST_NEIGHBOURS
-                            else _LATE
-                        )
+                        is_shared = len(self.flow.readers[value]) > _MOST_NEIGHBOURS
+                        reason = "too many kernels read it" if is_shared else "that would save no traffic"
                     assert isinstance(value.owner, Operation)
                     message = f"{labels[group]} is not fused into {labels[reader]}: {reason}"
                     remarks.remark(value.owner, "missed", message)

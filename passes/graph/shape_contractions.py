@@ -25,7 +25,6 @@ MOST_TAPS = 16
 """That are folded at once. Each takes a kernel."""
 MARGIN = 1.5
 """How many times quicker another form must be by the estimates, which are rough."""
-_PASSES = {"default": 1, "high": 3, "highest": 6}
 
 
 @dataclass(frozen=True)
@@ -46,10 +45,6 @@ class ShapeContractions(ModulePass):
         rules.apply(op)
 
 
-def _passes(op: xla.ContractionOp) -> int:
-    return _PASSES[op.precision] if op.shapes[0].dtype == F32 else 1
-
-
 def _registers(*dims: int) -> int:
     *major, rows, lanes = (1, 1, *dims)
     return math.prod(major) * ceil_div(rows, SUBLANES) * ceil_div(lanes, LANES)
@@ -66,7 +61,7 @@ def _transposing(chip: Chip, shape: Shape) -> float:
 def _convolving(chip: Chip, op: xla.ConvolutionOp, taps: int, depth: int) -> float:
     *positions, outputs = op.shape.dims
     tiles = taps * ceil_div(depth, chip.mxu_side) * ceil_div(outputs, chip.mxu_side)
-    return math.prod(positions) * tiles * _passes(op) / (chip.mxus * chip.mxu_rows_per_cycle)
+    return math.prod(positions) * tiles * op.passes / (chip.mxus * chip.mxu_rows_per_cycle)
 
 
 class _Folding(NamedTuple):
@@ -153,7 +148,7 @@ def _on_vector_unit(chip: Chip, op: xla.DotOp, _: Builder, *operands: Tensor) ->
     if min(rows, columns, depth) > 1:
         return None
     tiles = ceil_div(depth, chip.mxu_side) * ceil_div(columns, chip.mxu_side)
-    each = max(rows / chip.mxu_rows_per_cycle, chip.mxu_latch_cycles) * _passes(op)
+    each = max(rows / chip.mxu_rows_per_cycle, chip.mxu_latch_cycles) * op.passes
     now = batch * (tiles * each / min(chip.mxus, tiles * ceil_div(rows, chip.mxu_side)) + chip.mxu_latency / 2)
 
     # Of a matrix and a vector, the matrix gives the order. An outer product has its result's.

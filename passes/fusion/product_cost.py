@@ -1,0 +1,98 @@
+"""The cycles and the VMEM of a matmul on blocks, with its operands in the roles that the code generator will choose."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from ...dialects import xla
+from ...support.shapes import I8, ceil_div
+from ...targets.chip import LANES, ROW_BYTES, VREG_BYTES, Chip
+from ..matmul_cost import Product, plan_product
+from .demand import Demand
+from .space import Space
+
+Sizes = Sequence[int]
+STAGE_CYCLES = 170
+"""To fill and drain the loops of a matmul or a reduction."""
+_LIGHT_PROLOGUE = 0.5
+"""In cycles for each register. Heavier work on an operand that is pushed several times is stored first."""
+
+
+class Work(NamedTuple):
+    cycles: float = 0
+    vmem_bytes: int = 0
+
+
+class Riders(NamedTuple):
+    """Vector cycles for each register of the two operands and of the result."""
+
+    prologues: tuple[float, float]
+    epilogue: float
+
+
+def words_bytes(dims: Sizes) -> int:
+    """Of a block that has been widened to 32 bits."""
+    return math.prod(dims[:-1]) * ceil_div(dims[-1] if dims else 1, LANES) * ROW_BYTES
+
+
+def registers(dims: Sizes) -> float:
+    return max(words_bytes(dims) / VREG_BYTES, 1)
+
+
+def turning(dims: Sizes, chip: Chip) -> Work:
+    return Work(registers(dims) * chip.xlu_cycles / chip.xlus, words_bytes(dims))
+
+
+def _lane_dim(value: SSAValue, space: Space) -> int:
+    """The dimension that comes on the lanes."""
+    op = value.owner
+    if value not in space.inputs and isinstance(op, xla.TransposeOp):
+        return op.dims.index(_lane_dim(op.operand, space))
+    return xla.shape_of(value).rank - 1
+
+
+def product_work(
+    demand: Demand, op: xla.ContractionOp, dims: Sizes, inputs: Sequence[Sizes], riders: Riders, chip: Chip
+) -> Work:
+    space, nest = demand.space, demand.space.nests[op]
+    reduced = [span.size for span in demand.reduced_spans(op)] or [1]
+    deepest = max(range(len(reduced)), key=lambda n: (not nest.slides(nest.kept + n), reduced[n], n))
+    free = [[d for d in range(len(dims)) if nest.dim_of(d, other) is None] for other in (1, 0)]
+    deep_lanes = [nest.dim_of(nest.kept + deepest, side) == _lane_dim(op.operands[side], space) for side in (0, 1)]
+    passes = op.passes
+    is_summed = demand.is_split and op in space.heroes
+
+    def streaming(lhs: int) -> Work:
+        column = max(free[1 - lhs], key=lambda d: (dims[d] > 1, d), default=None)
+        width, parts = 1 if column is None else dims[column], [Work(STAGE_CYCLES, words_bytes(dims))]
+        prologues = [riders.prologues[lhs], riders.prologues[1 - lhs]]
+        pushed_again = (width > chip.mxu_side * chip.mxus, math.prod(dims) // width > chip.mxu_side)
+        for role, block in enumerate((inputs[lhs], inputs[1 - lhs])):
+            if prologues[role] > _LIGHT_PROLOGUE and pushed_again[role]:
+                parts.append(Work(registers(block) * max(prologues[role], 1), words_bytes(block)))
+                prologues[role] = 0
+            if passes > 1:  # it is split into its bf16 parts first
+                parts.append(Work(4 * registers(block), 4 * words_bytes(block)))
+        if not deep_lanes[lhs] and reduced[deepest] > 1:
+            parts.append(turning(inputs[lhs], chip))
+        if lhs and free[1]:
+            parts.append(turning(dims, chip))
+        product = Product(
+            rows=tuple(sorted(dims[d] for d in free[lhs])) or (1,),
+            depth=reduced[deepest],
+            columns=width,
+            batches=tuple(n for d, n in enumerate(dims) if d not in free[lhs] and d != column and n > 1),
+            taps=passes * math.prod(reduced) // reduced[deepest],
+            transposed=deep_lanes[1 - lhs],
+            on_bytes=op.shapes[0].dtype == I8,
+            prologues=(prologues[0], prologues[1]),
+            epilogue=max(riders.epilogue + 1 / chip.vector_slots, 1 if is_summed else 0.5),
+            may_repeat=not is_summed,
+        )
+        cycles, vmem = map(sum, zip(*parts))
+        return Work(cycles + plan_product(product, chip).cycles, int(vmem))
+
+    may_swap = isinstance(op, xla.DotOp) and not (free[1] and deep_lanes[0])
+    return min(streaming(0), streaming(1)) if may_swap else streaming(0)
