@@ -5,12 +5,14 @@ import random
 import numpy as np
 import pytest
 from tpu_opt import api
+from tpu_opt.api.compiler import retarget
 from tpu_opt.dialects import xla
 from tpu_opt.frontend.builder import Graph
 from tpu_opt.passes.driver import Driver
 from tpu_opt.passes.options import Options
 from tpu_opt.passes.remarks import collect_remarks
 from tpu_opt.passes.trip_counts import counted
+from tpu_opt.reports.figures import matmul_flops
 
 
 def scan(g, step, states, xs, reverse=False):
@@ -74,6 +76,26 @@ def test_an_lstm(reverse):
         return h, c, h
 
     check(g, *scan(g, step, [h, c], [xs], reverse), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("stage", ["optimized", "tiled"])
+def test_each_stage_of_a_ragged_reverse_scan_runs_from_text(stage):
+    g = Graph()
+    xs, x = g.argument([37, 8, 256]), np.random.default_rng(0).integers(-3, 4, (37, 8, 256)).astype(np.float32)
+    module = g.finish(*scan(g, lambda h, x: (h + x,) * 2, [g.full(0, xs.shape.with_dims([8, 256]))], [xs], True))
+    retarget(module, options := Options(vmem_bytes=1 << 19))
+    text = str(Driver().advance(module, stage, options))
+    assert ("tpu.loop %" if stage == "tiled" else "label = scan_0") in text
+    last, sums = api.interpret(text, x)
+    np.testing.assert_array_equal(last, x.sum(0))
+    np.testing.assert_array_equal(sums, x[::-1].cumsum(0)[::-1])
+
+
+def test_flops_count_each_trip():
+    g = Graph()
+    x = g.argument([8, 8])
+    module = g.finish(*g.for_loop(5, [x], lambda _, y: [y @ x]))
+    assert matmul_flops(module) == 5 * 2 * 8**3
 
 
 def test_states_that_trade_places_and_a_scalar_one():
