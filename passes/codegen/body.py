@@ -21,7 +21,6 @@ from .movement import MOVEMENTS, followed_dims, source_dims
 from .stages import Stages
 from .stores import fill_together, store_part
 from .sweep import in_order, longest_innermost, plan_axes, sweep
-from .sweep import unroll_budget as unroll_budget
 from .transposes import paired_dim, transpose
 
 Key = SSAValue | tuple[SSAValue, str]

@@ -9,10 +9,10 @@ from ...support.affine import Affine
 from ...targets.chip import LANES, SUBLANES
 from ..index_maps import LoopNest, loop_nest
 from .arrays import Spot, VmemArray, widest
-from .body import Body, unroll_budget
+from .body import Body
 from .elementwise import immediate, integer, lower_region
 from .emitter import Word
-from .sweep import Point, in_order, plan_axes, sweep, unrolled_size
+from .sweep import Point, in_order, plan_axes, sweep, unroll_budget, unrolled_size
 
 _ON_CROSS_LANE_UNIT: dict[type | None, str] = {xla.AddOp: "vredsum", xla.MaximumOp: "vredmax", xla.MinimumOp: "vredmin"}
 _ROWS_AT_ONCE = 8
