@@ -103,7 +103,12 @@ class Compilation:
             "patterns": fused_patterns(module),
             "estimated_microseconds": modelled_microseconds(module),
         }
-        module = driver.advance(module, "scheduled", self.options)
+        if self.options.profile_branches:
+            from .branch_profile import scheduled_by_profile
+
+            module = scheduled_by_profile(module, driver, self.options)
+        else:
+            module = driver.advance(module, "scheduled", self.options)
         driver.activity = "the linker"
         return link(module, metadata | {"passes": driver.passes})
 

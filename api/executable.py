@@ -80,7 +80,7 @@ class Executable:
     def _simulate(self, arguments: list[Array] | None, max_cycles: int, every_chip: bool | None = None) -> Run:
         if type(max_cycles) is not int or max_cycles < 1:
             raise Error("max_cycles must be a positive integer")
-        outputs, cycles, hbm_bytes, data_dependent, traffic = self._simulator.run(arguments, max_cycles, every_chip)
+        outputs, cycles, hbm_bytes, data_dependent, traffic, _ = self._simulator.run(arguments, max_cycles, every_chip)
         timed = timed_statistics(self._image, cycles, hbm_bytes, data_dependent)
         links = link_statistics(self._image, self._kernels, traffic)
         return Run(outputs, timed | static_statistics(self._image, self._kernels) | links)

@@ -133,6 +133,7 @@ class Options:
     gradient_compression: str = _option(
         "none", str, "send gradients between chips in fewer bits, which changes results", ("none", "bf16", "int8")
     )
+    profile_branches: bool = _option(False, bool, "schedule traces by the branch frequencies of a simulated run")
 
     def __post_init__(self) -> None:
         for option in fields(self):

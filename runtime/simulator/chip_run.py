@@ -7,7 +7,7 @@ import numpy as np
 
 from ...support.shapes import Array, ceil_div, round_up
 from ...targets.instruction import Register
-from ...targets.isa import SPACES
+from ...targets.isa import SLOTS, SPACES
 from ..image import Image
 from ..program import Trap
 from ..segments import segments_of
@@ -87,6 +87,9 @@ class ChipRun:
             bytes_per_cycle=bytes_per_cycle,
             segments=np.array(segments, np.int64).reshape(-1, 2),
             counters=np.zeros(engine.COUNTERS, np.int64),
+            spent=np.zeros((cores, self.tables.rows[-1, engine.SITE] + 1, engine.IN_SLOTS + len(SLOTS)), np.int64),
+            awaited_as=per_core(engine.REGISTERS) + engine.FOR_OPERAND,
+            outcomes=np.zeros((len(self.tables.rows), 2), np.int64),
             trace=np.zeros(_TRACE_WORDS, np.int64),
             arguments=np.zeros(16, np.int64),
         )

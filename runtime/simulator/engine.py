@@ -34,14 +34,24 @@ CODES |= {"peq": SEQ, "pne": SNE, "plt": SLT, "ple": SLE, "pand": SAND, "por": S
 # Columns of an instruction's row.
 (
     CODE, RESULT, GUARD, LATENCY, HOLD, UNIT, UNIT_END, TILE, SOURCE, DESTINATION,
-    OPERANDS, OPERANDS_END, READS, READS_END, BUNDLE_END, COMMUNICATES, COLUMNS,
-) = range(17)
+    OPERANDS, OPERANDS_END, READS, READS_END, BUNDLE_END, COMMUNICATES, SITE, SLOT, UNIT_KIND, COLUMNS,
+) = range(20)
 NO_TILE, FILLS_TILE, SETS_TILE, ADDS_TO_TILE = range(4)
 VMEM, SMEM, CMEM, HBM, HOST = range(5)
 
 # Columns of a core's state.
-PC, NOW, ISSUED, STATUS, DEPTH, WAITS_ON, WAITS_FOR, CALLED_AT, COMMUNICATING, CORE_COLUMNS = range(10)
+(
+    PC, NOW, ISSUED, STATUS, DEPTH, WAITS_ON, WAITS_FOR, CALLED_AT, COMMUNICATING, AT_SITE, ACCOUNTED, CORE_COLUMNS,
+) = range(12)
 RUNNING, AWAITING_DMA, AT_BARRIER, AT_SEMAPHORE, HALTED = range(5)  # a core in the first two can go on by itself
+
+# Columns of what a core has spent on one launch; see activity.py. The stalls for units are in the order of UNIT_KIND.
+(
+    RUNS, MOVED, ISSUING, FOR_OPERAND, FOR_MATRIX_RESULT, FOR_CROSS_LANE_RESULT, FOR_TILE, FOR_EUP, FOR_XLU, FOR_MXU,
+    FOR_BRANCH, FOR_LAUNCH, FOR_DMA, FOR_DMA_QUEUE, FOR_HOST, FOR_OTHERS, ON_UNITS,
+) = range(17)
+IN_SLOTS = ON_UNITS + 3
+EUP_KIND, XLU_KIND, MXU_KIND = range(3)
 
 # The whole machine's counters.
 DMAS, HBM_BYTES, DATA_DEPENDENT, TRACED, STOPPED_CORE, STOPPED_AT, DETAIL, BUNDLES, COUNTERS = range(9)
@@ -113,6 +123,12 @@ class Machine(NamedTuple):
     segments: Array
     """For each host segment, the cycles that it computes for, and the granules of host memory that it uses."""
     counters: Array
+    spent: Array
+    """For each core and launch, where its cycles went."""
+    awaited_as: Array
+    """The cause of a stall for a register, by what last wrote it."""
+    outcomes: Array
+    """For each instruction, how often it ran and how often its guard was false."""
     trace: Array
     arguments: Array
     """The operand values of the current instruction."""
@@ -283,38 +299,44 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
     smem, smem_marked, counters, trace = m.smem[core], m.smem_marked[core], m.counters, m.trace
     written_by, read_by, waited, assumed = m.written_by, m.read_by, m.dma_waited, m.assumed[core]
     vmem_granule, vmem_size = m.first_granule[core, VMEM], m.sizes[VMEM]
+    spent, awaited_as, outcomes = m.spent[core], m.awaited_as[core], m.outcomes
     counters[STOPPED_CORE] = core
     while True:
-        pc = state[PC]
+        pc, site = state[PC], state[AT_SITE]
         counters[STOPPED_AT] = pc
         if pc == 0 or rows[pc - 1, BUNDLE_END] == pc:  # a bundle issues when all its instructions can
             if counters[TRACED] > trace.size - 4096 or counters[BUNDLES] > _BUNDLES_BETWEEN_PAUSES:
                 counters[BUNDLES] = 0
                 return PAUSED
-            now = state[NOW]
+            now, cause = state[NOW], np.int64(FOR_OPERAND)
             if now * MOST_CORES + core > until:
                 for i in range(pc, rows[pc, BUNDLE_END]):
                     if DMA <= rows[i, CODE] < VALUE_ONLY:
                         return CONTINUE
             for i in range(pc, rows[pc, BUNDLE_END]):
                 for read in range(rows[i, READS], rows[i, READS_END]):
-                    now = max(now, ready[reads[read]])
+                    if ready[reads[read]] > now:
+                        now, cause = ready[reads[read]], awaited_as[reads[read]]
                 result, tile = rows[i, RESULT], rows[i, TILE]
                 if tile == NO_TILE:
-                    now = max(now, ready[result] - rows[i, LATENCY] + 1)  # results land in order
-                elif tile == FILLS_TILE:
-                    now = max(now, held[result])
+                    free_at = ready[result] - rows[i, LATENCY] + 1  # results land in order
                 else:
-                    now = max(now, filled[result])
+                    free_at = held[result] if tile == FILLS_TILE else filled[result]
+                if free_at > now:
+                    now, cause = free_at, awaited_as[result] if tile == NO_TILE else FOR_TILE
                 if rows[i, UNIT_END]:
                     unit = rows[i, UNIT]
                     for other in range(unit + 1, rows[i, UNIT_END]):
                         unit = other if units[other] < units[unit] else unit
-                    now = max(now, units[unit])
+                    if units[unit] > now:
+                        now, cause = units[unit], FOR_EUP + rows[i, UNIT_KIND]
                     units[unit] = now + rows[i, HOLD]
             if now > timing.max_cycles:
                 return OUT_OF_CYCLES
-            state[ISSUED], state[NOW] = now, now + 1
+            spent[site, FOR_OTHERS] += state[NOW] - state[ACCOUNTED]
+            spent[site, cause] += now - state[NOW]
+            spent[site, ISSUING] += 1
+            state[ISSUED], state[NOW], state[ACCOUNTED] = now, now + 1, now + 1
             counters[BUNDLES] += 1
 
         state[PC] = pc + 1
@@ -326,7 +348,12 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                 if code == LEAVE and not timing.with_values:
                     taken, assumed[pc] = assumed[pc], not assumed[pc]
             if not taken:
+                outcomes[pc, 1] += 1
                 continue
+        kind = rows[pc, UNIT_KIND]
+        outcomes[pc, 0] += 1
+        spent[site, IN_SLOTS + rows[pc, SLOT]] += 1
+        spent[site, ON_UNITS + kind] += rows[pc, HOLD]
         mark = False
         for place in range(rows[pc, OPERANDS_END] - rows[pc, OPERANDS]):
             at = rows[pc, OPERANDS] + place
@@ -334,6 +361,9 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
             mark |= marked[operands[at, 0]] or marked[operands[at, 2]]
         if result:
             ready[result] = max(ready[result], now + rows[pc, LATENCY])
+            awaited_as[result] = (
+                FOR_MATRIX_RESULT if kind == MXU_KIND else FOR_CROSS_LANE_RESULT if kind == XLU_KIND else FOR_OPERAND
+            )
         if rows[pc, UNIT_END] == rows[pc, UNIT] + 1:
             units[rows[pc, UNIT]] = max(units[rows[pc, UNIT]], now + rows[pc, HOLD])
         if rows[pc, TILE] == FILLS_TILE:
@@ -372,6 +402,13 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
             continue
         if code <= HALT:
             state[NOW] = max(state[NOW], now + rows[pc, LATENCY] + (timing.launch if code == CALL else 0))
+            if code == CALL and state[DEPTH] == 0:
+                site = state[AT_SITE] = rows[pc, SITE]
+                spent[site, RUNS] += 1
+            spent[site, FOR_LAUNCH if code == CALL else FOR_BRANCH] += state[NOW] - state[ACCOUNTED]
+            state[ACCOUNTED] = state[NOW]
+            if code == RET and state[DEPTH] == 1:
+                state[AT_SITE] = 0
             if code == HALT:
                 count = m.semaphores.shape[1]
                 for semaphore in range(core * count, (core + 1) * count):
@@ -414,10 +451,15 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
             if code == DMA and min(x[3], x[4], x[7], x[10]) <= 0:
                 continue
             if code == DMA:
+                moved = counters[HBM_BYTES]
                 trap = _start_dma(m, timing, core, rows[pc, SOURCE], rows[pc, DESTINATION])
+                spent[site, MOVED] += counters[HBM_BYTES] - moved
             else:
                 trap = _synchronise(m, timing, core, code)
             state[NOW] = state[ISSUED] + 1
+            waited_for = FOR_DMA if code == DMAWAIT else FOR_HOST if code == HOSTCALL else FOR_OTHERS
+            spent[site, FOR_DMA_QUEUE if code == DMA else waited_for] += state[NOW] - state[ACCOUNTED]
+            state[ACCOUNTED] = state[NOW]
             if trap or DMAWAIT <= code <= BARRIER:
                 return trap
 

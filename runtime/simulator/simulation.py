@@ -13,6 +13,7 @@ from ..image import Image
 from ..pod import pod_of
 from ..program import Kernel
 from . import engine
+from .activity import Activity
 from .chip_run import ChipRun
 from .network import Network, Traffic
 from .tables import build_tables
@@ -30,6 +31,7 @@ class Outcome(NamedTuple):
     """Of the chip that moved the most."""
     data_dependent: bool
     traffic: Traffic
+    activity: Activity
 
 
 class Simulator:
@@ -71,6 +73,7 @@ class Simulator:
             int(counters[engine.HBM_BYTES]),
             bool(counters[engine.DATA_DEPENDENT]),
             traffic,
+            Activity(self.tables, runs[0].machine.spent, runs[0].machine.outcomes),
         )
 
     def _outputs(self, runs: list[ChipRun]) -> list[Array]:

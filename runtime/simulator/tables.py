@@ -7,11 +7,12 @@ import numpy as np
 from ...support.shapes import Array
 from ...targets.chip import Chip
 from ...targets.instruction import Address, Instruction, Label, Register
-from ...targets.isa import SPACES
+from ...targets.isa import SLOTS, SPACES
 from ..assembler import bundle_text
 from ..program import ENTRY, Kernel, Trap, check_bundle
 from . import engine
 
+UNITS = ("eup", "xlu", "mxu")
 _FILE_BASES = {file: 1 + 256 * place for place, file in enumerate("sapvm")}  # register 0 always holds zero
 
 
@@ -57,6 +58,7 @@ def build_tables(kernels: list[Kernel], chip: Chip) -> Tables:
         raise Trap(f"there is no kernel '{ENTRY}' to start in")
 
     rows, operands, reads, instructions, places = [], [], [], [], []
+    calls = 0
     for kernel in kernels:
         communicates = kernel.communicates
         for number, bundle in enumerate(kernel.bundles):
@@ -69,7 +71,8 @@ def build_tables(kernels: list[Kernel], chip: Chip) -> Tables:
             bundle_end = len(rows) + len(bundle)
             for instruction in bundle:
                 row = _row(instruction, chip)
-                row[engine.COMMUNICATES] = communicates
+                calls += instruction.opcode.name == "call"
+                row[engine.COMMUNICATES], row[engine.SITE] = communicates, calls
                 row[engine.BUNDLE_END], row[engine.OPERANDS], row[engine.READS] = bundle_end, len(operands), len(reads)
                 for operand in instruction.operands:
                     if type(operand) is Label:
@@ -109,7 +112,9 @@ def _row(instruction: Instruction, chip: Chip) -> list[int]:
         row[engine.TILE] = (
             engine.FILLS_TILE if not opcode.unit else engine.ADDS_TO_TILE if opcode.updates else engine.SETS_TILE
         )
+    row[engine.SLOT] = SLOTS.index(opcode.slot)
     if opcode.unit:
+        row[engine.UNIT_KIND] = UNITS.index(opcode.unit)
         first = {"eup": 0, "xlu": 1, "mxu": 1 + chip.xlus + (result.unit(chip) if result else 0)}[opcode.unit]
         row[engine.UNIT], row[engine.UNIT_END] = first, first + (chip.xlus if opcode.unit == "xlu" else 1)
     if opcode.name in ("dma", "rdma"):

@@ -1,0 +1,32 @@
+"""Trace scheduling by measurement: a first build runs on the simulator, and the second knows its branches."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects import xla
+from ..passes.driver import Driver
+from ..passes.machine.blocks import codes_of
+from ..passes.options import Options
+from ..passes.vmem import ArenaOverflow
+from ..runtime.encoding import decode
+from ..runtime.linker import link
+from ..runtime.program import DEFAULT_MAX_CYCLES
+from ..runtime.simulator import Simulator
+
+
+def scheduled_by_profile(module: ModuleOp, driver: Driver, options: Options) -> ModuleOp:
+    """The run is an estimate, so a branch on the program's data counts as it does with zeros."""
+    first = driver.advance(module.clone(), "scheduled", replace(options, schedule="critical-path"))
+    image = link(first, {})
+    counts = Simulator(image, decode(image.code)).run(None, DEFAULT_MAX_CYCLES).activity.branches()
+    measured: dict[str, list[str | int]] = {}
+    for (kernel, label), (taken, passed) in counts.items():
+        measured.setdefault(kernel, []).extend((label, round(100 * taken / (taken + passed))))
+    with suppress(ArenaOverflow):
+        lowered = driver.advance(module.clone(), "lowered", options)
+        for code in codes_of(lowered):
+            code.properties["taken"] = xla.FieldAttr(tuple(measured.get(code.symbol, ())))
+        return driver.advance(lowered, "scheduled", options)
+    return driver.advance(module, "scheduled", options)  # spills need other tiles, which the profile does not describe

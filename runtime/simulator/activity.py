@@ -1,0 +1,73 @@
+"""What the cores did during a run: the cycles of each launch by cause and by unit, and the outcomes of branches."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from ...support.shapes import Array
+from ...targets.isa import SLOTS
+from . import engine
+from .tables import UNITS, Tables
+
+STALLS = (
+    "operand", "matrix_result", "cross_lane_result", "tile", "eup", "xlu", "mxu",
+    "branch", "launch", "dma_wait", "dma_queue", "host", "synchronisation",
+)  # fmt: skip
+"""In the order of the engine's columns."""
+
+
+class Launch(NamedTuple):
+    """One `call` in the text of `main`, or `main` itself, on one core. Sums over all the times that it ran."""
+
+    kernel: str
+    core: int
+    runs: int
+    bundles: int
+    stalls: dict[str, int]
+    """The cycles in which no bundle issued, by cause."""
+    slots: dict[str, int]
+    """The instructions that ran, by their kind of slot."""
+    units: dict[str, int]
+    """The cycles for which they held the EUP, the XLUs and the MXUs, summed over the units of a kind."""
+    hbm_bytes: int
+    """Of the local copies that it started."""
+
+    @property
+    def cycles(self) -> int:
+        return self.bundles + sum(self.stalls.values())
+
+
+class Activity(NamedTuple):
+    """Of the first chip."""
+
+    tables: Tables
+    spent: Array
+    """By core, launch and column of the engine."""
+    outcomes: Array
+    """For each instruction, on all cores: how often it ran, and how often its guard was false."""
+
+    def launches(self) -> list[Launch]:
+        """`main` comes first, then the calls in their order; each for every core."""
+        calls = [i.operands[0].name for i in self.tables.instructions if i.opcode.name == "call"]
+        return [
+            Launch(
+                kernel,
+                core,
+                row[engine.RUNS] if site else 1,
+                row[engine.ISSUING],
+                dict(zip(STALLS, row[engine.FOR_OPERAND :])),
+                dict(zip(SLOTS, row[engine.IN_SLOTS :])),
+                dict(zip(UNITS, row[engine.ON_UNITS :])),
+                row[engine.MOVED],
+            )
+            for site, kernel in enumerate([self.tables.places[self.tables.entry][0], *calls])
+            for core, row in enumerate(self.spent[:, site].tolist())
+        ]
+
+    def branches(self) -> dict[tuple[str, str], tuple[int, int]]:
+        """For a kernel and a label: how often the conditional branches to it were taken, and how often not."""
+        counts: dict[tuple[str, str], tuple[int, int]] = defaultdict(lambda: (0, 0))
+        for instruction, (kernel, _), (ran, skipped) in zip(*self.tables[3:5], self.outcomes.tolist()):
+            if instruction.guard and instruction.target and ran + skipped:
+                taken, passed = counts[kernel, instruction.target]
+                counts[kernel, instruction.target] = taken + ran, passed + skipped
+        return dict(counts)
