@@ -34,6 +34,7 @@ def cells_of(access: Instruction) -> range:
 
 def may_overlap(one: Instruction, other: Instruction) -> bool:
     """For two accesses that find the same values in their address registers."""
-    if not regions_meet(region_of(one), region_of(other)):
+    here, there = address_of(one), address_of(other)
+    if not regions_meet((one.opcode.space, here.within), (other.opcode.space, there.within)):
         return False
-    return address_of(one)[1:4] != address_of(other)[1:4] or not set(cells_of(one)).isdisjoint(cells_of(other))
+    return here[1:4] != there[1:4] or not set(cells_of(one)).isdisjoint(cells_of(other))

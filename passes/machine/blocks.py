@@ -82,7 +82,8 @@ def read_blocks(code: tpu.CodeOp, cycles: bool = False) -> list[BasicBlock]:
     """
     items: list[Instruction | Label] = []
     planned: list[int] = []
-    for op in code.body.ops:
+    op = code.body.first_op
+    while op is not None:  # xDSL's iterator would take a fifth of the time
         if isinstance(op, tpu.InstructionOp):
             items.append(op.instruction)
             planned.append(-1)
@@ -91,6 +92,7 @@ def read_blocks(code: tpu.CodeOp, cycles: bool = False) -> list[BasicBlock]:
             planned += [op.cycle] + [_SAME_BUNDLE] * (len(members) - 1)
         elif isinstance(op, tpu.LabelOp):
             items.append(Label(op.symbol))
+        op = op.next_op
     blocks, remaining = split_blocks(items), iter(planned)
     for block in blocks if cycles else ():
         block.cycles = _cycles(list(islice(remaining, len(block.instructions))))

@@ -1,24 +1,24 @@
-from collections import Counter
+from collections import defaultdict
 
+from ...targets.instruction import Instruction, Register
 from ...targets.isa import Effect
 from .blocks import BasicBlock
 
 
+def is_removable(instruction: Instruction) -> bool:
+    result = instruction.result
+    return result is not None and result.virtual and instruction.opcode.effect in (Effect.NONE, Effect.LOAD)
+
+
 def remove_dead_instructions(blocks: list[BasicBlock]) -> list[BasicBlock]:
-    """Drops what writes a register that nothing reads. One backward walk does, as lowering defines before use."""
-    reads = Counter(
-        register for block in blocks for instruction in block.instructions for register in instruction.reads
-    )
-    for block in reversed(blocks):
-        kept = []
-        for instruction in reversed(block.instructions):
-            if (
-                instruction.result
-                and not reads[instruction.result]
-                and instruction.opcode.effect in (Effect.NONE, Effect.LOAD)
-            ):
-                reads.subtract(instruction.reads)
-            else:
-                kept.append(instruction)
-        block.instructions = kept[::-1]
-    return blocks
+    """Drops the registers that no effect depends on, also those that only feed themselves around a loop."""
+    sources: dict[Register | None, list[Register]] = defaultdict(list)
+    for block in blocks:
+        for instruction in block.instructions:
+            sources[instruction.result if is_removable(instruction) else None] += instruction.reads
+    pending = sources.pop(None, [])
+    while pending:
+        pending += sources.pop(pending.pop(), ())
+    if not sources:
+        return blocks
+    return [block.changed([i for i in block.instructions if i.result not in sources]) for block in blocks]

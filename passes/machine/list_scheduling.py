@@ -20,26 +20,25 @@ class _Pressure:
     """Allows results ahead of their turn only in the registers that the block's own order leaves unused."""
 
     def __init__(self, instructions: list[Instruction], leaving: set[Register], chip: Chip) -> None:
-        self.instructions, self.leaving, self.chip = instructions, leaving, chip
+        self.instructions, self.leaving = instructions, leaving
         self.peaks = peaks_ahead(instructions, leaving)
-        self.unread = Counter(register for instruction in instructions for register in instruction.reads)
+        self.pools = [pool_of(i.result) if i.result and i.result not in i.reads else None for i in instructions]
+        """From which each instruction takes a register."""
+        self.sizes = {pool: pool_size(pool, chip) for pool in set(self.pools) if pool}
+        self.unread = Counter([register for instruction in instructions for register in instruction.reads])
         self.done = [False] * len(instructions)
         self.oldest = 0
         self.early: dict[Pool, set[Register]] = defaultdict(set)
 
     def allows(self, number: int) -> bool:
-        instruction = self.instructions[number]
-        result = instruction.result
-        if number == self.oldest or not result or result in instruction.reads:
+        if number == self.oldest or not (pool := self.pools[number]):
             return True
-        pool = pool_of(result)
-        early = self.early[pool]
-        if len(early) + self.peaks[self.oldest].get(pool, 0) < pool_size(pool, self.chip):
+        early, reads = self.early[pool], self.instructions[number].reads
+        if len(early) + self.peaks[self.oldest].get(pool, 0) < self.sizes[pool]:
             return True
-        return any(register in early and self._dies(register, instruction) for register in instruction.reads)
-
-    def _dies(self, register: Register, at: Instruction) -> bool:
-        return self.unread[register] == at.reads.count(register) and register not in self.leaving
+        if early.isdisjoint(reads):
+            return False
+        return any(r in early and self.unread[r] == reads.count(r) and r not in self.leaving for r in reads)
 
     def issue(self, number: int) -> None:
         instruction = self.instructions[number]
@@ -47,8 +46,8 @@ class _Pressure:
             self.unread[register] -= 1
             if not self.unread[register] and register not in self.leaving:
                 self.early[pool_of(register)].discard(register)
-        if instruction.result and instruction.result not in instruction.reads:
-            self.early[pool_of(instruction.result)].add(instruction.result)
+        if instruction.result and (pool := self.pools[number]):
+            self.early[pool].add(instruction.result)
         self.done[number] = True
         while self.oldest < len(self.done) and self.done[self.oldest]:
             if result := self.instructions[self.oldest].result:
@@ -98,17 +97,20 @@ def issue_order(
     slots = {slot: chip.slots(slot) for slot in SLOTS}
     free_at = {unit: [0] * unit_count(unit, chip) for unit in ("xlu", "eup")}  # the graph already spaces matmuls
     issued: list[tuple[int, int]] = []
+    units_of = [free_at.get(instruction.opcode.unit or "") for instruction in instructions]
 
     def can_issue(number: int) -> bool:
-        units = free_at.get(instructions[number].opcode.unit or "")
+        units = units_of[number]
         return (not units or min(units) <= cycle) and (not pressure or pressure.allows(number))
 
     def pick(queue: list[tuple[int, int]]) -> tuple[int, int] | None:
-        found = next((entry for entry in queue[:_MOST_CANDIDATES] if can_issue(entry[1])), None)
-        if found is None and pressure and len(queue) > _MOST_CANDIDATES:
+        for entry in queue[:_MOST_CANDIDATES]:
+            if can_issue(entry[1]):
+                return entry
+        if pressure and len(queue) > _MOST_CANDIDATES:
             oldest = (-priorities[pressure.oldest], pressure.oldest)
             return oldest if oldest in queue and can_issue(pressure.oldest) else None
-        return found
+        return None
 
     cycle, free = 0, dict(slots)
     while len(issued) < len(instructions):
@@ -121,7 +123,7 @@ def issue_order(
                 queue.remove(entry)
                 free[slot], number = free[slot] - 1, entry[1]
                 issued.append((cycle, number))
-                if units := free_at.get(instructions[number].opcode.unit or ""):
+                if units := units_of[number]:
                     units[units.index(min(units))] = cycle + graph.holds[number]
                 if pressure:
                     pressure.issue(number)

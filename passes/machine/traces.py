@@ -63,7 +63,8 @@ class _Tracer:
         while number < len(blocks):
             block, number = blocks[number], number + 1
             jump = block.branch
-            if jump and jump.guard and jump.guard.virtual and self.chances.get(block, 0) > _LIKELY:
+            can_turn = jump and jump.opcode.name == "jump" and self.chances.get(block, 0) > _LIKELY
+            if can_turn and jump and jump.guard and jump.guard.virtual:
                 skipped = blocks[number : numbers[jump.target]]
                 if skipped and all(other in self.chances and other.label not in self.heads for other in skipped):
                     chance, number, turned = self.chances[block], number + len(skipped), turned + 1

@@ -2,10 +2,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from ....targets.chip import Chip
-from ....targets.instruction import Instruction, Register
+from ....targets.instruction import Register
 from ....targets.isa import Effect
 from ..accesses import address_of, region_of, regions_meet
 from ..blocks import BasicBlock, successors
+from ..dead_instructions import is_removable, remove_dead_instructions
 from ..liveness import liveness
 from .base import MachinePass
 
@@ -17,7 +18,7 @@ class RemoveDeadInstructions(MachinePass):
     name = "tpu-remove-dead-code"
 
     def improve(self, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
-        blocks = without_unneeded([_without_dead_stores(block) for block in _reachable(blocks)])
+        blocks = remove_dead_instructions([_without_dead_stores(block) for block in _reachable(blocks)])
         return [_without_overwritten(block, leaving) for block, leaving in zip(blocks, liveness(blocks).leaving)]
 
 
@@ -30,31 +31,12 @@ def _reachable(blocks: list[BasicBlock]) -> list[BasicBlock]:
     return [blocks[number] for number in sorted(reached)]
 
 
-def _is_removable(instruction: Instruction) -> bool:
-    result = instruction.result
-    return result is not None and result.virtual and instruction.opcode.effect in (Effect.NONE, Effect.LOAD)
-
-
-def without_unneeded(blocks: list[BasicBlock]) -> list[BasicBlock]:
-    """Drops the registers that no effect depends on, also those that only feed themselves around a loop."""
-    sources: dict[Register | None, list[Register]] = defaultdict(list)
-    for block in blocks:
-        for instruction in block.instructions:
-            sources[instruction.result if _is_removable(instruction) else None] += instruction.reads
-    pending = sources.pop(None, [])
-    while pending:
-        pending += sources.pop(pending.pop(), ())
-    if not sources:
-        return blocks
-    return [block.changed([i for i in block.instructions if i.result not in sources]) for block in blocks]
-
-
 def _without_overwritten(block: BasicBlock, leaving: set[Register]) -> BasicBlock:
     live, kept = set(leaving), []
     for instruction in reversed(block.instructions):
         if instruction.result in live:
             live.remove(instruction.result)
-        elif _is_removable(instruction):
+        elif is_removable(instruction):
             continue
         live.update(instruction.reads)
         kept.append(instruction)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from ....targets.chip import SUBLANES, Chip
 from ....targets.instruction import Address, Instruction, Register
 from ....targets.isa import Effect
-from ..accesses import may_overlap
+from ..accesses import address_of, may_overlap
 from ..blocks import BasicBlock, make
 from .base import MachinePass
 
@@ -19,7 +19,13 @@ class ForwardMemory(MachinePass):
     name = "tpu-forward-memory"
 
     def improve(self, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
-        return [block.changed(_forwarded(block.instructions, chip.vector_registers // 4)) for block in blocks]
+        reach = chip.vector_registers // 4
+        return [block.changed(_forwarded(block.instructions, reach)) if _repeats(block) else block for block in blocks]
+
+
+def _repeats(block: BasicBlock) -> bool:
+    addresses = [address_of(instruction) for instruction in block.instructions if instruction.opcode.space]
+    return len(set(addresses)) < len(addresses)
 
 
 def _place(access: Instruction) -> tuple:

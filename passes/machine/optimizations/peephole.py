@@ -38,8 +38,8 @@ class Peephole(MachinePass):
 
     def improve(self, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
         everything = [instruction for block in blocks for instruction in block.instructions]
-        writes = Counter(instruction.result for instruction in everything)
-        reads = Counter(register for instruction in everything for register in instruction.reads)
+        writes = Counter([instruction.result for instruction in everything])
+        reads = Counter([register for instruction in everything for register in instruction.reads])
         single = {register for register, count in writes.items() if count == 1 and register and register.virtual}
         constants = {i.result: i for i in everything if not i.reads and i.result and i.result in single and _is_fact(i)}
         facts, improved = _Facts(constants), []
