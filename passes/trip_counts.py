@@ -33,15 +33,11 @@ class Counted(NamedTuple):
 
     def counter(self, value: SSAValue) -> Counter | None:
         """How a scalar of the body moves, if it does so by a constant step."""
-        found = _linear(value, lambda arg: self._argument(arg), lambda x: self._ends(_as_counter(x)))
+        found = _linear(value, self._argument, lambda x: self.ends(_as_counter(x)))
         return None if found is None else _as_counter(found)
 
-    def range(self, value: SSAValue) -> tuple[int, int] | None:
-        """The least and the greatest value of such a scalar."""
-        counter = self.counter(value)
-        return None if counter is None else self._ends(counter)
-
-    def _ends(self, counter: Counter) -> tuple[int, int]:
+    def ends(self, counter: Counter) -> tuple[int, int]:
+        """The least and the greatest value in any trip."""
         last = counter.at(max(self.trips - 1, 0))
         return min(counter.start, last), max(counter.start, last)
 
@@ -136,7 +132,8 @@ def counted(loop: xla.WhileOp) -> Counted | None:
     trips = None if x is None or y is None else _trips(_as_counter(x - y), test.direction)
     if trips is None:
         return None
-    if any(_linear(s, argument, lambda z: (z.constant, _as_counter(z).at(trips))) is None for s in test.operands):
+    ends = Counted(loop, trips + 1, counters).ends  # the condition runs once more than the body
+    if any(_linear(side, argument, lambda z: ends(_as_counter(z))) is None for side in test.operands):
         return None  # it wraps before it gets there
     return Counted(loop, trips, {p: c for p, c in counters.items() if _fits(loop.operands[p], c.at(trips))})
 
