@@ -1,6 +1,7 @@
 """Searches for a fusion's tile sizes."""
 
 import math
+from functools import cache
 
 from ...dialects import tpu
 from ...support.shapes import round_up
@@ -83,23 +84,35 @@ def choose_tile(space: Space, target: tpu.Target, vmem_bytes: int = 0) -> Tile |
 
 
 def _descend(space: Space, candidates: list[list[int]], budget: int, target: tpu.Target) -> tuple[float, Tile | None]:
-    def price(cost: Cost) -> float:
-        return cost.cycles * (1 + _PRICE_OF_VMEM * min(cost.vmem_bytes, budget) / target.vmem_bytes)
+    step_cost = StepCost(space, target)
+
+    @cache
+    def cost(tile: Tile) -> Cost:
+        return cost_of(space, tile, target, step_cost)
+
+    def price(tile: Tile) -> float:
+        cycles, vmem, _ = cost(tile)
+        return cycles * (1 + _PRICE_OF_VMEM * min(vmem, budget) / target.vmem_bytes)
+
+    def neighbours(tile: Tile, way: int) -> list[Tile]:
+        """With the next smaller size for one loop, or for -1 the next larger."""
+        places = ((loop, sizes, sizes.index(tile[loop]) + way) for loop, sizes in enumerate(candidates))
+        return [(*tile[:loop], sizes[n], *tile[loop + 1 :]) for loop, sizes, n in places if 0 <= n < len(sizes)]
 
     tile, best, least = tuple(sizes[0] for sizes in candidates), None, math.inf
-    now = cost_of(space, tile, target, step_cost := StepCost(space, target))
-    while price(now) < 1.25 * least or best is None:
-        if now.vmem_bytes <= budget and price(now) < least:
-            best, least = tile, price(now)
-        smaller = [
-            (*tile[:loop], sizes[sizes.index(tile[loop]) + 1], *tile[loop + 1 :])
-            for loop, sizes in enumerate(candidates)
-            if tile[loop] != sizes[-1]
-        ]
-        if not smaller:
+    while price(tile) < 1.25 * least or best is None:
+        if (fits := cost(tile).vmem_bytes <= budget) and price(tile) < least:
+            best, least = tile, price(tile)
+        if not (smaller := neighbours(tile, 1)):
             break
         # While the tile does not fit, saving memory counts too.
-        weight = 0.25 * (now.vmem_bytes > budget)
-        costs = ((cost_of(space, t, target, step_cost), t) for t in smaller)
-        now, tile = min(costs, key=lambda found: price(found[0]) * found[0].vmem_bytes ** weight)
+        tile = min(smaller, key=lambda t: price(t) * cost(t).vmem_bytes ** (0 if fits else 0.25))
+    # Where VMEM is what bounds the tile, the descent may have shrunk the wrong loop first.
+    while best and cost(best).vmem_bytes > budget / 3:
+        larger = neighbours(best, -1)
+        traded = [t for grown in larger for t in neighbours(grown, 1)]
+        tile = min((t for t in (best, *larger, *traded) if cost(t).vmem_bytes <= budget), key=price)
+        if tile == best:
+            break
+        best, least = tile, price(tile)
     return least, best
