@@ -51,13 +51,13 @@ class Product(NamedTuple):
 class Span(NamedTuple):
     """A loop, cut into the parts that one group covers."""
 
-    count: int
+    size: int
     """In registers, or in packed registers."""
     unrolled: int
 
     @property
     def trips(self) -> int:
-        return ceil_div(self.count, self.unrolled)
+        return ceil_div(self.size, self.unrolled)
 
 
 class Plan(NamedTuple):

@@ -192,7 +192,7 @@ class Matmul:
         for loop, span, unit, digit in zip(
             self.loops, spans, units, digits_of(e, number, [span.trips for span in spans])
         ):
-            first = e.minimum(digit * span.unrolled, span.count - span.unrolled)
+            first = e.minimum(digit * span.unrolled, span.size - span.unrolled)
             choices.append([{} if loop is None else {loop: (first + n) * unit} for n in range(span.unrolled)])
 
         def points(choices: list[list[Point]]) -> list[Point]:
