@@ -188,7 +188,7 @@ def _checked(option: Field[Any], value: Any) -> Any:
         raise Error(f"the option '{name}' must be {wanted.replace('of type tuple', 'a list')}, not {value!r}")
     if least is not None and value < least:
         raise Error(f"the option '{name}' must be at least {least}")
-    if kind is str and "\0" in value:
+    if isinstance(value, str) and "\0" in value:
         raise Error(f"the option '{name}' must not hold a null character")
     return value
 

@@ -93,13 +93,13 @@ def _reshaped(op: xla.ReshapeOp, found: Sequence[Factors], box: Box) -> Box:
     old, new = op.shapes[0].dims, op.shape.dims
     spans = [_UNIT] * len(old)
     for before, after in found:
+        parts = [box[d] for d in after]
         if len(before) > 1:
-            for d, span in zip(before, _parted(box[after[0]], [old[d] for d in before], op)):
-                spans[d] = span
+            parts = _parted(parts[0], [old[d] for d in before], op)
         elif len(after) > 1:
-            spans[before[0]] = _joined([box[d] for d in after], [new[d] for d in after], op)
-        else:
-            spans[before[0]] = box[after[0]]
+            parts = [_joined(parts, [new[d] for d in after], op)]
+        for d, span in zip(before, parts):
+            spans[d] = span
     return tuple(spans)
 
 

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import tpu, xla
@@ -60,7 +60,7 @@ def _rewrite(block: Block, flow: Dataflow, labels: dict[Group, str]) -> None:
     fusions: dict[Group, xla.FusionOp] = {}
     for node in flow.in_order():
         if isinstance(node, Group):
-            views = {op.result: op.clone() for op in node.views}
+            views: dict[SSAValue, xla.Op] = {op.result: op.clone() for op in node.views}
             fusions[node] = fusion = make_fusion(node.kernel_ops, node.outputs, labels[node])
             fusion.operands = [views[value].result if value in views else value for value in fusion.operands]
             ordered += [*views.values(), fusion]

@@ -99,7 +99,8 @@ def _most_live(ops: Sequence[xla.Op], results: Collection[SSAValue]) -> int:
     """In the order of the code generator, which computes each operand when it is first needed."""
     computed = {op for op in ops if isinstance(op, xla.ElementwiseOp)}
     order: dict[xla.Op, None] = {}
-    pending: list[tuple[object, bool]] = [(op, False) for op in ops if op not in computed or op.result in results][::-1]
+    ends = (op for op in reversed(ops) if op not in computed or op.result in results)
+    pending: list[tuple[object, bool]] = [(op, False) for op in ends]
     while pending:
         op, is_ready = pending.pop()
         if isinstance(op, xla.Op) and op not in order:

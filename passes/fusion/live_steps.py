@@ -92,7 +92,7 @@ def _on_grid(live: Array, spans: list[Span], sizes: tuple[int, ...], grid: tuple
     for d, (span, size) in enumerate(zip(spans, sizes)):
         index, factor = span.start.terms[0] if len(span.start.terms) == 1 else (None, 0)
         if live.shape[d] == 1 or not index or index.is_dynamic or index.place in axes or span.step != 1:
-            live = live.any(d, keepdims=True)
+            live = np.asarray(live.any(d, keepdims=True))
             continue
         starts = span.start.constant + factor * np.arange(grid[index.place])
         ends = (starts // block_size(size), -(-(starts + span.size) // block_size(size)))

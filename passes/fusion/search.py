@@ -67,14 +67,15 @@ class Search:
     def _spanning(self, ops: Sequence[Operation]) -> list[Group]:
         """The groups that compute the ops, and those that lie between them."""
         flow = self.flow
-        makers = {node: None for op in ops for value in op.results if isinstance(node := flow.maker.get(value), Group)}
+        made = (flow.maker.get(value) for op in ops for value in op.results)
+        makers: dict[Node, None] = {node: None for node in made if isinstance(node, Group)}
         last = max((node.rank for node in makers), default=())
-        after, pending = dict(makers), list[Node](makers)
+        after, pending = dict[Node, None](makers), list[Node](makers)
         while pending:
             later = [node for node in flow.consumers(pending.pop()) if node.rank < last and node not in after]
             after.update(dict.fromkeys(later))
             pending += later
-        found: dict[Node, None] = dict(makers)
+        found = dict[Node, None](makers)
         for node in sorted(after, key=lambda node: node.rank, reverse=True):
             if any(consumer in found for consumer in flow.consumers(node)):
                 found[node] = None
