@@ -90,7 +90,7 @@ class Compilation:
 
     def _from_module(self, module: ModuleOp, structure: str) -> Image:
         from ..passes.patterns import fused_patterns
-        from ..reports.figures import matmul_flops, modelled_microseconds
+        from ..reports.figures import kernel_metadata, matmul_flops, modelled_microseconds
 
         driver, settings = self._driver, self.options.affecting_code()
         module = driver.advance(module, "optimized", self.options)
@@ -110,7 +110,7 @@ class Compilation:
         else:
             module = driver.advance(module, "scheduled", self.options)
         driver.activity = "the linker"
-        return link(module, metadata | {"passes": driver.passes})
+        return link(module, metadata | {"passes": driver.passes, "kernels": kernel_metadata(module, driver.launches)})
 
 
 @cache

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..passes.profile import PassProfile
+from ..reports.kernels import kernel_statistics
 from ..reports.links import link_statistics
 from ..reports.statistics import static_statistics, timed_statistics
 from ..runtime.assembler import disassemble
@@ -50,13 +51,15 @@ class Executable:
     def results(self) -> list[Shape]:
         return whole_shapes(self._image, "result")
 
-    def run(self, *arrays: Any, max_cycles: int = DEFAULT_MAX_CYCLES) -> Run:
+    def run(self, *arrays: Any, max_cycles: int = DEFAULT_MAX_CYCLES, per_kernel: bool = False) -> Run:
         """Runs the machine code on the simulator. The arrays are not changed."""
-        return self._simulate(checked_arguments(arrays, self.arguments), max_cycles)
+        return self._simulate(checked_arguments(arrays, self.arguments), max_cycles, None, per_kernel)
 
-    def estimate(self, *, max_cycles: int = DEFAULT_MAX_CYCLES, every_chip: bool | None = None) -> dict[str, Any]:
+    def estimate(
+        self, *, max_cycles: int = DEFAULT_MAX_CYCLES, every_chip: bool | None = None, per_kernel: bool = False
+    ) -> dict[str, Any]:
         """The statistics of a run, without computing any vector or matrix value. For `every_chip`, see docs/pods.md."""
-        return self._simulate(None, max_cycles, every_chip).stats
+        return self._simulate(None, max_cycles, every_chip, per_kernel).stats
 
     def assembly(self) -> str:
         return disassemble(self._image)
@@ -77,13 +80,19 @@ class Executable:
 
         return Simulator(self._image, self._kernels)
 
-    def _simulate(self, arguments: list[Array] | None, max_cycles: int, every_chip: bool | None = None) -> Run:
+    def _simulate(
+        self, arguments: list[Array] | None, max_cycles: int, every_chip: bool | None, per_kernel: bool
+    ) -> Run:
         if type(max_cycles) is not int or max_cycles < 1:
             raise Error("max_cycles must be a positive integer")
-        outputs, cycles, hbm_bytes, data_dependent, traffic, _ = self._simulator.run(arguments, max_cycles, every_chip)
+        outcome = self._simulator.run(arguments, max_cycles, every_chip)
+        outputs, cycles, hbm_bytes, data_dependent, traffic, activity = outcome
         timed = timed_statistics(self._image, cycles, hbm_bytes, data_dependent)
         links = link_statistics(self._image, self._kernels, traffic)
-        return Run(outputs, timed | static_statistics(self._image, self._kernels) | links)
+        stats = timed | static_statistics(self._image, self._kernels) | links
+        if per_kernel:
+            stats["per_kernel"] = kernel_statistics(self._image, self._kernels, activity)
+        return Run(outputs, stats)
 
 
 def load(path: str | os.PathLike[str]) -> Executable:

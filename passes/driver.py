@@ -48,6 +48,8 @@ class Driver:
         """The one that is being made."""
         self.activity = "the reader"
         """The pass that is running, or whatever else is."""
+        self.launches: list[tpu.LaunchOp] = []
+        """Those of the plan that was lowered last."""
         self._dumps: Dumps | None = None
         self._last_dumped: ModuleOp | None = None
         self._optimized: ModuleOp | None = None
@@ -122,6 +124,8 @@ class Driver:
     def run_stages(self, stages: Sequence[str], module: ModuleOp, options: Options) -> None:
         for stage in stages:
             self.stage = stage
+            if stage == "lowered":
+                self.launches = [op for op in module.walk() if isinstance(op, tpu.LaunchOp)]
             self.run(passes_with_extras(stage, options), module)
 
     def _stage_reached(self, module: ModuleOp) -> str:

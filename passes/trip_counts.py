@@ -141,8 +141,9 @@ def counted(loop: xla.WhileOp) -> Counted | None:
 class Repeats:
     """How often ops run in one call of their function. A loop that is not counted is taken to run once."""
 
-    def __init__(self) -> None:
-        self._known: dict[Operation, int] = {}
+    def __init__(self, within: Operation | None = None) -> None:
+        """With `within`, in one run of that op instead."""
+        self._known: dict[Operation, int] = {within: 1} if within else {}
 
     def of(self, op: Operation) -> int:
         around = op.parent_op()

@@ -1,10 +1,13 @@
 """The figures of a program that are known while it is compiled."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from itertools import islice
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import tpu, xla
+from ..dialects.locations import positions
 from ..passes.fusion import cost
 from ..passes.fusion.loops.plan import plan_of
 from ..passes.fusion.loops.scan import holds_loop
@@ -12,6 +15,26 @@ from ..passes.machine.blocks import codes_of
 from ..passes.partition import estimates
 from ..passes.structure import structure_key
 from ..passes.trip_counts import Repeats
+
+_MOST_POSITIONS = 16
+
+
+def kernel_metadata(scheduled: ModuleOp, launches: Sequence[tpu.LaunchOp]) -> dict[str, dict[str, Any]]:
+    """For each kernel, what its machine code no longer says. `flops` are those of one launch."""
+    launches_of: dict[str, list[tpu.LaunchOp]] = {}
+    for launch in launches:
+        launches_of.setdefault(launch.kernel, []).append(launch)
+    table = {}
+    for code in codes_of(scheduled):
+        own = launches_of.get(code.symbol, [])
+        places = (str(place) for op in (own or [code])[:_MOST_POSITIONS] for place in islice(positions(op.location), 2))
+        table[code.symbol] = {
+            "labels": list(code.origins or [code.symbol]),
+            "positions": list(dict.fromkeys(places))[:_MOST_POSITIONS],
+            "flops": own[0].flops if own else 0,
+            "spills": code.spills,
+        }
+    return table
 
 
 def matmul_flops(module: ModuleOp, only_int8: bool = False) -> int:

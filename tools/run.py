@@ -11,6 +11,7 @@ from .. import api
 from ..api.compiler import argument_shapes, rounding_tolerance
 from ..api.sources import Text, opened
 from ..reference.interpreter import DEFAULT_MAX_ITERATIONS
+from ..reports.kernel_table import print_kernels
 from ..reports.summary import print_summary
 from ..runtime.program import DEFAULT_MAX_CYCLES
 from ..support.files import write_whole
@@ -33,6 +34,7 @@ def _parser() -> Parser:
     add("--tolerance", type=float, help="for --check, relative to a result's largest value; by default from the types")
     add("--engine", choices=("simulator", "reference"), default="simulator")
     add("--stats", type=Path, metavar="FILE", help="write the statistics as JSON")
+    add("--per-kernel", action="store_true", help="print each kernel's time, utilisation and stalls")
     add("--max-cycles", type=int, help="stop a program that runs for longer; the reference counts loop iterations")
     return parser
 
@@ -47,7 +49,9 @@ def _arguments(args: argparse.Namespace, shapes: Sequence[Shape]) -> list[Array]
 
 
 def _report(stats: dict[str, Any], args: argparse.Namespace) -> None:
-    print_summary(stats, sys.stdout if args.estimate else sys.stderr)
+    print_summary(stats, stream := sys.stdout if args.estimate else sys.stderr)
+    if args.per_kernel:
+        print_kernels(stats["per_kernel"], stream)
     if args.stats:
         write_whole(args.stats, json.dumps(stats, indent=2).encode() + b"\n")
 
@@ -74,6 +78,8 @@ def _run(argv: Sequence[str] | None) -> int:
         parser.error("--estimate computes no values, so it goes with neither --check nor -o")
     if args.engine == "reference" and (args.check or args.estimate or args.stats):
         parser.error("--check, --estimate and --stats need the simulator")
+    if args.engine == "reference" and args.per_kernel:
+        parser.error("--per-kernel needs the simulator")
     if args.tolerance is not None and not args.tolerance >= 0:
         parser.error("--tolerance must be a number that is not negative")
     if args.seed < 0:
@@ -84,7 +90,7 @@ def _run(argv: Sequence[str] | None) -> int:
     if is_executable(content) and (args.check or args.engine == "reference"):
         raise api.Error(f"the reference interpreter needs the program's source, and '{file}' is an executable")
 
-    passed = True
+    passed, per_kernel = True, bool(args.per_kernel or args.stats)
     if args.engine == "reference":
         with opened(text := as_text(content, file)) as module:
             outputs = api.interpret(text, *_arguments(args, argument_shapes(module)), max_iterations=args.max_cycles)
@@ -92,10 +98,10 @@ def _run(argv: Sequence[str] | None) -> int:
         with remarks_shown(args.remarks):
             executable = executable_from(content, file, options)
         if args.estimate:
-            _report(executable.estimate(max_cycles=args.max_cycles), args)
+            _report(executable.estimate(max_cycles=args.max_cycles, per_kernel=per_kernel), args)
             return 0
         inputs = _arguments(args, executable.arguments)
-        outputs, stats = executable.run(*inputs, max_cycles=args.max_cycles)
+        outputs, stats = executable.run(*inputs, max_cycles=args.max_cycles, per_kernel=per_kernel)
         _report(stats, args)
         if args.check:
             text = as_text(content, file)

@@ -84,6 +84,8 @@ class LaunchOp(Op, name="tpu.launch", variadic=True):
     """For each result, the operand whose buffer it takes over, with its content, or -1."""
     origin = text("")
     """The label of the fusion that this came from, where that is not the kernel's name."""
+    flops = integer(0)
+    """Of that fusion's dots and convolutions, for the statistics."""
 
     def infer(self) -> list[Shape]:
         results = [shape_of(result) for result in self.results]

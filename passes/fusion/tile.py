@@ -13,7 +13,9 @@ from ...dialects.modules import entry_function
 from ...support.recursion import deep_recursion
 from ...support.shapes import round_up
 from ..graph.dead_code import remove_dead_code
+from ..partition import estimates
 from ..structure import structure_key
+from ..trip_counts import Repeats
 from .demand import Demand
 from .kernel_builder import KernelBuilder, Launcher
 from .kernel_cost import estimate
@@ -91,7 +93,15 @@ def _launch(fusion: xla.FusionOp, kernel: tpu.KernelOp, launch: tpu.LaunchOp) ->
     launch.properties["kernel"] = xla.FieldAttr(kernel.symbol)
     if kernel.symbol != fusion.label:
         launch.properties["origin"] = xla.FieldAttr(fusion.label)
+    if flops := _flops(fusion):
+        launch.properties["flops"] = xla.FieldAttr(flops)
     _replace(fusion, [launch], list(launch.results))
+
+
+def _flops(fusion: xla.FusionOp) -> int:
+    """Of one launch, which may hold a whole loop."""
+    repeats = Repeats(within=fusion)
+    return sum(int(estimates.flops(op)) * repeats.of(op) for op in fusion.walk() if isinstance(op, xla.ContractionOp))
 
 
 def _replace(fusion: xla.FusionOp, ops: list[Operation], results: list[SSAValue]) -> None:

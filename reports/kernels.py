@@ -1,0 +1,79 @@
+"""The figures of each kernel: its code, and where its simulated cycles went. docs/kernel-figures.md lists them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..passes.machine.blocks import split_blocks
+from ..passes.machine.liveness import pressure
+from ..runtime.encoding import encode
+from ..runtime.image import Image
+from ..runtime.program import Kernel
+from ..targets.instruction import Label
+
+if TYPE_CHECKING:
+    from ..runtime.simulator.activity import Activity, Launch
+
+_FILES = {"m": "matrix", "v": "vector", "s": "scalar", "a": "address", "p": "predicate"}
+
+
+def kernel_statistics(image: Image, kernels: Sequence[Kernel], activity: "Activity") -> list[dict[str, Any]]:
+    """A row for each kernel and for `main`, the slowest first."""
+    launches: dict[str, list[Launch]] = defaultdict(list)
+    for launch in activity.launches():
+        launches[launch.kernel].append(launch)
+    rows = []
+    for kernel in kernels:
+        known = image.metadata.get("kernels", {}).get(kernel.name, {})
+        source = {key: list(known.get(key, ())) for key in ("labels", "positions")}
+        timed = _timed(image, launches[kernel.name], known.get("flops", 0))
+        rows.append({"name": kernel.name} | source | _static(kernel) | {"spills": known.get("spills", 0)} | timed)
+    return sorted(rows, key=lambda row: -row["cycles"])
+
+
+def _static(kernel: Kernel) -> dict[str, Any]:
+    code = [each for item in kernel.items for each in ([item] if isinstance(item, Label) else item)]
+    instructions = [item for item in code if not isinstance(item, Label)]
+    files = [register.file for register in {register for i in instructions for register in i.registers}]
+    peak = pressure(split_blocks(code))
+    return {
+        "instructions": len(instructions),
+        "bundles": len(kernel.bundles),
+        "code_bytes": len(encode([kernel])),
+        "registers": {name: files.count(file) for file, name in _FILES.items()},
+        "peak_pressure": {name: peak[file] for file, name in _FILES.items()},
+    }
+
+
+def _timed(image: Image, launches: "list[Launch]", flops_per_launch: int) -> dict[str, Any]:
+    """Cycles are the mean over the cores, so that those of all kernels add up to a core's time."""
+    chip, cores = image.chip, image.cores
+    core_cycles = sum(launch.cycles for launch in launches)
+    runs, hbm_bytes = sum(each.runs for each in launches if each.core == 0), sum(each.hbm_bytes for each in launches)
+    flops, microseconds = runs * flops_per_launch, core_cycles / cores / (chip.clock_ghz * 1000)
+    counts = {"mxu": chip.mxus, "xlu": chip.xlus, "eup": 1}
+    busy = {unit: n / counts[unit] for unit, n in _summed(each.units for each in launches).items()}
+    busy |= {slot: n / chip.slots(slot) for slot, n in _summed(each.slots for each in launches).items()}
+    utilisation = {name: cycles / max(core_cycles, 1) for name, cycles in busy.items()}
+    bandwidth = chip.hbm_gb_per_s * 1e3 * (1 if chip.cores_share_bandwidth else cores / chip.cores)
+    return {
+        "launches": runs,
+        "cycles": core_cycles / cores,
+        "microseconds": microseconds,
+        "issue_cycles": sum(launch.bundles for launch in launches) / cores,
+        "stall_cycles": {cause: n / cores for cause, n in _summed(each.stalls for each in launches).items()},
+        "flops": flops,
+        "hbm_bytes": hbm_bytes,
+        "arithmetic_intensity": flops / hbm_bytes if hbm_bytes else None,
+        "utilisation": utilisation,
+        "flops_utilisation": flops / (microseconds * 1e-6 * chip.peak_flops * cores) if microseconds else 0.0,
+        "bandwidth_utilisation": hbm_bytes / (microseconds * bandwidth) if microseconds else 0.0,
+    }
+
+
+def _summed(tables: Iterable[dict[str, int]]) -> dict[str, int]:
+    totals: dict[str, int] = defaultdict(int)
+    for table in tables:
+        for key, count in table.items():
+            totals[key] += count
+    return totals
