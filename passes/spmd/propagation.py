@@ -23,10 +23,10 @@ class _Level(IntEnum):
     FREE = 0
     """Through ops that only compute elementwise or move elements, and from an array to a smaller one."""
     FORWARD = 1
-    """To the result of a matmul, a gather or a scatter."""
+    """To the result of a matmul, a gather or a scatter, and of a broadcast that keeps the first dimension."""
     BACKWARD = 2
     SPREADING = 3
-    """From a broadcast's operand. A split bias must not decide how the activations are split."""
+    """From any other broadcast's operand. A split bias must not decide how the activations are split."""
 
 
 class _Step(NamedTuple):
@@ -72,11 +72,14 @@ class Propagation:
             for value in (op.result, op.operand)[: 1 + places_argument]:
                 self.splits[value] = tuple(map(primes, op.split))
                 self.closed[value] = set(range(len(op.split))) - set(op.open)
+        elif isinstance(op, xla.ToGlobalOp):
+            self.splits[op.result] = tuple(map(primes, op.split))
         tensors = [*zip(op.results, factors.results), *zip(op.operands, factors.operands)]
         leader = None if factors.leader is None else op.operands[factors.leader]
         tensors.sort(key=lambda tensor: (tensor[0] is not leader, -xla.shape_of(tensor[0]).size))
-        if isinstance(op, xla.BroadcastOp):
-            levels = _Level.SPREADING, _Level.FREE
+        if isinstance(op, xla.BroadcastOp) and op.shape.size > op.shapes[0].size:
+            along_rows = op.dims[:1] == (0,) and op.shapes[0].dims[0] == op.shape.dims[0]
+            levels = _Level.FORWARD if along_rows else _Level.SPREADING, _Level.FREE
         elif isinstance(op, xla.ReduceOp):
             levels = _Level.FREE, _Level.BACKWARD
         elif isinstance(op, xla.ContractionOp | xla.GatherOp | xla.ScatterOp):

@@ -25,6 +25,7 @@ from .views import Remote, View, copy
 
 _OPERAND, _RESULT, _SCRATCH, _SEMAPHORES, _FIRST, _END = (Address(4 * word) for word in range(6))
 """The arguments in SMEM. Addresses are in granules."""
+_SEGMENTS = 8
 _FIRST_SENDS = 8
 """The most parts in which a stream first sends, so that its neighbour can start adding before all has arrived."""
 
@@ -199,42 +200,45 @@ class _Writer:
 
     def _reduce_scatter(self, phase: Phase) -> None:
         """Round a ring, the sum for a chip starts at its successor, and each chip on the way adds its own part."""
-        e, peers, number = self.e, self.peers, phase.number
+        e = self.e
         sums = Sums(e, self.plan, phase, self.op.combiner, self.target.vmem_bytes)
         self.vmem_bytes = max(self.vmem_bytes, sums.top)
 
-        tiles = ceil_div(sums.tiles, _FIRST_SENDS if self.is_whole and not phase.direct else 1)
-        with self._round(phase.first_round), e.loop(ceil_div(sums.tiles, tiles)) as part:
-            for stream, axis, n, ahead in self._receivers(phase):
-                first, units = sums.units_in(stream, part, tiles)
-                block = self._partial(number, stream).at(
-                    axis, peers.digit(axis, ahead if phase.direct else -stream.direction)
-                )
-                self._send(
-                    phase,
-                    stream,
-                    (block.skip(first), self._inbox(number, stream).at(axis, n).skip(first)),
-                    ahead,
-                    units,
-                )
-        for step in self._middle_rounds(phase):
-            self._pass_on(phase, sums, step)
+        # The links would idle while the last step is summed, unless the next segment's first step is under way by then.
+        segments = max(min(_SEGMENTS, sums.tiles // 4), 1) if self.is_whole and phase.steps > 1 else 1
+        tiles = ceil_div(sums.tiles, segments)
+        with self._round(phase.first_round):
+            self._send_first(phase, sums, Affine(), tiles)
+        with e.loop(segments) as segment:
+            for step in self._middle_rounds(phase):
+                self._pass_on(phase, sums, step, segment * tiles, tiles)
+            if segments > 1:
+                with e.when(e.less(segment, segments - 1)):
+                    self._send_first(phase, sums, (segment + 1) * tiles, tiles)
+            with self._round(phase.first_round + phase.steps):
+                works = []
+                for stream, axis in self._streams(phase):
+                    step, total = 0 if phase.direct else axis.size - 2, self._partial(phase.number + 1, stream)
+                    works.append(self._sum(phase, stream, step, self.peers.digits[axis], total))
+                sums.emit(works, segment * tiles, tiles)
         with self._round(phase.first_round + phase.steps):
-            works = [
-                self._sum(
-                    phase, s, 0 if phase.direct else axis.size - 2, peers.digits[axis], self._partial(number + 1, s)
-                )
-                for s, axis in self._streams(phase)
-            ]
-            sums.emit(works)
             e.do("dmawait", e.word(self.sent))
+
+    def _send_first(self, phase: Phase, sums: Sums, first_tile: Affine, tiles: int) -> None:
+        e, each = self.e, ceil_div(tiles, _FIRST_SENDS if self.is_whole and not phase.direct else 1)
+        with e.loop(ceil_div(tiles, each)) as part:
+            for stream, axis, n, ahead in self._receivers(phase):
+                first, units = sums.units_in(stream, first_tile + part * each, e.minimum(part * -each + tiles, each))
+                digit = self.peers.digit(axis, ahead if phase.direct else -stream.direction)
+                ends = self._partial(phase.number, stream).at(axis, digit), self._inbox(phase.number, stream).at(axis, n)
+                self._send(phase, stream, (ends[0].skip(first), ends[1].skip(first)), ahead, units)
 
     def _sum(self, phase: Phase, stream: Stream, step: Affine | int, digit: Affine, to: View) -> Sum:
         axis, number = stream.axes[phase.level], phase.number
         own, arrived = self._partial(number, stream).at(axis, digit), self._inbox(number, stream).at(axis, step)
         return Sum(stream, own, arrived, self._arrival(phase, stream), to)
 
-    def _pass_on(self, phase: Phase, sums: Sums, step: Affine) -> None:
+    def _pass_on(self, phase: Phase, sums: Sums, step: Affine, first_tile: Affine, tiles: int) -> None:
         """A sum leaves from VMEM, unless kernels may need that before it is gone. It then leaves from the inbox."""
         e, works = self.e, []
         for stream, axis in self._streams(phase):
@@ -242,7 +246,7 @@ class _Writer:
             work = self._sum(phase, stream, step, self.peers.digit(axis, (step + 2) * -stream.direction), to)
             onward = self._remote(phase, stream, stream.direction) if self.is_whole else None
             works.append(work._replace(onward=onward, active=e.less(step, axis.size - 2)))
-        sums.emit(works)
+        sums.emit(works, first_tile, tiles)
         for work, (stream, axis) in zip(() if self.is_whole else works, self._streams(phase)):
             with e.when(work.active), e.scope(sealed=True):
                 self._send(phase, stream, (work.to, work.to.at(axis, 1)), stream.direction)

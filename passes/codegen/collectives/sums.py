@@ -21,6 +21,7 @@ _TILE_BYTES = (1 << 16, 1 << 19)
 """A smaller tile would not hide a DMA's latency, and a larger one would leave the links waiting."""
 _TILES_IN_A_STEP = 16
 _LOADS_IN_A_TRIP = 16
+_ONE = Affine(1)
 
 
 class Sum(NamedTuple):
@@ -35,7 +36,7 @@ class Sum(NamedTuple):
     to: View
     onward: Remote | None = None
     """If the sum goes straight from VMEM to another chip."""
-    active: Affine = Affine(1)
+    active: Affine = _ONE
 
 
 class _Slots(NamedTuple):
@@ -73,27 +74,27 @@ class Sums:
         """One unit for each chip that the phase moves a piece for."""
         return self.unit_bytes * count(axis[:2] for axis in stream.axes[: self.phase.level])
 
-    def units_in(self, stream: Stream, part: Affine, tiles: int = 1) -> tuple[Affine, Affine]:
+    def units_in(self, stream: Stream, tile: Affine, tiles: Affine = _ONE) -> tuple[Affine, Affine]:
         """The first unit and the number of units of a run of tiles."""
-        units = self.slots[stream].units * tiles
-        return part * units, self.e.maximum(self.e.minimum(part * -units + stream.units, units), 0)
+        units = self.slots[stream].units
+        return tile * units, self.e.maximum(self.e.minimum(tile * -units + stream.units, tiles * units), 0)
 
     def _slot(self, stream: Stream, number: Affine | int) -> View:
         slots = self.slots[stream]
         vmem = View("vmem", None, Affine(slots.start), self.unit_bytes)
         return vmem.dense(number * slots.size, slots.units, stream.axes[: self.phase.level])
 
-    def emit(self, sums: Sequence[Sum]) -> None:
+    def emit(self, sums: Sequence[Sum], first_tile: Affine, tiles: int) -> None:
         """Sums that go onward are still leaving when this ends."""
         e = self.e
         for work in sums if self.phase.direct else ():  # several chips raise the semaphore, in any order
             granules = work.stream.units * self._row_bytes(work.stream) // ROW_BYTES
             e.do("semwait", e.word(work.arrival), granules * (self.slots[work.stream].sources - 1))
-        with e.loop(self.tiles) as tile:
+        with e.loop(tiles) as tile:
             for step in (self._fetch, self._finish):
                 for number, work in enumerate(sums):
                     with e.when(work.active), e.scope(sealed=True):
-                        step(work, tile, 3 * number)
+                        step(work, first_tile + tile, 3 * number)
         for number in (number for number, work in enumerate(sums) if not work.onward):
             for slot in (1, 2):
                 e.do("dmawait", 3 * number + slot)
