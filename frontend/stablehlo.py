@@ -94,7 +94,7 @@ class _Reader:
             raise
 
     def annotated(self, values: list[Value], attributes: Any) -> list[Value]:
-        if not (attributes and isinstance(attributes, dict)):
+        if not (isinstance(attributes, dict) and any("sharding" in key or "frontend" in key for key in attributes)):
             return values
         resolved = flattened({key: self.resolve(value) for key, value in attributes.items()})
         return nested_like(values, self.devices.annotated([*leaves(values)], resolved))

@@ -66,6 +66,12 @@ class Axis(NamedTuple):
     """Between neighbours."""
     wraps: bool = False
 
+    def hops_per_step(self, direct: bool) -> float:
+        """Along a line, a ring closes by going all the way back."""
+        if self.wraps:
+            return self.hops * (self.size // 2 if direct else 1)
+        return self.hops * (self.size - 1 if direct else (2 * self.size - 3) / (self.size - 1))
+
 
 class Stream(NamedTuple):
     first: int
@@ -201,7 +207,7 @@ class Plan:
             axis = stream.axes[phase.level]
             crossings = (axis.size**2 // 4 if phase.direct else 1) * axis.hops / (1 + axis.wraps)
             loads[axis] = loads.get(axis, 0) + crossings * self.block_bytes(stream, phase)
-        hops = max(axis.hops * (axis.size // (1 + axis.wraps) if phase.direct else 1) for axis in loads)
+        hops = max(axis.hops_per_step(phase.direct) for axis in loads)
         return max(loads.values()) / chip.link_bytes_per_cycle + chip.cycles(
             chip.dma_latency_us + hops * chip.ici_latency_us
         )

@@ -1,6 +1,7 @@
 """From one split of a value to another, with the cheapest collectives that do it."""
 
 from collections import defaultdict
+from itertools import permutations
 from typing import NamedTuple
 
 from ...dialects import xla
@@ -82,6 +83,12 @@ class Resharder:
             return self._permuted(part, want)
         for dim in range(len(want)):
             part = self._exchanged(part, dim, want)
+        counts = zip(part.dims, map(count, part.split), map(count, want))
+        is_even = all(size % have == size % wanted == 0 for size, have, wanted in counts)
+        if is_even and part.split != want and count(flat(part.split)) == count(flat(want)):
+            part = self._rebalanced(part, want)
+            if list(map(count, part.split)) == list(map(count, want)):
+                return self._permuted(part, want)
         for dim, (size, have) in enumerate(zip(part.dims, part.split)):
             if (kept := _shared(size, have, want[dim])) != have:
                 whole = self.collective(xla.AllGatherOp, part.tensor, have[len(kept) :], dim=dim)
@@ -136,6 +143,20 @@ class Resharder:
                 x = self.collective(xla.AllToAllOp, x, moving, split_dim=other, concat_dim=dim)
                 part = part.with_dim(x, other, part.split[other] + moving)
                 return part.with_dim(fitted(x, dim, ceil_div(size, count(kept))), dim, kept)
+        return part
+
+    def _rebalanced(self, part: Part, want: Split) -> Part:
+        """Moves digits until each dimension has as many parts as it wants, on whichever chips."""
+        for dim, other in permutations(range(len(want)), 2):
+            have, room = part.split[dim], count(want[other]) // count(part.split[other])
+            spare = count(have) // count(want[dim])
+            tails = (have[n:] for n in range(len(have)))
+            moving = next(
+                (tail for tail in tails if spare and room and spare % count(tail) == room % count(tail) == 0), ()
+            )
+            if moving and count(want[other]) % count(part.split[other]) == 0:
+                x = self.collective(xla.AllToAllOp, part.tensor, moving, split_dim=other, concat_dim=dim)
+                part = part.with_dim(x, other, part.split[other] + moving).with_dim(x, dim, have[: -len(moving)])
         return part
 
     def _permuted(self, part: Part, want: Split) -> Part:

@@ -230,7 +230,10 @@ class _Writer:
             for stream, axis, n, ahead in self._receivers(phase):
                 first, units = sums.units_in(stream, first_tile + part * each, e.minimum(part * -each + tiles, each))
                 digit = self.peers.digit(axis, ahead if phase.direct else -stream.direction)
-                ends = self._partial(phase.number, stream).at(axis, digit), self._inbox(phase.number, stream).at(axis, n)
+                ends = (
+                    self._partial(phase.number, stream).at(axis, digit),
+                    self._inbox(phase.number, stream).at(axis, n),
+                )
                 self._send(phase, stream, (ends[0].skip(first), ends[1].skip(first)), ahead, units)
 
     def _sum(self, phase: Phase, stream: Stream, step: Affine | int, digit: Affine, to: View) -> Sum:

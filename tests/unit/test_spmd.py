@@ -1,0 +1,196 @@
+"""Partitioned programs must give what the whole ones do, with the collectives that an expert would write."""
+
+import runpy
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tpu_opt import api
+from tpu_opt.dialects import pods, xla
+from tpu_opt.dialects.modules import entry_function, new_context, print_module
+from tpu_opt.frontend.hlo import write_hlo
+from tpu_opt.frontend.reader import read_text
+from tpu_opt.passes.registry import PASSES
+
+MODELS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/sharded_models.py"))
+RNG = np.random.default_rng(0)
+A, B = (2, 3), (3, 1)
+"""The axes of a mesh of six chips."""
+
+
+def shard(x, *split):
+    return x.builder.op(xla.ShardOp, [x], split=[*split, *[[]] * (x.rank - len(split))])
+
+
+def program(function, *dims, chips=6):
+    graph = api.Graph()
+    module = graph.finish(*function(graph, *map(graph.argument, dims)))
+    pods.put(module, pods.CHIPS, chips)
+    return module
+
+
+def after(module, *steps):
+    module = module.clone()
+    for name, options in ((step, {}) if isinstance(step, str) else step for step in steps):
+        PASSES[name](**options).apply(new_context(), module)
+    return module
+
+
+def arguments(module):
+    shapes = [xla.shape_of(arg) for arg in entry_function(module).args]
+    return [RNG.integers(-3, 4, shape.dims).astype(shape.dtype) for shape in shapes]
+
+
+def collectives(module):
+    return Counter(op.name[len("xla.") :] for op in module.walk() if isinstance(op, xla.CollectiveOp))
+
+
+def assert_same_values(before, rewritten):
+    given = arguments(before)
+    for got, wanted in zip(api.interpret(print_module(rewritten), *given), api.interpret(before, *given), strict=True):
+        assert np.array_equal(got, wanted)
+
+
+def look_up(g, table, ids):
+    numbers = {"offset_dims": [1], "collapsed_slice_dims": [0], "start_index_map": [0], "index_vector_dim": 1}
+    return [g.op(xla.GatherOp, [shard(table, [B]), ids.astype("i32") * 999], slice_sizes=[1, 4], **numbers)]
+
+
+def scatter_add(g, x, ids, updates):
+    adds = g.region([x.shape.with_dims(())] * 2, lambda a, b: a + b)
+    numbers = {"update_window_dims": [1], "inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0]}
+    operands = [shard(x, [B]), shard(ids.astype("i32") * 2, [A]), shard(updates, [A])]
+    return g.ops(xla.ScatterOp, operands, regions=[adds], index_vector_dim=1, **numbers)
+
+
+def argmax(g, x):
+    def larger(a, i, b, j):
+        first = (a > b) | (a.eq(b) & (i < j))
+        return [first.select(a, b), first.select(i, j)]
+
+    starts = [g.constant(np.float32(-np.inf)), g.constant(np.int32(0))]
+    return g.reduce([shard(x, [A, B]), g.iota(x.dims, 0)], starts, [0], larger)
+
+
+def experts(g, tokens, weights):
+    routed = shard(shard(tokens, [], [A, B]), [A, B])
+    return [shard(routed.dot(shard(weights, [A, B]), ([2], [1]), ([0], [0])), [], [A, B])]
+
+
+CASES = {
+    "data": (lambda g, x, w: [(shard(x, [A, B]) @ shard(w)).sum(0)], [(12, 4), (4, 5)], {"all_reduce": 1}),
+    "tensor": (
+        lambda g, x, u, v: [(shard(x, [A]) @ shard(u, [], [B])).maximum(0) @ shard(v, [B])],
+        [(4, 5), (5, 6), (6, 5)],
+        {"all_reduce": 1},
+    ),
+    "experts": (experts, [(6, 6, 4), (6, 4, 3)], {"all_to_all": 2}),
+    "uneven": (
+        lambda g, x, w: [shard(shard(x, [], [A, B]) @ w, [B])],
+        [(5, 7), (7, 4)],
+        {"reduce_scatter": 1, "all_reduce": 1},
+    ),
+    "uneven maximum": (lambda g, x: [(shard(x, [B], [A]) - 9).max([0, 1])], [(4, 3)], {"all_reduce": 1}),
+    "argmax": (argmax, [(13, 3)], {"all_gather": 2}),
+    "vocabulary": (look_up, [(6000, 4), (5,)], {"all_reduce": 1}),
+    "scatter": (scatter_add, [(6, 4), (7,), (7, 4)], {"all_reduce": 1}),
+    "heads": (lambda g, x: [shard(x, [], [B]).reshape((2, 3, 4)).sum(2) + g.iota((2, 3), 1, x.dtype)], [(2, 12)], {}),
+    "swapped axes": (
+        lambda g, x: [shard(shard(x, [A], [B]), [], [A, B])],
+        [(6, 6)],
+        {"all_to_all": 1, "collective_permute": 1},
+    ),
+    "loop": (
+        lambda g, x: g.for_loop(3, [shard(x, [A])], lambda _, y: [y + y.sum(0)]),
+        [(4, 3)],
+        {"all_reduce": 1},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_program_is_partitioned_with_few_collectives(name):
+    function, dims, expected = CASES[name]
+    whole = program(function, *dims)
+    with api.collect_remarks() as remarks:
+        parts = after(whole, "spmd-partition")
+    assert (collectives(parts), remarks) == (expected, [])
+    assert_same_values(whole, parts)
+    assert_same_values(whole, after(parts, "spmd-combine-all-reduces", "spmd-legalize-collectives"))
+    assert collectives(after(read_text(write_hlo(whole), "written"), "spmd-partition")) == expected
+
+
+def test_a_dimension_without_a_rule_is_replicated_with_a_remark():
+    whole = program(lambda g, x: [shard(x, [A], [B]).reverse([0])], (4, 6))
+    with api.collect_remarks() as remarks:
+        assert_same_values(whole, after(whole, "spmd-partition"))
+    assert [(r.kind, "dimension 0 of operand 0" in r.message) for r in remarks] == [("missed", True)]
+
+
+def test_fully_sharded_training_moves_only_weights_and_their_gradients():
+    text = MODELS["llama_training_step"](8, True, 1, 64, s=512, d=256, f=512, v=1024, k=1, g=2, h=128)
+    parts = after(read_text(text, "llama"), "spmd-partition")
+    moved = [op for op in parts.walk() if isinstance(op, xla.CollectiveOp)]
+    assert max(op.shape.rank for op in moved) == 2
+    assert collectives(parts).keys() == {"all_gather", "reduce_scatter", "all_reduce"}
+    assert (collectives(parts)["reduce_scatter"], collectives(parts)["all_reduce"]) == (12, 1)
+
+
+@pytest.mark.parametrize(("x", "w", "y"), [(0, 1, 1), (1, None, None), (1, 0, 0), (1, 0, None)])
+def test_a_collective_matmul_gives_the_same_values(x, w, y):
+    """The dimensions of the operands and of the result that are split."""
+
+    def split(tensor, dim):
+        return shard(tensor, *([] if dim is None else [[]] * dim + [[(4, 1)]]))
+
+    def product(g, a, b):
+        a = split(split(a, x), None) if w is None else split(a, x)
+        return [split(a @ split(b, w), y)]
+
+    whole = program(product, (8, 16), (16, 64), chips=4)
+    rings = after(whole, "spmd-partition", ("spmd-collective-matmul", {"always": True}))
+    assert collectives(rings)["collective_permute"] == 6
+    assert_same_values(whole, rings)
+
+
+@pytest.mark.parametrize(("format", "sent"), [("bf16", "bfloat16"), ("int8", "int8")])
+def test_compression_stays_within_its_stated_error(format, sent):
+    x = RNG.standard_normal((6, 50, 64), np.float32)
+    parts = after(program(lambda g, x: [shard(x, [A, B]).sum(0)], x.shape), "spmd-partition")
+    compressed = after(parts, ("spmd-compress-gradients", {"format": format}))
+    assert next(op for op in compressed.walk() if isinstance(op, xla.CollectiveOp)).shape.dtype.name == sent
+    error = np.abs(api.interpret(compressed, x)[0] - x.sum(0))
+    bound = np.abs(x).sum(0) * 6 / 256 if format == "bf16" else np.abs(x).max(2, keepdims=True).sum(0) * 2 / 254
+    assert error.max() > 0 and (error <= bound).all()
+
+
+def plain_step():
+    graph = api.Graph()
+    w, x = graph.argument((4, 8)), graph.argument((16, 4))
+    return graph.finish((x @ w).sum(0))
+
+
+def test_the_data_parallel_shortcut():
+    w, x = arguments(plain_step())
+    run = api.compile(plain_step(), batch_arguments=[1], batch_per_core=2, target="v4", opt_level=1).run(w, x)
+    assert np.array_equal(run.outputs[0], (x @ w).sum(0))
+    assert (run.stats["chips"], run.stats["topology"], run.stats["flops"]) == (4, "2x2x1", 2 * 4 * 4 * 8)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"num_chips": 4}, "has 1 device.*but 4 chip"),
+        ({"num_chips": 4, "topology": "2x4"}, "the topology 2x4 has 8"),
+        ({"batch_arguments": "1"}, "needs batch_arguments, and num_chips"),
+        ({"batch_arguments": "x", "num_chips": 2}, "named by its place"),
+        ({"batch_arguments": [2], "num_chips": 2}, "argument 2, which is missing"),
+        ({"batch_arguments": [0, 1], "num_chips": 2}, "must agree"),
+        ({"batch_arguments": [1], "batch_per_core": 5}, "does not go onto whole chips"),
+        ({"batch_arguments": [1], "num_chips": 512}, "has 256 chips"),
+    ],
+)
+def test_options_that_do_not_fit_the_program(options, message):
+    with pytest.raises(api.Error, match=message):
+        api.compile(plain_step(), **options)
