@@ -131,3 +131,10 @@ def test_a_value_and_its_column_sums_take_one_pass():
     assert run.stats["kernels"] == 1 and run.stats["hbm_bytes"] < 2.1 * arrays[0].nbytes
     for ours, theirs in zip(run.outputs, api.interpret(module, *arrays), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+def test_the_small_operand_of_a_broadcast_does_not_decide_the_lanes():
+    graph = api.Graph()
+    slots = graph.argument([2, 256], "i32").transpose([1, 0]).broadcast([256, 2, 512], [0, 1])
+    chosen = slots.eq(graph.iota(slots.dims, 2)).astype("f32").sum(1)
+    assert api.compile(graph.finish(chosen)).estimate()["cycles"] < 8000
