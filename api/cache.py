@@ -1,7 +1,8 @@
 """The compilation cache; docs/caching.md describes it.
 
-There are three kinds of entry. A `program` is an executable, by the program's structure. A `text` leads to one
-without reading the program. A `kernel` is the code of one kernel, by its structure after planning.
+There are four kinds of entry. A `program` is an executable, by the program's structure. A `text` leads to one
+without reading the program. A `kernel` is the code of one kernel, by its structure after planning. A `tuning`
+is the record of one search by the autotuner.
 """
 
 import hashlib
@@ -132,6 +133,12 @@ class Cache:
 
     def keep_kernel(self, structure: str, entry: bytes) -> None:
         self._put(self._kernel_key(structure), entry)
+
+    def tuning(self, structure: str, trials: int) -> bytes | None:
+        return self._store.get(f"tuning-{digest(self._compiler, structure, trials)}")
+
+    def keep_tuning(self, structure: str, trials: int, record: bytes) -> None:
+        self._put(f"tuning-{digest(self._compiler, structure, trials)}", record)
 
     def close(self) -> None:
         self._store.counts()

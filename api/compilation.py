@@ -69,7 +69,8 @@ class Compilation:
                 self._cache.close()
 
     def _from_source(self) -> Image:
-        source, options, cache = self.source, self.options, self._cache
+        source, options = self.source, self.options
+        cache = None if options.tunes and options.tuning_file else self._cache  # the file's content shapes the code
         if isinstance(source, Text) and is_assembly(source.content):
             return assemble(*source, load_chip(options.target) if options.target else None, options.num_cores)
         text_key = cache.text_key(source) if cache and isinstance(source, Text) else None
@@ -94,6 +95,10 @@ class Compilation:
 
         driver, settings = self._driver, self.options.affecting_code()
         module = driver.advance(module, "optimized", self.options)
+        if self.options.tunes:
+            from .tuning import tune
+
+            tune(module, self.options, driver)
         metadata = {
             "hash": digest(structure, sorted(settings.items())),
             "compiler": compiler_version(),

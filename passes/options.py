@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from xdsl.passes import ModulePass
 
 from ..dialects.tpu import Target
+from ..dialects.xla.control import SCHEDULES
 from ..support.errors import Error, Position, nearest
 from ..support.files import read_bytes
 from ..targets.chip import chip_names, load_chip
@@ -66,7 +67,9 @@ class Options:
     """`target`, `pcie_gb_per_s`, `num_cores` and `vmem_bytes`, if not given, stay as the IR has them."""
 
     target: str | None = _option(None, str, "a chip's name (v5e by default), or the path of a chip file")
-    opt_level: int = _option(2, int, "0: only what is needed to run; 1: cheap passes; 2: all", (0, 1, 2))
+    opt_level: int = _option(
+        2, int, "0: only what is needed to run; 1: cheap passes; 2: all; 3: autotuning too", (0, 1, 2, 3)
+    )
     matmul_precision: str = _option(
         "default",
         str,
@@ -84,9 +87,7 @@ class Options:
     host_gb_per_s: float = _option(HOST_GB_PER_S, float, "the host's memory bandwidth")
     num_cores: int | None = _option(None, int, "how many of the chip's cores to use (all by default)")
     vmem_bytes: int | None = _option(None, int, "cap on the VMEM that the compiler may use")
-    schedule: str = _option(
-        "auto", str, "how instructions are ordered", ("auto", "list", "critical-path", "software-pipelining", "trace")
-    )
+    schedule: str = _option("auto", str, "how instructions are ordered", SCHEDULES)
     jobs: int | None = _option(
         None, int, "the most processes to compile in (the CPU count by default)", least=1, affects_code=False
     )
@@ -134,12 +135,19 @@ class Options:
         "none", str, "send gradients between chips in fewer bits, which changes results", ("none", "bf16", "int8")
     )
     profile_branches: bool = _option(False, bool, "schedule traces by the branch frequencies of a simulated run")
+    autotune: bool | None = _option(None, bool, "time candidates for the slowest kernels (by default at opt_level 3)")
+    tuning_budget: int = _option(48, int, "the most trials that autotuning may run for a program", least=0)
+    tuning_file: str | None = _option(None, str, "a file in which autotuning finds and keeps its winners")
 
     def __post_init__(self) -> None:
         for option in fields(self):
             object.__setattr__(self, option.name, _checked(option, getattr(self, option.name)))
         if self.family or self.enable_patterns or self.disable_patterns:
             self.pattern_selection()
+
+    @property
+    def tunes(self) -> bool:
+        return self.opt_level == 3 if self.autotune is None else self.autotune
 
     def pattern_selection(self) -> "Selection":
         from .patterns.registry import Selection, split
@@ -210,7 +218,9 @@ def _read(path: Path) -> Options:
             if name == "options":
                 raise Error("one options file cannot name another")
             is_chip_file = name == "target" and isinstance(value, str) and value not in chip_names()
-            if (name.endswith("_dir") and isinstance(value, str)) or (is_chip_file and re.search(r"[./]", value)):
+            if (name.endswith(("_dir", "_file")) and isinstance(value, str)) or (
+                is_chip_file and re.search(r"[./]", value)
+            ):
                 value = path.parent / os.path.expanduser(value)
             options = Options.of(options, **{name: value})
         return options

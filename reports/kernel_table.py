@@ -29,7 +29,7 @@ def _cells(row: dict[str, Any], total: float) -> list[str]:
         f"{row['microseconds']:,.1f}",
         f"{row['cycles'] / total:.0%}",
         *(f"{row['utilisation'].get(unit, 0):.0%}" for unit in ("mxu", "vector")),
-        f"{row['bandwidth_utilisation']:.0%}",
+        "-" if row["bandwidth_utilisation"] is None else f"{row['bandwidth_utilisation']:.0%}",
         f"{intensity:,.0f}" if intensity else "-",
         f"{row['bundles']:,}",
         str(row["peak_pressure"]["vector"]),

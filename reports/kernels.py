@@ -8,7 +8,7 @@ from ..passes.machine.blocks import split_blocks
 from ..passes.machine.liveness import pressure
 from ..runtime.encoding import encode
 from ..runtime.image import Image
-from ..runtime.program import Kernel
+from ..runtime.program import ENTRY, Kernel
 from ..targets.instruction import Label
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ def kernel_statistics(image: Image, kernels: Sequence[Kernel], activity: "Activi
         known = image.metadata.get("kernels", {}).get(kernel.name, {})
         source = {key: list(known.get(key, ())) for key in ("labels", "positions")}
         timed = _timed(image, launches[kernel.name], known.get("flops", 0))
+        if kernel.name == ENTRY:  # its prefetches go on while kernels run
+            timed["bandwidth_utilisation"] = None
         rows.append({"name": kernel.name} | source | _static(kernel) | {"spills": known.get("spills", 0)} | timed)
     return sorted(rows, key=lambda row: -row["cycles"])
 

@@ -93,6 +93,10 @@ def _transform(text: Text, passes: list[ModulePass], args: argparse.Namespace, o
             if args.stage:
                 if STAGES.index(reached := stage_of(module)) > STAGES.index(args.stage):
                     raise Error(f"the input is already {reached}, which comes after {args.stage}")
+                if options.tunes and reached in ("imported", "optimized") and args.stage != "imported":
+                    from ..api.tuning import tune
+
+                    tune(module := driver.advance(module, "optimized", options), options, driver)
                 module = driver.advance(module, args.stage, options)
         finally:
             if args.dump_pass_pipeline:

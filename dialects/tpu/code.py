@@ -22,6 +22,7 @@ from ...targets.isa import OPCODES, Effect
 from ...targets.syntax import parse_instruction
 from ..operation import QuickOperation
 from ..xla.base import Field, Op, choice, integer, integers, require, text
+from ..xla.control import SCHEDULES
 from ..xla.host import HostOp
 from ..xla.literal import LiteralAttr
 from ..xla.syntax import FieldAttr, print_arguments, take_text
@@ -168,6 +169,8 @@ class CodeOp(_NamedOp, name="tpu.code", regions=1):
     """The labels of the fusions that this code serves, where that is more than its name."""
     taken = Field[tuple[Any, ...]]("a list of labels, each with a percentage", _is_profile, ())
     """Measured: for some labels, the percentage of the conditional branches to them that is taken."""
+    schedule = choice(*SCHEDULES, default="auto")
+    """The strategy that `tpu-schedule` takes for this code when its own is `auto`."""
 
     def instruction_ops(self) -> Iterator[InstructionOp]:
         for op in self.body.ops:

@@ -16,7 +16,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...support.shapes import Shape
 from ..xla import shape_of
-from ..xla.base import Op, integer, integers, require, require_lengths, text
+from ..xla.base import Op, choice, integer, integers, require, require_lengths, text
+from ..xla.control import SCHEDULES
 from ..xla.syntax import FieldAttr, print_arguments
 from .storage import layout_of
 
@@ -33,6 +34,8 @@ class KernelOp(Op, name="tpu.kernel", regions=1, has_results=False):
     """After planning: the VMEM that windows and scratch leave for temporaries and spills, as start and end."""
     depth = integer(2)
     """How many steps are under way at once: DMA fetches `depth - 1` steps ahead of the body."""
+    schedule = choice(*SCHEDULES, default="auto")
+    """The strategy for its instructions."""
     traits = OpTraits(lambda: (IsolatedFromAbove(), NoTerminator()))
 
     @property

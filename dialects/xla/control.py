@@ -4,7 +4,9 @@ from xdsl.ir import Block, OpTraits
 from xdsl.traits import IsolatedFromAbove, Pure
 
 from ...support.shapes import BOOL, I32, Shape
-from .base import Op, Operand, integer, require, require_signature, text
+from .base import Op, Operand, choice, integer, integers, require, require_signature, text
+
+SCHEDULES = ("auto", "list", "critical-path", "software-pipelining", "trace")
 
 
 class FusionOp(Op, name="xla.fusion", variadic=True, regions=1):
@@ -14,9 +16,16 @@ class FusionOp(Op, name="xla.fusion", variadic=True, regions=1):
     """The name that its kernel gets."""
     vmem_bytes = integer(0)
     """If not 0, what tiling may use; set when an earlier choice of tiles overran the arena."""
+    tile = integers(())
+    """If given, the tile sizes: for the result's dimensions, then for the reduced ones. `vmem_bytes` overrules it."""
+    depth = integer(0)
+    """If not 0, its kernel's depth of buffering. `vmem_bytes` overrules it."""
+    schedule = choice(*SCHEDULES, default="auto")
+    """The strategy for its kernel's instructions."""
     traits = OpTraits(lambda: (Pure(), IsolatedFromAbove()))
 
     def infer(self) -> list[Shape]:
+        require(self.depth == 0 or 2 <= self.depth <= 64, "needs a depth between 2 and 64")
         return require_signature(self.body, self.shapes, None, "body")
 
 

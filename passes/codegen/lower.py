@@ -62,6 +62,7 @@ class Lower(ModulePass):
                     vmem=vmem,
                     smem=(KERNEL_FRAME, half),
                     origins=() if labels == (name,) else labels,
+                    schedule=kernel.schedule,
                 )
             )
         if culprit is not None:

@@ -1,3 +1,4 @@
+import math
 import re
 from collections.abc import Container, Hashable
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from .legality import is_splat
 from .loops.tile_loops import loop_kernels
 from .outline import make_fusion
 from .space import Space
-from .tile_sizes import choose_tile
+from .tile_sizes import choose_tile, cost_of
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,13 @@ class Tile(ModulePass):
         function, target = entry_function(op), tpu.target_of(op)
         names = {"main", *tpu.kernels_of(op)}
 
-        def add(kernel: tpu.KernelOp) -> None:
+        def add(kernel: tpu.KernelOp, fusion: xla.FusionOp) -> None:
+            _pass_on_choices(fusion, kernel, target)
             kernel.properties["symbol"] = xla.FieldAttr(_new_name(kernel.symbol, names))
             op.body.block.insert_op_before(kernel, function)
 
         for fusion, kernel, launch in loop_kernels(ctx, op):
-            add(kernel)
+            add(kernel, fusion)
             _launch(fusion, kernel, launch)
         built: dict[Hashable, Launcher | None] = {}
         pending = [inner for inner in function.walk() if isinstance(inner, xla.FusionOp)][::-1]
@@ -56,7 +58,7 @@ class Tile(ModulePass):
             if (key := (structure_key(fusion, ("label",), dict.fromkeys(fusion.operands, -1)), layouts)) not in built:
                 built[key] = launcher = self._build(fusion, target)
                 if launcher:
-                    add(launcher.kernel)
+                    add(launcher.kernel, fusion)
             if launcher := built[key]:
                 _launch(fusion, launcher.kernel, launcher.launch(fusion))
             else:
@@ -64,19 +66,32 @@ class Tile(ModulePass):
 
     def _build(self, fusion: xla.FusionOp, target: tpu.Target) -> Launcher | None:
         space = Space.of(fusion)
-        if (
-            tile := self._forced(fusion, space) if self.tile else choose_tile(space, target, fusion.vmem_bytes)
-        ) is None:
+        if given := self.tile or (() if fusion.vmem_bytes else fusion.tile):
+            tile = _forced(fusion, space, given)
+        elif (tile := choose_tile(space, target, fusion.vmem_bytes)) is None:
             return None
         with deep_recursion():
+            if given and cost_of(space, tile, target).cycles == math.inf:
+                raise error_at(fusion, f"this fusion cannot be cut into tiles of {list(tile)}")
             demand = Demand(space, tile)
             return KernelBuilder(fusion, demand, estimate(demand, target).order).build()
 
-    def _forced(self, fusion: xla.FusionOp, space: Space) -> tuple[int, ...]:
-        tile = tuple(map(min, self.tile, space.sizes)) + space.sizes[len(self.tile) :]
-        if min(tile, default=1) < 1 or any(exact and n % t for exact, n, t in zip(space.exact, space.sizes, tile)):
-            raise error_at(fusion, "tile sizes must be positive, and must divide a sliding window")
-        return tuple(map(min, map(round_up, tile, space.units), space.sizes))
+
+def _forced(fusion: xla.FusionOp, space: Space, given: tuple[int, ...]) -> tuple[int, ...]:
+    tile = tuple(map(min, given, space.sizes)) + space.sizes[len(given) :]
+    if min(tile, default=1) < 1 or any(exact and n % t for exact, n, t in zip(space.exact, space.sizes, tile)):
+        raise error_at(fusion, "tile sizes must be positive, and must divide a sliding window")
+    return tuple(map(min, map(round_up, tile, space.units), space.sizes))
+
+
+def _pass_on_choices(fusion: xla.FusionOp, kernel: tpu.KernelOp, target: tpu.Target) -> None:
+    """Each slot of a window takes a semaphore, of which kernels have the lower half."""
+    if fusion.depth and not fusion.vmem_bytes:
+        windows = sum(isinstance(op, tpu.WindowOp) for op in kernel.body.ops)
+        most = max((target.chip.semaphores // 2 - 1) // max(windows, 1), 2)
+        kernel.properties["depth"] = xla.FieldAttr(min(fusion.depth, most))
+    if fusion.schedule != "auto":
+        kernel.properties["schedule"] = xla.FieldAttr(fusion.schedule)
 
 
 def _new_name(label: str, taken: set[str]) -> str:

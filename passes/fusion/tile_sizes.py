@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from itertools import combinations, product
 
 from ...dialects import tpu
 from ...support.shapes import round_up
@@ -81,6 +82,25 @@ def choose_tile(space: Space, target: tpu.Target, vmem_bytes: int = 0) -> Tile |
         finest = list(map(_candidates, space.sizes, space.units, space.exact))
         _, tile = _descend(space, finest, budget, target)
     return tile
+
+
+def runners_up(space: Space, target: tpu.Target) -> list[Tile]:
+    """Tiles that fit and differ from the chosen one in one or two loops, by their modelled time."""
+    if (best := choose_tile(space, target)) is None:
+        return []
+    aligned = map(_candidates, space.sizes, _granules(Demand(space, space.units)), space.exact)
+    nearby = []
+    for size, sizes in zip(best, aligned):
+        smaller, larger = [n for n in sizes if n < size], [n for n in reversed(sizes) if n > size]
+        nearby.append([size, *smaller[:2], *larger[:2]])
+    tiles = {
+        tuple(dict(zip(loops, sizes)).get(loop, size) for loop, size in enumerate(best))
+        for loops in combinations(range(len(best)), min(2, len(best)))
+        for sizes in product(*(nearby[loop] for loop in loops))
+    }
+    step_cost, budget = StepCost(space, target), target.vmem_bytes * (1 - SPILL_ALLOWANCE_SHARE)
+    costs = sorted((cost_of(space, tile, target, step_cost), tile) for tile in tiles - {best})
+    return [tile for cost, tile in costs if cost.vmem_bytes <= budget]
 
 
 def _descend(space: Space, candidates: list[list[int]], budget: int, target: tpu.Target) -> tuple[float, Tile | None]:

@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from xdsl.context import Context
@@ -47,21 +47,24 @@ class Schedule(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         chip = tpu.target_of(op).chip
         for code in codes_of(op):
-            blocks = read_blocks(code, cycles=self.keep_bundles)
-            if all(block.cycles is not None for block in blocks):
-                continue
-            if self.strategy in ("auto", "software-pipelining") and not self.keep_bundles:
-                blocks = self._pipeline(code, blocks, chip)
-            if self.strategy in ("auto", "trace") and not self.keep_bundles:
-                blocks = self._trace(code, blocks, chip)
-            scheduled = self._schedule_blocks(blocks, chip)
-            try:
-                if self.check:
-                    check_schedule(blocks, scheduled, chip)
-                    check_behaviour(read_blocks(code), scheduled)
-            except Error as error:
-                raise error_at(code, f"the schedule of @{code.symbol} is wrong: {error.message}") from None
-            write_blocks(code, scheduled)
+            (replace(self, strategy=code.schedule) if self.strategy == "auto" else self)._schedule(code, chip)
+
+    def _schedule(self, code: tpu.CodeOp, chip: Chip) -> None:
+        blocks = read_blocks(code, cycles=self.keep_bundles)
+        if all(block.cycles is not None for block in blocks):
+            return
+        if self.strategy in ("auto", "software-pipelining") and not self.keep_bundles:
+            blocks = self._pipeline(code, blocks, chip)
+        if self.strategy in ("auto", "trace") and not self.keep_bundles:
+            blocks = self._trace(code, blocks, chip)
+        scheduled = self._schedule_blocks(blocks, chip)
+        try:
+            if self.check:
+                check_schedule(blocks, scheduled, chip)
+                check_behaviour(read_blocks(code), scheduled)
+        except Error as error:
+            raise error_at(code, f"the schedule of @{code.symbol} is wrong: {error.message}") from None
+        write_blocks(code, scheduled)
 
     def _pipeline(self, code: tpu.CodeOp, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
         parts = [[block] for block in blocks]

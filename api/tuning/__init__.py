@@ -1,0 +1,5 @@
+"""Autotuning: kernels are timed on the simulator, and the winners are written into the IR. See docs/autotuning.md."""
+
+from .tuner import tune
+
+__all__ = ["tune"]

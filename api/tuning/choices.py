@@ -1,0 +1,45 @@
+"""What can be chosen for a kernel, and the candidates that are worth a trial."""
+
+from typing import NamedTuple
+
+from ...dialects import tpu, xla
+from ...passes.fusion.loops.scan import holds_loop
+from ...passes.fusion.space import Space
+from ...passes.fusion.tile_sizes import runners_up
+from ...passes.options import Options
+
+
+class Choice(NamedTuple):
+    """The fields of `xla.fusion` that overrule the cost models. The defaults leave it to them."""
+
+    tile: tuple[int, ...] = ()
+    depth: int = 0
+    schedule: str = "auto"
+
+    @staticmethod
+    def of(fusion: xla.FusionOp) -> "Choice":
+        return Choice(fusion.tile, fusion.depth, fusion.schedule)
+
+    @property
+    def fields(self) -> dict[str, object]:
+        return {name: value for name, value in self._asdict().items() if value != self._field_defaults[name]}
+
+    def write_to(self, fusion: xla.FusionOp) -> None:
+        fusion.properties.update({name: xla.FieldAttr(value) for name, value in self.fields.items()})
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {list(v) if type(v) is tuple else v}" for name, v in self.fields.items())
+
+
+def other_tiles(fusion: xla.FusionOp, target: tpu.Target) -> list[Choice]:
+    """The most promising first. A fusion that holds a loop is cut up by a plan of its own."""
+    return [] if holds_loop(fusion) else [Choice(tile) for tile in runners_up(Space.of(fusion), target)]
+
+
+def variants(best: Choice, options: Options) -> list[Choice]:
+    """Other ways to run the same tiles, as far as the options leave them open."""
+    if not options.pipelining:
+        return []
+    depths = [] if options.buffering_depth else [best._replace(depth=depth) for depth in (3, 4)]
+    schedules = [best._replace(schedule="software-pipelining")] if options.schedule == "auto" else []
+    return [*depths[:1], *schedules, *depths[1:]]
