@@ -14,6 +14,7 @@ from ..segments import segments_of
 from ..transfer import read_buffer, write_buffer
 from . import engine
 from .tables import Tables, register_id
+from .timeline import Timeline
 from .values import POISON, Core, Step, poisoned
 
 _LATEST = 1 << 56
@@ -40,6 +41,7 @@ class ChipRun:
             with_values, chip.cores_share_bandwidth, dma, launch, call, min(max_cycles, _LATEST), number
         )
         self.machine = self._new_machine()
+        self.timeline: Timeline | None = None
         self.shared = {space: poisoned(self.sizes[space] * with_values) for space in ("cmem", "hbm", "host")}
         self.cores = [self._new_core(core) for core in range(image.cores if with_values else 0)]
         self.steps: list[Step] = [partial(self._first_step, n) for n in range(len(self.cores) * len(tables.rows))]
@@ -90,10 +92,12 @@ class ChipRun:
             spent=np.zeros((cores, self.tables.rows[-1, engine.SITE] + 1, engine.IN_SLOTS + len(SLOTS)), np.int64),
             awaited_as=per_core(engine.REGISTERS) + engine.FOR_OPERAND,
             outcomes=np.zeros((len(self.tables.rows), 2), np.int64),
+            log=np.zeros((0, 6), np.int64),
             trace=np.zeros(_TRACE_WORDS, np.int64),
             arguments=np.zeros(16, np.int64),
         )
         machine.cores[:, engine.PC] = self.tables.entry
+        machine.cores[:, engine.PAUSE_AT] = np.iinfo(np.int64).max
         machine.registers[:, 1 : register_id(Register("p", 0))] = POISON
         return machine
 
@@ -115,6 +119,10 @@ class ChipRun:
             self.steps[number] = self.cores[core].step(instruction)
         self.steps[number](trace)
 
+    def record(self, timeline: Timeline) -> None:
+        self.timeline, self.machine = timeline, self.machine._replace(log=np.zeros((engine.LOG_ROWS, 6), np.int64))
+        timeline.collect(self.machine)
+
     def load(self, arguments: Sequence[Array]) -> None:
         for buffer in self.image.with_role("constant") if self.timing.with_values else ():
             elements = np.frombuffer(buffer.content, buffer.shape.dtype)
@@ -134,6 +142,8 @@ class ChipRun:
             for number in trace:
                 steps[number](trace)
             counters[engine.TRACED] = 0
+            if self.timeline:
+                self.timeline.collect(self.machine, reason == engine.FINISHED)
             if reason in (engine.FINISHED, engine.REMOTE, engine.DEADLOCK):
                 return reason
 

@@ -41,8 +41,9 @@ VMEM, SMEM, CMEM, HBM, HOST = range(5)
 
 # Columns of a core's state.
 (
-    PC, NOW, ISSUED, STATUS, DEPTH, WAITS_ON, WAITS_FOR, CALLED_AT, COMMUNICATING, AT_SITE, ACCOUNTED, CORE_COLUMNS,
-) = range(12)
+    PC, NOW, ISSUED, STATUS, DEPTH, WAITS_ON, WAITS_FOR, CALLED_AT, COMMUNICATING, AT_SITE, ACCOUNTED, PAUSE_AT,
+    CORE_COLUMNS,
+) = range(13)
 RUNNING, AWAITING_DMA, AT_BARRIER, AT_SEMAPHORE, HALTED = range(5)  # a core in the first two can go on by itself
 
 # Columns of what a core has spent on one launch; see activity.py. The stalls for units are in the order of UNIT_KIND.
@@ -54,7 +55,10 @@ IN_SLOTS = ON_UNITS + 3
 EUP_KIND, XLU_KIND, MXU_KIND = range(3)
 
 # The whole machine's counters.
-DMAS, HBM_BYTES, DATA_DEPENDENT, TRACED, STOPPED_CORE, STOPPED_AT, DETAIL, BUNDLES, COUNTERS = range(9)
+DMAS, HBM_BYTES, DATA_DEPENDENT, TRACED, STOPPED_CORE, STOPPED_AT, DETAIL, BUNDLES, LOGGED, COUNTERS = range(10)
+
+# The tracks of the log; see timeline.py. A copy's track is COPIES plus the space whose bandwidth it takes.
+KERNELS, WAITS, COPIES = range(3)
 
 # Why `advance` returned. From OUT_OF_BOUNDS on, these are traps.
 (
@@ -67,6 +71,7 @@ REGISTERS = 1 + 5 * 256
 GRANULE = 512
 DEEPEST_CALLS = 16
 MOST_CORES = 16
+LOG_ROWS = 1 << 14
 _LOW_32 = 0xFFFFFFFF
 _BUNDLES_BETWEEN_PAUSES = 1 << 22
 """Python sees Ctrl-C only when the engine returns."""
@@ -129,6 +134,8 @@ class Machine(NamedTuple):
     """The cause of a stall for a register, by what last wrote it."""
     outcomes: Array
     """For each instruction, how often it ran and how often its guard was false."""
+    log: Array
+    """Spans of time: core, track, start, end, what it was, and bytes. It has no rows unless a timeline is wanted."""
     trace: Array
     arguments: Array
     """The operand values of the current instruction."""
@@ -176,6 +183,14 @@ def _arithmetic(code: int, x: int, y: int, z: int) -> int:
     else: r = ux % uy if y else x
     # fmt: on
     return (r + (1 << 31) & _LOW_32) - (1 << 31)
+
+
+@_compiled
+def _log(m: Machine, core: int, track: Any, start: Any, end: Any, what: Any, size: Any) -> None:
+    if len(m.log) and (end > start or size):
+        row = m.log[m.counters[LOGGED]]
+        row[0], row[1], row[2], row[3], row[4], row[5] = core, track, start, end, what, size
+        m.counters[LOGGED] += 1
 
 
 @_compiled
@@ -244,7 +259,9 @@ def _start_dma(m: Machine, timing: Timing, core: int, source: int, destination: 
     channel[space] = max(channel[space], m.cores[core, ISSUED] + timing.dma_latency)
     size, rate, load = granules * GRANULE, m.bytes_per_cycle[space], m.link_load[0] * (space == HBM)
     beside_links = min(max(m.link_load[1] - channel[space], 0), size / (rate - load))
+    begun = int(channel[space])
     channel[space] += (size + load * beside_links) / rate
+    _log(m, core, COPIES + space, begun, int(channel[space]), source * len(m.sizes) + destination, size)
     m.queue[core, slot] = math.ceil(channel[space])
     m.dma_done[semaphore] = max(m.dma_done[semaphore], m.queue[core, slot])
     m.dma_last[semaphore] = stamp
@@ -308,6 +325,8 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
             if counters[TRACED] > trace.size - 4096 or counters[BUNDLES] > _BUNDLES_BETWEEN_PAUSES:
                 counters[BUNDLES] = 0
                 return PAUSED
+            if state[NOW] >= state[PAUSE_AT] or counters[LOGGED] > LOG_ROWS - 256:
+                return PAUSED
             now, cause = state[NOW], np.int64(FOR_OPERAND)
             if now * MOST_CORES + core > until:
                 for i in range(pc, rows[pc, BUNDLE_END]):
@@ -333,7 +352,9 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                     units[unit] = now + rows[i, HOLD]
             if now > timing.max_cycles:
                 return OUT_OF_CYCLES
-            spent[site, FOR_OTHERS] += state[NOW] - state[ACCOUNTED]
+            if state[NOW] != state[ACCOUNTED]:
+                spent[site, FOR_OTHERS] += state[NOW] - state[ACCOUNTED]
+                _log(m, core, np.int64(WAITS), state[ACCOUNTED], state[NOW], np.int64(FOR_OTHERS), np.int64(0))
             spent[site, cause] += now - state[NOW]
             spent[site, ISSUING] += 1
             state[ISSUED], state[NOW], state[ACCOUNTED] = now, now + 1, now + 1
@@ -409,6 +430,7 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
             state[ACCOUNTED] = state[NOW]
             if code == RET and state[DEPTH] == 1:
                 state[AT_SITE] = 0
+                _log(m, core, np.int64(KERNELS), state[CALLED_AT], state[NOW], site, np.int64(0))
             if code == HALT:
                 count = m.semaphores.shape[1]
                 for semaphore in range(core * count, (core + 1) * count):
@@ -458,7 +480,9 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                 trap = _synchronise(m, timing, core, code)
             state[NOW] = state[ISSUED] + 1
             waited_for = FOR_DMA if code == DMAWAIT else FOR_HOST if code == HOSTCALL else FOR_OTHERS
-            spent[site, FOR_DMA_QUEUE if code == DMA else waited_for] += state[NOW] - state[ACCOUNTED]
+            waited_for = FOR_DMA_QUEUE if code == DMA else waited_for
+            spent[site, waited_for] += state[NOW] - state[ACCOUNTED]
+            _log(m, core, np.int64(WAITS), state[ACCOUNTED], state[NOW], waited_for, np.int64(0))
             state[ACCOUNTED] = state[NOW]
             if trap or DMAWAIT <= code <= BARRIER:
                 return trap

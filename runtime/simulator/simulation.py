@@ -17,6 +17,7 @@ from .activity import Activity
 from .chip_run import ChipRun
 from .network import Network, Traffic
 from .tables import build_tables
+from .timeline import Timeline
 
 MOST_SIMULATED_BYTES = 16 << 30
 _BLAS = ThreadpoolController()
@@ -42,24 +43,37 @@ class Simulator:
         self.topology = self.pod.topology if self.pod else Topology((1,), (False,))
         self.tables = build_tables(kernels, image.chip)
 
-    def run(self, arguments: Sequence[Array] | None, max_cycles: int, every_chip: bool | None = None) -> Outcome:
+    def run(
+        self,
+        arguments: Sequence[Array] | None,
+        max_cycles: int,
+        every_chip: bool | None = None,
+        timelines: list[Timeline] | None = None,
+    ) -> Outcome:
         """Without arguments, vector and matrix values are switched off and only the time is right.
 
         One chip may then stand for all. `every_chip` forbids or demands that; by default it depends on the cost.
+        `timelines` receives one for each chip that is simulated.
         """
         chips = self.topology.chips
         if arguments is not None and chips * sum(self.image.memory.values()) > MOST_SIMULATED_BYTES:
             notes = ["an estimate gives the time without any memory"]
             raise Error(f"the program needs over {MOST_SIMULATED_BYTES >> 30} GiB of simulated memory", notes=notes)
         if arguments is None and self.pod and self.pod.symmetric and not every_chip:
-            one = self._simulate(1, None, max_cycles)
+            one = self._simulate(1, None, max_cycles, timelines)
             is_small = chips * one.cycles <= _FEW_CYCLES and chips * len(one.traffic.uses) <= _FEW_COPIES
             if every_chip is False or not (is_small and chips <= _FEW_CHIPS):
                 return one
-        return self._simulate(chips, arguments, max_cycles)
+        return self._simulate(chips, arguments, max_cycles, timelines)
 
-    def _simulate(self, chips: int, arguments: Sequence[Array] | None, max_cycles: int) -> Outcome:
+    def _simulate(
+        self, chips: int, arguments: Sequence[Array] | None, max_cycles: int, timelines: list[Timeline] | None
+    ) -> Outcome:
         runs = [ChipRun(self.image, self.tables, arguments is not None, max_cycles, n) for n in range(chips)]
+        if timelines is not None:
+            timelines[:] = [Timeline(self.image.cores, chips) for _ in runs]
+            for run, timeline in zip(runs, timelines):
+                run.record(timeline)
         for number, run in enumerate(runs):
             given = arguments or ()
             run.load([p.part(array, number) for p, array in zip(self.pod.arguments, given)] if self.pod else given)
