@@ -150,20 +150,22 @@ def _plan(product: Product, chip: Chip, across: int, down: int, batched: int) ->
     def made(accumulators: int, slices: tuple[int, ...], merged: bool, cycles: float) -> Plan:
         return Plan(batches, rows, columns, per_tile, groups, steps, accumulators, operand_sets, slices, merged, cycles)
 
-    alone = (steps - 1) * step + push + latency + drain + _SLICE_OVERHEAD
+    # A slice ends with the latency of a whole chain of the epilogue's ops, so a long epilogue is cut less.
+    overhead = max(_SLICE_OVERHEAD, _STEP_OVERHEAD + product.epilogue * chip.vector_slots)
+    alone = (steps - 1) * step + push + latency + drain + overhead
 
     def overlapped(accumulators: int, merged: bool) -> Plan:
         latest, before = (accumulators - 1) * steps, 0 if merged else push
         first = min(max(math.ceil((latency - before) / step - merged / 2), 0), latest)
         room = max(latest - first + (first >= steps or accumulators > 2), 1)
-        slack = step - before - _SLICE_OVERHEAD
-        wanted = math.ceil(_MARGIN * drain / slack) if 2 * slack >= _SLICE_OVERHEAD else 1
+        slack = step - before - overhead
+        wanted = math.ceil(_MARGIN * drain / slack) if 2 * slack >= overhead else 1
         count = min(wanted, room, steps, batched * points * across)
-        busy = before + drain / count + _SLICE_OVERHEAD
+        busy = before + drain / count + overhead
         wait = max(latency - before - first * max(step, busy * (steps == 1)), 0) / (1 if steps > 1 else first + 1)
         period = max(step, busy + wait) + (count - 1) * max(step, busy) + (steps - count) * step
         period = max(period, (alone - push) / accumulators)
-        cycles = alone + (count - 1) * _SLICE_OVERHEAD + (groups - 1) * period
+        cycles = alone + (count - 1) * overhead + (groups - 1) * period
         return made(accumulators, tuple(range(first, first + count)), merged, cycles)
 
     best = made(1, (), False, groups * alone)

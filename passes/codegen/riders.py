@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import tpu, xla
 from ...support.shapes import BF16
+from ..fusion.legality import HEAVY
 from ..matmul_cost import vector_cycles
 from .arrays import VmemArray
 from .body import Body
@@ -104,13 +105,16 @@ def _lower_earlier_products(body: Body, dot: xla.ContractionOp) -> None:
                 _Epilogue(body, earlier, roles, [operand], ()).emit()
 
 
+def _inputs_of(cone: Sequence[xla.Op], values: Sequence[SSAValue]) -> list[SSAValue]:
+    return [value for value in (*values, *(x for op in cone for x in op.operands)) if value.owner not in cone]
+
+
 def _carrier(body: Body, values: Sequence[SSAValue], place: object) -> xla.ContractionOp | None:
     """The last contraction that the values need through elementwise ops alone, if it is in the same loop as `place`."""
     if not (body.stages.has_contractions and isinstance(place, Operation)):
         return None
     _lower_earlier_reductions(body, values)
-    cone = elementwise_cone(body, values)
-    inputs = [value for value in (*values, *(x for op in cone for x in op.operands)) if value.owner not in cone]
+    inputs = _inputs_of(elementwise_cone(body, values), values)
     for op in reversed(pending_ops(body, inputs)):
         if not (isinstance(op, xla.ContractionOp) and op.result in inputs and loops_around(op) == loops_around(place)):
             continue
@@ -127,8 +131,18 @@ def write_from_matmul(body: Body, writes: Sequence[tpu.WriteOp]) -> bool:
     roles = choose_roles(body, dot, max(arrays, key=lambda array: array.packed).sublane, arrays[0].lane)
     if not all(roles.column == x.lane is not None and (x.packed == 1 or roles.row == x.row) for x in arrays):
         return False
-    _Epilogue(body, dot, roles, values, writes).emit()
+    reductions = [op for op in body.stages.ops if isinstance(op, xla.ReduceOp) and _can_ride(body, op, dot, roles)]
+    _Epilogue(body, dot, roles, values + [op.inputs[0] for op in reductions], [*writes, *reductions]).emit()
     return True
+
+
+def _can_ride(body: Body, op: xla.ReduceOp, dot: xla.ContractionOp, roles: Roles) -> bool:
+    """Whether a reduction that is wanted later needs no stage or read that is still to come, but for this product."""
+    if op.parent is not dot.parent or not is_row_reduction(body, op, roles.column):
+        return False
+    inputs = _inputs_of(elementwise_cone(body, op.inputs), op.inputs)
+    others = pending_ops(body, [value for value in inputs if value is not dot.result])
+    return dot.result in inputs and not any(isinstance(other, (*HEAVY, tpu.ReadOp)) for other in others)
 
 
 def lower_contraction(body: Body, op: xla.ContractionOp, lane: int | None) -> list[VmemArray]:

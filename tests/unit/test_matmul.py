@@ -71,6 +71,13 @@ def two_writes_and_a_sum(m, k, n):
     return kernel
 
 
+def write_and_then_a_maximum(m, k, n):
+    kernel = product(m, k, n)
+    (y,) = kernel.b.wrap([op.result for op in kernel.block.ops if isinstance(op, xla.DotOp)])
+    kernel.output((y * 2).max([1]))
+    return kernel
+
+
 def heads_side_by_side(rows, heads, size):
     """The first dot masks its operands, and the second rotates one."""
     kernel = Kernel(*[(rows, heads * size)] * 3, dtype="bf16")
@@ -105,6 +112,7 @@ def check(kernel, target, tolerance=0.0):
         (accumulation, (300, 400, 130), "v2"),
         (heads_side_by_side, (20, 5, 32), "v3"),
         (heads_side_by_side, (140, 3, 64), "v2"),
+        (write_and_then_a_maximum, (270, 20, 300), "v3"),
         (gated, (140, 140, 140), "v2"),
         (two_layers, (140, 130, 260), "v3"),
         (two_writes_and_a_sum, (270, 20, 300), "v2"),
