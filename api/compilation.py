@@ -35,13 +35,13 @@ def compile(source: Any, **options: Any) -> Executable:
 
 
 class Compilation:
-    def __init__(self, source: Any, options: Options) -> None:
+    def __init__(self, source: Any, options: Options, observer: Driver | None = None) -> None:
         self.source = source if isinstance(source, ModuleOp) else text_of(source)
         self.options = options
         # Whoever watches the passes must see each of them run, on the whole program.
-        is_observed = remarks.wanted() or options.profile or options.dump_dir is not None
+        is_observed = observer or remarks.wanted() or options.profile or options.dump_dir is not None
         self._cache = None if is_observed else Cache.for_options(options)
-        self._driver = Driver() if is_observed else KernelDriver(self._cache)
+        self._driver = (observer or Driver()) if is_observed else KernelDriver(self._cache)
 
     def progress(self) -> tuple[str, float]:
         """The stage that is being made, and roughly what share of the work is done."""

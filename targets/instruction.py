@@ -77,6 +77,8 @@ class Instruction:
     result: Register | None = None
     guard: Register | None = None
     """A predicate register; the instruction does nothing unless it holds."""
+    location: Any = field(default=None, compare=False, repr=False)
+    """Of the op that it was made for. Only reports read it, and text does not keep it."""
     reads: tuple[Register, ...] = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -115,7 +117,7 @@ class Instruction:
                 operand = Address(offset, base and rename(base), index and rename(index), scale, space, within)
             operands.append(operand)
         result, guard = self.result and rename(self.result), self.guard and rename(self.guard)
-        return Instruction(self.opcode, tuple(operands), result, guard)
+        return Instruction(self.opcode, tuple(operands), result, guard, self.location)
 
     def unit_cycles(self, chip: Chip) -> int:
         """For how long the instruction holds its MXU, XLU or EUP."""

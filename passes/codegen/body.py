@@ -120,7 +120,7 @@ class Body:
     def _write(self, group: Sequence[tpu.WriteOp], write: Write) -> None:
         first, array = group[0], self.refs[group[0].ref]
         work, sizes = self.stages.work(first.value), xla.shape_of(first.value).dims
-        with self.stage():
+        with self.stage(), self.e.located(getattr(first.value.owner, "location", None)):
             if first.offsets:
                 starts = self.starts(first.offsets, sizes, array.shape.dims)
                 store_part(self.e, array, starts, sizes, partial(self.evaluate, first.value), work)
@@ -195,14 +195,16 @@ class Body:
 
     def compute(self, op: xla.Op, spot: Spot) -> Word:
         if isinstance(op, xla.ElementwiseOp):
-            return lower_elementwise(self.e, op, [self.evaluate(operand, spot) for operand in op.operands])
+            with self.e.located(op.location):
+                return lower_elementwise(self.e, op, [self.evaluate(operand, spot) for operand in op.operands])
         if isinstance(op, xla.ConstantOp) and op.literal.is_splat:
             return immediate(op.literal.elements[0])
         if isinstance(op, xla.IotaOp) and op.shape.dtype == register_type(op.shape.dtype) and op.shape.kind == "i":
             return self.positions(spot, op.dim)
         if type(op) not in MOVEMENTS:
             raise error_at(op, f"this '{op.name}' cannot be lowered inside a kernel", "tiling turns it into windows")
-        return MOVEMENTS[type(op)](self, op, spot)
+        with self.e.located(op.location):
+            return MOVEMENTS[type(op)](self, op, spot)
 
     def positions(self, spot: Spot, dim: int) -> Word:
         """Each element's index along `dim`."""
@@ -256,7 +258,7 @@ class Body:
         if key not in self.arrays:
             op = value.owner
             assert isinstance(op, xla.Op)
-            with self.stage(value):
+            with self.stage(value), self.e.located(op.location):
                 made = PRIMITIVES[type(op)](self, op, spot.lane) if type(op) in PRIMITIVES else [self._store(op, spot)]
                 for result, array in zip(op.results, made):
                     self.keep(result, array)

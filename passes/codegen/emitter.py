@@ -42,6 +42,8 @@ class Emitter:
         self.depths: dict[Register, int] = {}
         self.ranges: dict[Register, tuple[float, float]] = {}
         self.definitions: dict[Register, Instruction] = {}
+        self.location: Any = None
+        """That of the op which is being lowered."""
         self._numbers, self._labels = count(), count()
 
     @property
@@ -60,7 +62,14 @@ class Emitter:
     ) -> Instruction:
         opcode = OPCODES[name]
         missing = len(opcode.operands) - len(operands)
-        return Instruction(opcode, operands + opcode.defaults[-missing:] if missing else operands, result, guard)
+        operands = operands + opcode.defaults[-missing:] if missing else operands
+        return Instruction(opcode, operands, result, guard, self.location)
+
+    @contextmanager
+    def located(self, location: Any) -> Iterator[None]:
+        outer, self.location = self.location, location
+        yield
+        self.location = outer
 
     def do(self, name: str, *operands: Any, into: Register | None = None, guard: Register | None = None) -> None:
         """Emits an instruction right here."""

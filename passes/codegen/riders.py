@@ -78,7 +78,8 @@ class _Epilogue:
     def emit(self) -> None:
         body = self.body
         _lower_earlier_products(body, self.dot)
-        (matmul := Matmul(body, self.dot, self.roles, self)).emit()
+        with body.e.located(self.dot.location):
+            (matmul := Matmul(body, self.dot, self.roles, self)).emit()
         for value, array in self.kept:
             body.keep(value, array)
         for reduction in self.reductions + matmul.operands.riders:

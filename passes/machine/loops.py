@@ -108,7 +108,7 @@ def shifted(instruction: Instruction, deltas: Mapping[Register, int]) -> Instruc
             operands[place] = Address(offset, base, index, scale, space, within)
         elif type(operand) is Register and operand in deltas:
             operands[1 - place] = wrap32(operands[1 - place] + deltas[operand])
-    return Instruction(instruction.opcode, tuple(operands), instruction.result, instruction.guard)
+    return Instruction(instruction.opcode, tuple(operands), instruction.result, instruction.guard, instruction.location)
 
 
 def advance(register: Register, by: int, into: Register | None = None) -> Instruction:
@@ -157,7 +157,7 @@ def loop_body(block: BasicBlock, counting: Counting, leaving: set[Register], nam
                         copies[register] = names.like(register)
                         body.append(advance(register, passed[register], copies[register]))
                 operands = tuple(copies[x] if x in plain else x for x in instruction.operands)
-                instruction = Instruction(instruction.opcode, operands, result, instruction.guard)
+                instruction = Instruction(instruction.opcode, operands, result, instruction.guard, instruction.location)
             body.append(shifted(instruction, passed) if any(passed.values()) else instruction)
     private = {i.result for i in body if i.result and i.result.virtual and i.result not in leaving}
     return LoopBody(block.label or "", body, counting, steps, private)

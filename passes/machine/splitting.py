@@ -142,7 +142,7 @@ class Splitter:
 
     def _reload(self, register: Register, piece: Register) -> list[Instruction]:
         if constant := self.constants.get(register):
-            return [Instruction(constant.opcode, constant.operands, piece)]
+            return [Instruction(constant.opcode, constant.operands, piece, None, constant.location)]
         return spill.reload(piece, self.slots[register], self.chip, self.names.register)
 
     def _store(self, register: Register, piece: Register) -> list[Instruction]:

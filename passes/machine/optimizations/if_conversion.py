@@ -91,6 +91,7 @@ def _guarded(arm: list[Instruction], condition: Register, needed: set[Register],
                     if result.file == "a"
                     else make(f"{result.file}mov", 0, into=result)
                 )
-            yield Instruction(opcode, instruction.operands, result, both[guard] if guard else condition)
+            both_hold = both[guard] if guard else condition
+            yield Instruction(opcode, instruction.operands, result, both_hold, instruction.location)
         if result:
             both.pop(result, None)

@@ -73,7 +73,8 @@ def _coalesced(code: list[Instruction], single: set[Register], reads: Counter[Re
                 and not instruction.guard
                 and last_touched.get(result, -1) <= at
             ):
-                kept[at], last_touched[result] = Instruction(kept[at].opcode, kept[at].operands, result), at
+                kept[at] = Instruction(kept[at].opcode, kept[at].operands, result, None, kept[at].location)
+                last_touched[result] = at
                 continue
         for register in instruction.registers:
             last_touched[register] = len(kept)
@@ -98,7 +99,7 @@ class _Facts:
                 guard = None
             operands = tuple(map(self._operand, instruction.operands, instruction.opcode.operands))
             if operands != instruction.operands or guard != instruction.guard:
-                instruction = Instruction(instruction.opcode, operands, instruction.result, guard)
+                instruction = Instruction(instruction.opcode, operands, instruction.result, guard, instruction.location)
         if not (result := instruction.result):
             return instruction
         if is_fact := _is_fact(instruction) and not instruction.guard:

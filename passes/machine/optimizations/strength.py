@@ -46,7 +46,7 @@ class _Loop:
         new = instruction
         if instruction.opcode.space and (address := self._simpler(address_of(instruction))):
             operands = tuple(address if isinstance(operand, Address) else operand for operand in instruction.operands)
-            new = Instruction(instruction.opcode, operands, instruction.result, instruction.guard)
+            new = Instruction(instruction.opcode, operands, instruction.result, instruction.guard, instruction.location)
         if instruction.result and instruction.result.file in "sa":
             self.forms[instruction.result] = None if instruction.guard else self._computed(instruction)
         return new
