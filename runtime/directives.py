@@ -4,6 +4,8 @@
 .cores 1
 .memory vmem=4096 hbm=8192
 .figures flops=0 spills=0                              for the statistics
+.pattern flash_attention 12                            likewise
+.live hbm 0 4096 4000 0 3                              likewise: offset, bytes, unpadded bytes, start and end
 .argument 8x128xf32 hbm at 0 [linear] [order=1,0]      also .result and .temporary
 .constant 2xi32 hbm at 512 content=0x0100000002000000
 .segment TEXT                                          what a hostcall runs: IR, URL-encoded
@@ -28,8 +30,9 @@ from .image import ROLES, Buffer, Image
 from .pod import pod_of
 from .segments import read_segment
 
-_NAMES = ("target", "cores", "memory", "figures", "segment", "topology", "split", *ROLES)
+_NAMES = ("target", "cores", "memory", "figures", "pattern", "live", "segment", "topology", "split", *ROLES)
 _FIGURES = ("flops", "int8_flops", "spills", "collectives")
+_SIZES = ("offset", "bytes", "unpadded_bytes")
 _BUFFER = re.compile(
     r"((?:\d{1,12}x)*)(\S+) (hbm|cmem|host) at (\d{1,15})( linear)?(?: order=([\d,]+))?(?: content=0x(\w*))?"
 )
@@ -44,6 +47,10 @@ def directives_of(image: Image) -> Iterator[str]:
     yield " ".join([".memory", *(f"{space}={image.memory[space]}" for space in SPACES if space in image.memory)])
     if figures := [f"{key}={image.metadata[key]}" for key in _FIGURES if key in image.metadata]:
         yield " ".join([".figures", *figures])
+    for name, count in image.metadata.get("patterns", {}).items():
+        yield f".pattern {quote(name)} {count}"
+    for row in image.metadata.get("buffers", ()):
+        yield " ".join(map(str, [".live", row["space"], *(row[key] for key in _SIZES), *row["live"]]))
     for buffer in image.buffers:
         order = f" order={','.join(map(str, buffer.order))}" if buffer.order else ""
         content = f" content=0x{buffer.content.hex()}" if buffer.role == "constant" else ""
@@ -72,6 +79,7 @@ class Header:
         self.segments: list[str] = []
         self.memory: dict[str, int] = {}
         self.figures: dict[str, int] = {}
+        self.plan: dict[str, Any] = {"patterns": {}, "buffers": []}
         self.pod: dict[str, Any] = {}
         self.splits: dict[tuple[str, int], Any] = {}
         for (name, *words), position in directives:
@@ -104,6 +112,15 @@ class Header:
             self.figures |= {key: int(figure) for key, figure in (word.split("=") for word in words)}
             if not all(key in _FIGURES and 0 <= figure < 1 << 100 for key, figure in self.figures.items()):
                 raise ValueError(name)
+        elif name == "pattern":
+            pattern, count = words
+            self.plan["patterns"][unquote(pattern)] = int(count)
+        elif name == "live":
+            space, offset, size, unpadded, start, end = words
+            numbers = [int(word) for word in (offset, size, unpadded, start, end)]
+            if space not in SPACES or not all(abs(number) < 1 << ADDRESS_BITS for number in numbers):
+                raise ValueError(name)
+            self.plan["buffers"].append({"space": space, **dict(zip(_SIZES, numbers)), "live": numbers[-2:]})
         elif name == "segment":
             (text,) = map(unquote_plus, words)
             self._add_segment(text)
@@ -153,6 +170,6 @@ class Header:
             code,
             tuple(self.buffers),
             self.memory,
-            metadata=self.figures | ({"pod": pod} if self.pod else {}),
+            metadata=self.figures | {key: rows for key, rows in self.plan.items() if rows} | ({"pod": pod} if self.pod else {}),
             segments=tuple(self.segments),
         )

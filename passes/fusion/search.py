@@ -19,8 +19,8 @@ _MOST_NEIGHBOURS = 8
 """A value that more kernels read is left in memory."""
 _SMALL_BYTES = 1 << 17
 """Kernels that move less are worth merging for the launch alone."""
-_BENEFIT_OF_DOUBT, _WORTH_THE_MEMORY = 1.05, 2
-"""How much slower a match may look to the cost model and still be fused; and if that spares most of its memory."""
+_BENEFIT_OF_DOUBT, _WORTH_THE_MEMORY = 1.05, 2.5
+"""How much slower a match may look to the cost model and still be fused; and if that spares attention's scores."""
 
 
 class Move(NamedTuple):
@@ -210,18 +210,9 @@ class Search:
             return reasons[0]
         before = [self.costs.trial(group) for group in move.old]
         apart, fused = (sum(map(_as_cycles, cycles)) for cycles in (before, after))
-        if fused <= apart * (self._allowance(move) if is_match else 1):
+        if fused <= apart * (_allowance(move.new[0]) if is_match else 1):
             return ranks
         return f"it would take an estimated {fused:,.0f} cycles, against {apart:,.0f} apart"
-
-    def _allowance(self, move: Move) -> float:
-        (group,) = move.new
-        spared = sum(self.costs.bytes(v) for part in move.old for v in part.outputs if v not in group.outputs)
-        return (
-            _WORTH_THE_MEMORY
-            if spared > 2 * sum(map(self.costs.bytes, (*group.inputs, *group.outputs)))
-            else _BENEFIT_OF_DOUBT
-        )
 
     def explain(self, labels: Mapping[Group, str]) -> None:
         """For each value that passes through memory between two kernels, why."""
@@ -236,6 +227,14 @@ class Search:
                     assert isinstance(value.owner, Operation)
                     message = f"{labels[group]} is not fused into {labels[reader]}: {reason}"
                     remarks.remark(value.owner, "missed", message)
+
+
+def _allowance(match: Group) -> float:
+    """Scores grow with the square of a sequence's length."""
+    first = next((place for place, op in enumerate(match.ops) if isinstance(op, xla.DotOp)), 0)
+    last = max((place for place, op in enumerate(match.ops) if isinstance(op, xla.DotOp)), default=0)
+    has_scores = any(isinstance(op, xla.ReduceOp) for op in match.ops[first:last])
+    return _WORTH_THE_MEMORY if has_scores else _BENEFIT_OF_DOUBT
 
 
 def _as_cycles(trial: float | str) -> float:

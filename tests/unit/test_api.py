@@ -107,7 +107,7 @@ def test_what_is_no_program_is_refused(source, message):
 
 def test_a_path_and_its_text_give_the_same_program(tmp_path, donating):
     (tmp_path / "update.mlir").write_text("\ufeff" + DONATING.replace("\n", "\r\n"), "utf-8")
-    assert api.compile(tmp_path / "update.mlir").to_bytes() == donating.to_bytes()
+    assert api.compile(tmp_path / "update.mlir").assembly() == donating.assembly()
 
 
 def test_compiling_leaves_a_built_module_as_it_was():

@@ -32,11 +32,13 @@ func.func @elementwise_and_broadcast(%x: tensor<8x128xf32>, %bias: tensor<128xf3
 // CHECK:           %[[D:.+]] = xla.dot
 // CHECK-NEXT:      xla.tanh %[[D]] :
 // REMARKS: fuse.mlir:{{[0-9]+}}:3: remark: sine_0 is not fused into dot_0: it would take an estimated
-func.func @a_matmul_takes_its_epilogue(%x: tensor<16384x16384xbf16>) -> tensor<16384x16384xbf16> {
-  %e = xla.sine %x : tensor<16384x16384xbf16>
-  %d = xla.dot %e, %x, lhs_contract = [1], rhs_contract = [0] : tensor<16384x16384xbf16>
-  %y = xla.tanh %d : tensor<16384x16384xbf16>
-  func.return %y : tensor<16384x16384xbf16>
+func.func @a_matmul_takes_its_epilogue(%x: tensor<8192x1024xbf16>, %w: tensor<1024x262144xbf16>)
+    -> tensor<8192x262144xbf16> {
+  %e = xla.sine %x : tensor<8192x1024xbf16>
+  %d = xla.dot %e, %w, lhs_contract = [1], rhs_contract = [0]
+    : tensor<8192x1024xbf16>, tensor<1024x262144xbf16> -> tensor<8192x262144xbf16>
+  %y = xla.tanh %d : tensor<8192x262144xbf16>
+  func.return %y : tensor<8192x262144xbf16>
 }
 
 // -----

@@ -4,10 +4,10 @@
 // The first and the third temporary are never live together; neighbours are.
 // CHECK-LABEL: @temporaries_share_by_lifetime
 // CHECK-SAME:    hbm at 0>>) -> {{.*}}hbm at 4096>>
-// CHECK-NEXT:    kernel = tanh_0 {{.*}} -> {{.*}}hbm at 8192>>
-// CHECK-NEXT:    kernel = tanh_1 {{.*}} -> {{.*}}hbm at 12288>>
-// CHECK-NEXT:    kernel = tanh_2 {{.*}} -> {{.*}}hbm at 8192>>
-// CHECK-NEXT:    kernel = tanh_3 {{.*}} -> {{.*}}hbm at 4096>>
+// CHECK-NEXT:    tpu.launch {{.*}} -> {{.*}}hbm at 12288>>
+// CHECK-NEXT:    origin = tanh_1 {{.*}} -> {{.*}}hbm at 8192>>
+// CHECK-NEXT:    origin = tanh_2 {{.*}} -> {{.*}}hbm at 12288>>
+// CHECK-NEXT:    origin = tanh_3 {{.*}} -> {{.*}}hbm at 4096>>
 func.func @temporaries_share_by_lifetime(%x: tensor<8x128xf32>) -> tensor<8x128xf32> {
   %a = xla.tanh %x : tensor<8x128xf32>
   %b = xla.tanh %a : tensor<8x128xf32>
