@@ -170,6 +170,8 @@ class Header:
             code,
             tuple(self.buffers),
             self.memory,
-            metadata=self.figures | {key: rows for key, rows in self.plan.items() if rows} | ({"pod": pod} if self.pod else {}),
+            metadata=self.figures
+            | {key: rows for key, rows in self.plan.items() if rows}
+            | ({"pod": pod} if self.pod else {}),
             segments=tuple(self.segments),
         )
