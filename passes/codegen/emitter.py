@@ -21,12 +21,15 @@ Word = Register | int
 Code = list[Instruction | Label]
 _CHANGING = 1 << 30
 """The depth of a register that is written more than once: nothing computed from it may move or be reused."""
+_SHARE_FOR_LOADS = 0.2
+"""Of the vector registers, how many a loop's invariant loads may hold. It needs the others to hide latencies."""
 
 
 @dataclass
 class _Scope:
     code: Code = field(default_factory=list)
     known: dict[Hashable, Any] = field(default_factory=dict)
+    loads_moved_out: int = 0
 
 
 def as_affine(value: Affine | Word) -> Affine:
@@ -88,6 +91,10 @@ class Emitter:
         result = self.register(OPCODES[name].result or "")
         instruction = self.definitions[result] = self._instruction(name, operands, result)
         depth = max([self.floor, *map(self.depths.__getitem__, instruction.reads)])
+        if name == "vld" and depth < len(self.scopes) - 1:
+            self.scopes[-1].loads_moved_out += 1
+            if self.scopes[-1].loads_moved_out > _SHARE_FOR_LOADS * self.chip.vector_registers:
+                depth = len(self.scopes) - 1
         if depth != _CHANGING:
             self.depths[result] = depth
             self.scopes[depth].known[key] = result
