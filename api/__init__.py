@@ -8,14 +8,16 @@ from ..support.lazy import lazy_exports
 if TYPE_CHECKING:
     from ..frontend.builder import Graph
     from ..frontend.tensor import Tensor
+    from ..passes.crashes import PassCrash
     from ..passes.driver import Timeout
     from ..passes.options import Options
+    from ..passes.plugins import load_plugin, register_dialect, register_pass, unload_plugin
     from ..passes.profile import PassProfile
     from ..passes.remarks import Remark, collect_remarks
     from ..reference.custom_calls import register_custom_call
     from ..runtime.program import Trap
     from ..support.errors import Error
-    from . import patterns
+    from . import passes, patterns
     from .batch import Batch, Job, JobStatus
     from .cache import CacheInfo, cache_info, clear_cache
     from .compilation import compile
@@ -36,6 +38,7 @@ __all__ = [
     "Job",
     "JobStatus",
     "Options",
+    "PassCrash",
     "PassProfile",
     "Pattern",
     "Remark",
@@ -50,10 +53,15 @@ __all__ = [
     "interpret",
     "list_patterns",
     "load",
+    "load_plugin",
     "pack_buffers",
+    "passes",
     "patterns",
     "register_custom_call",
+    "register_dialect",
+    "register_pass",
     "register_pattern",
+    "unload_plugin",
     "unregister_pattern",
 ]
 

@@ -17,8 +17,9 @@ from typing import Any, NamedTuple, Self
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.modules import print_module
-from ..passes import extensions, remarks
+from ..passes import extensions, plugins, remarks
 from ..passes.options import Options
+from ..passes.registry import PASSES
 from ..reports.progress import Row, progress_bar
 from ..runtime.image import Image
 from ..support.errors import Error
@@ -26,7 +27,17 @@ from ..support.workers import Worker, WorkerLost, cpu_count
 from ..targets.chip import chip_names
 from .compilation import check_custom_calls
 from .executable import Executable
-from .job_runner import BUILT, Cancelled, Order, Outcome, ask_to_stop, compiler_identity, read_progress, run_order
+from .job_runner import (
+    BUILT,
+    UNKNOWN_COMPILER,
+    Cancelled,
+    Order,
+    Outcome,
+    ask_to_stop,
+    compiler_identity,
+    read_progress,
+    run_order,
+)
 from .sources import Text, opened, text_of
 
 _POLL_SECONDS = 0.1
@@ -144,7 +155,7 @@ class Batch:
                 job._end(Outcome(error=fault))
                 return job
             required = compiler_identity() if extensions.registered else None
-            job._order = Order(*order, estimate, self._folder / str(number), required)
+            job._order = Order(plugins.loaded(), *order, estimate, self._folder / str(number), required)
             heapq.heappush(self._queue, (-priority, number, job))
             if len(self._lanes) < self._width:
                 self._lanes.append(threading.Thread(target=contextvars.copy_context().run, args=(self._serve,)))
@@ -245,8 +256,9 @@ class Batch:
                 if future.cancelled() or (job._ended.is_set() and future.cancel()):
                     raise Cancelled(f"'{job.name}' was cancelled")
             return future.result()
-        # Another process would lack the user's patterns and passes, and could not add to a list of remarks.
-        if self._width == 1 or extensions.registered or remarks.wanted() or _has_own_passes(order.options):
+        # Another process would lack what no plug-in holds, and could not add to a list of remarks.
+        is_portable = plugins.reach_other_processes() and not _has_own_passes(order.options)
+        if self._width == 1 or remarks.wanted() or not is_portable or order.compiler == UNKNOWN_COMPILER:
             return run_order(order)
         with self._lock:
             if self._is_closed:
@@ -268,7 +280,7 @@ def _ended_status(job: Job) -> JobStatus:
 
 def _has_own_passes(options: Options) -> bool:
     kinds = (type(step) for extra in options.extra_passes for step in extra.passes)
-    return not all(kind.__module__.startswith("tpu_opt.") for kind in kinds)
+    return not all(PASSES.get(kind.name) is kind for kind in kinds)
 
 
 def _portable_text(source: Any) -> Text:

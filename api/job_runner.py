@@ -16,7 +16,9 @@ from xdsl.dialects.builtin import UNKNOWN_LOC, ModuleOp
 
 from ..dialects.locations import positions
 from ..dialects.modules import parse_module
+from ..passes.crashes import PassCrash
 from ..passes.options import Options
+from ..passes.plugins import Loaded
 from ..support.errors import Error
 from ..support.files import write_whole
 from ..support.watchdog import run_watched
@@ -27,7 +29,8 @@ from .sources import Text
 
 BUILT = "<module>"
 """The file name of a built module, which travels as text."""
-_THIS_PROCESS = secrets.token_hex(16)
+UNKNOWN_COMPILER = secrets.token_hex(16)
+"""Stands for a compiler that has no key, and so equals that of no other process."""
 
 
 class Cancelled(Error):
@@ -35,6 +38,8 @@ class Cancelled(Error):
 
 
 class Order(NamedTuple):
+    plugins: Loaded
+    """First, so that a worker has them before it unpickles their passes."""
     text: Text
     options: Options
     estimate: bool
@@ -52,7 +57,7 @@ class Outcome(NamedTuple):
 
 
 def compiler_identity() -> str:
-    return compiler_key() or _THIS_PROCESS
+    return compiler_key() or UNKNOWN_COMPILER
 
 
 def ask_to_stop(mailbox: Path) -> None:
@@ -92,7 +97,7 @@ def run_order(order: Order) -> Outcome:
 
     try:
         if order.compiler is not None and compiler_identity() != order.compiler:
-            note = "register the same ones in every worker, or use a ThreadPoolExecutor"
+            note = "put them in a plug-in that every worker can load, or use a ThreadPoolExecutor"
             raise Error("the worker lacks the patterns or plug-ins that are registered here", notes=[note])
         compilation = Compilation(_source_of(order.text), order.options)
         if reason := check():
@@ -103,3 +108,7 @@ def run_order(order: Order) -> Outcome:
         return Outcome(image.to_bytes(), tuple(compilation.profile), statistics, seconds)
     except Error as error:
         return Outcome(seconds=time.thread_time() - start, error=error)
+    except PassCrash as crash:
+        failure = Error(f"the pass {crash.name} crashed with {crash.reason}", notes=crash.notes)
+        failure.__cause__ = crash.__cause__
+        return Outcome(seconds=time.thread_time() - start, error=failure)

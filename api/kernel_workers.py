@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..dialects.modules import parse_module, print_module
+from ..passes import plugins
 from ..passes.driver import Driver
 from ..passes.machine.blocks import codes_of
 from ..passes.vmem import ArenaOverflow
@@ -81,7 +82,8 @@ class Helpers:
 
     def _feed(self, worker: Worker, key: str) -> None:
         with suppress(Exception):
-            if worker.call(compiler_key) != key:  # this also waits for its imports, before it holds up any task
+            worker.call(len, plugins.loaded())  # loads them, and waits for the imports before any task is held up
+            if worker.call(compiler_key) != key:
                 return
             while task := take(self._pending.pop):
                 entry = None

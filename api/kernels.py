@@ -14,7 +14,7 @@ from ..dialects import tpu, xla
 from ..dialects.fingerprint import digest, structure_digest
 from ..dialects.locations import error_at
 from ..dialects.modules import entry_function
-from ..passes import extensions
+from ..passes import plugins
 from ..passes.driver import Driver
 from ..passes.extra_passes import passes_with_extras
 from ..passes.options import Options
@@ -100,7 +100,7 @@ class KernelDriver(Driver):
         """Goes from the front. Helpers go from the back, once what is left looks long enough."""
         total, done, start = sum(task.size for task in pending), 0, time.process_time()
         helpers = Helpers(pending, passes)
-        most_helpers = 0 if extensions.registered else (options.jobs or cpu_count()) - 1
+        most_helpers = (options.jobs or cpu_count()) - 1 if plugins.reach_other_processes() else 0
 
         def finish(task: Task, compiled: Compiled, entry: bytes | None = None) -> None:
             nonlocal done

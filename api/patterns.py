@@ -1,6 +1,6 @@
 """What a fusion pattern is written with; docs/patterns.md describes it."""
 
-from ..passes import extensions
+from ..passes import extensions, plugins
 from ..passes.patterns import registry
 from ..passes.patterns.blocks import (
     any_activation,
@@ -51,6 +51,7 @@ __all__ = [
 
 def list_patterns() -> list[Pattern]:
     """Each has a `name`, a `family` and a `description`."""
+    plugins.load_installed()
     return list(registry.PATTERNS.values())
 
 

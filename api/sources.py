@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects.verifier import verify
 from ..frontend.decoding import decode, normalized
 from ..frontend.reader import read_text
+from ..passes.plugins import load_installed
 from ..runtime.assembler import is_assembly
 from ..support.errors import Error, Position
 from ..support.files import read_bytes
@@ -26,6 +27,7 @@ class Text(NamedTuple):
 @contextmanager
 def opened(source: Any) -> Iterator[ModuleOp]:
     """Gives a module that the caller may change. Errors raised meanwhile quote their line of the text."""
+    load_installed()
     if isinstance(source, ModuleOp):
         verify(source)
         yield source.clone()

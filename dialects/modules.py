@@ -8,7 +8,7 @@ from itertools import accumulate
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, ModuleOp, UnknownLoc
 from xdsl.dialects.func import Func, FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError
@@ -19,11 +19,13 @@ from .tpu import TPU
 from .xla import XLA
 
 _STRING_OR_COMMENT = re.compile(r'//[^\n]*|"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9a-fA-F]{2})*+("?)')
+DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (Builtin, Func, XLA, TPU)}
+"""Plug-ins add theirs."""
 
 
 def new_context() -> Context:
     context = Context()
-    for dialect in (Builtin, Func, XLA, TPU):
+    for dialect in DIALECTS.values():
         context.load_dialect(dialect)
     return context
 

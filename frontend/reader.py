@@ -4,13 +4,13 @@ import re
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects.modules import parse_module
+from ..dialects.modules import DIALECTS, parse_module
 from ..dialects.verifier import verify
 from ..support.errors import Error, Position
 from . import hlo
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|"(?:[^"\\\n]++|\\.)*+"(?!\s*\()')
-_OUR_OP = re.compile(r'(?:=\s*|^\s*)"?(?:xla|tpu)\.[a-z_.\d]+\b(?!\s*=)|#tpu\.', re.MULTILINE)
+_OUR_OP = r'(?m)(?:=\s*|^\s*)"?(?:{})\.[a-z_.\d]+\b(?!\s*=)|#tpu\.'
 
 
 def read_text(text: str, file: str) -> ModuleOp:
@@ -28,7 +28,8 @@ def _read_mlir(text: str, file: str) -> ModuleOp:
     code = _COMMENT_OR_STRING.sub("", text)
     if not code.strip():
         raise Error("the input holds no program", Position(file, 1, 1))
-    if _OUR_OP.search(code):
+    ours = (re.escape(name) for name in DIALECTS if name not in ("builtin", "func"))
+    if re.search(_OUR_OP.format("|".join(ours)), code):
         return parse_module(text, file)
     from .stablehlo import read_stablehlo
 

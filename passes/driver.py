@@ -1,9 +1,9 @@
-"""Runs passes. Verification, dumps, profiles, the timeout and retries live here, so that every pass has them."""
+"""Runs passes. Verification, dumps, profiles, crash reports, the timeout and retries live here, for every pass."""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,12 +12,13 @@ from xdsl.passes import ModulePass
 
 from ..dialects import tpu, xla
 from ..dialects.locations import error_at
-from ..dialects.modules import new_context
+from ..dialects.modules import new_context, print_module
 from ..dialects.verifier import verify
 from ..support.collector import rare_garbage_collection
 from ..support.errors import Error
 from ..support.watchdog import run_watched
 from . import remarks
+from .crashes import PassCrash
 from .dumps import Dumps
 from .extra_passes import passes_with_extras
 from .options import Options
@@ -50,6 +51,10 @@ class Driver:
         """The pass that is running, or whatever else is."""
         self.launches: list[tpu.LaunchOp] = []
         """Those of the plan that was lowered last."""
+        self.suspect: str | None = None
+        """The pass that crashed, while the work is repeated to see what it was given."""
+        self.saves_reproducers = True
+        self._given_to_suspect = ""
         self._dumps: Dumps | None = None
         self._last_dumped: ModuleOp | None = None
         self._optimized: ModuleOp | None = None
@@ -71,7 +76,24 @@ class Driver:
 
         self.stage, self.activity = STAGES[0], "the reader"
         with rare_garbage_collection():
-            return run_watched(work, reason_to_stop)
+            try:
+                return run_watched(work, reason_to_stop)
+            except PassCrash as crash:
+                if self.saves_reproducers:
+                    self._reproduce(crash, lambda: run_watched(work, reason_to_stop))
+                raise
+
+    def _reproduce(self, crash: PassCrash, work: Callable[[], object]) -> None:
+        """Passes are deterministic, so repeating the work spares a copy of the module before every pass."""
+        self.suspect, self._dumps, self.profile = crash.name, None, None
+        try:
+            with suppress(Error):
+                work()
+            crash.notes.append("it did not crash a second time, so no reproducer was saved")
+        except PassCrash:
+            crash.save(self._given_to_suspect)
+        finally:
+            self.suspect = None
 
     def whereabouts(self) -> str:
         return self.activity
@@ -80,9 +102,11 @@ class Driver:
         if self._dumps and module is not self._last_dumped:
             self._dumps.write("input", module)
         self.activity = f"the pass {step.name}"
+        if step.name == self.suspect:
+            self._given_to_suspect = print_module(module, locations=True)
         with nullcontext() if self.profile is None else profiled(step.name, module, self.profile):
             start = time.process_time()
-            with remarks.by(step.name):
+            with remarks.by(step.name), _blaming(step):
                 step.apply(self.context, module)
             self.seconds[step.name] += time.process_time() - start
         self.passes.append(str(step))
@@ -94,13 +118,19 @@ class Driver:
         with rare_garbage_collection():
             for step in passes:
                 self.run_pass(step, module)
-                if self.verify_each or step is passes[-1]:
+                is_ours = type(step).__module__.startswith(f"{__package__}.")
+                if self.verify_each or step is passes[-1] or not is_ours:
                     self._verify(module, step)
+                self.verified(step, module)
+
+    def verified(self, step: ModulePass, module: ModuleOp) -> None:
+        """For subclasses: comes after each pass and whatever verification it gets."""
 
     def _verify(self, module: ModuleOp, after: ModulePass) -> None:
         start, self.activity = time.process_time(), f"the verifier, after {after.name}"
         try:
-            verify(module)
+            with _blaming(after):
+                verify(module)
         except Error as error:
             error.notes += (f"the IR was found like this after {after.name}",)
             raise
@@ -156,6 +186,16 @@ class Driver:
                     raise
                 retries -= 1
                 del self.passes[done:]
+
+
+@contextmanager
+def _blaming(step: ModulePass) -> Iterator[None]:
+    try:
+        yield
+    except (Error, PassCrash, BrokenPipeError):
+        raise
+    except Exception as error:
+        raise PassCrash.of(step.name, str(step), error) from error
 
 
 def _is_fused(module: ModuleOp) -> bool:

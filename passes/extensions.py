@@ -7,11 +7,14 @@ from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
-from types import CellType, FunctionType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
+
+from xdsl.ir import Dialect
 
 _ROOT = Path(__file__).parents[1]
 _SOURCE_SUFFIXES = (".py", ".lark", ".toml")
+_NOT_THE_USERS = {*sys.stdlib_module_names, __name__.partition(".")[0], "xdsl"}
 _Listing = tuple[tuple[str, int, int], ...]
 
 registered: list[Any] = []
@@ -54,6 +57,11 @@ _OUR_PACKAGES = sorted(str(marker.parent) for marker in _ROOT.glob("*/__init__.p
 _first_seen: dict[str, _Listing] = {path: _listing(path) for path in _OUR_PACKAGES}
 
 
+def note_source(path: str) -> None:
+    """The file is about to run as it is now."""
+    _first_seen[path] = _listing(path)
+
+
 def _source_digest(path: str) -> str:
     """A file that was edited after its import no longer says what this process runs."""
     try:
@@ -93,6 +101,10 @@ def fingerprint(value: Any, seen: dict[int, str] | None = None) -> Any:
         return fingerprint(value.cell_contents, seen)
     if isinstance(value, type):
         return _definition(value)
+    if isinstance(value, ModuleType):
+        return sorted(map(_source_digest, _local_sources(value, set())))
+    if isinstance(value, Dialect):
+        return value.name, fingerprint([*value.operations, *value.attributes], seen)
     if isinstance(value, tuple):
         return _definition(type(value)), fingerprint([*value], seen)
     if is_dataclass(value):
@@ -102,6 +114,22 @@ def fingerprint(value: Any, seen: dict[int, str] | None = None) -> Any:
             seen[id(value)] = hashlib.sha256(repr(_nested(vars(value), seen)).encode()).hexdigest()
         return _definition(type(value)), seen[id(value)]
     raise NoFingerprint
+
+
+def _local_sources(module: ModuleType, seen: set[str]) -> set[str]:
+    """The source of the module's package, and of what it imports from outside Python and the installed packages."""
+    seen.add(module.__name__)
+    file = getattr(sys.modules.get(module.__name__.partition(".")[0]), "__file__", None) or module.__file__
+    if not file:
+        raise NoFingerprint
+    found = {file.removesuffix(f"{os.sep}__init__.py")}
+    for value in list(vars(module).values()):
+        name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+        if not isinstance(name, str) or name in seen or name.partition(".")[0] in _NOT_THE_USERS:
+            continue
+        if (home := getattr(sys.modules.get(name), "__file__", None)) and f"-packages{os.sep}" not in home:
+            found |= _local_sources(sys.modules[name], seen)
+    return found
 
 
 def _nested(state: Any, seen: dict[int, str]) -> Any:

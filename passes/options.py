@@ -17,6 +17,7 @@ from ..support.files import read_bytes
 from ..targets.chip import chip_names, load_chip
 from .memory.policy import POLICIES
 from .partition.estimates import HOST_GB_PER_S, HOST_GFLOPS, check_speed
+from .plugins import load_installed
 
 if TYPE_CHECKING:
     from .patterns.registry import Selection
@@ -140,6 +141,7 @@ class Options:
     tuning_file: str | None = _option(None, str, "a file in which autotuning finds and keeps its winners")
 
     def __post_init__(self) -> None:
+        load_installed()  # options may name their passes and patterns, and every compilation starts here
         for option in fields(self):
             object.__setattr__(self, option.name, _checked(option, getattr(self, option.name)))
         if self.family or self.enable_patterns or self.disable_patterns:

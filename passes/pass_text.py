@@ -67,6 +67,6 @@ def pass_list() -> str:
         options = " ".join(_options(kind).values())
         lines += [
             f"--{name}" + (f"='{options}'" if options else ""),
-            f"    {(inspect.getdoc(kind) or '').splitlines()[0]}",
+            f"    {(inspect.getdoc(kind) or ' ').splitlines()[0]}",
         ]
     return "\n".join(lines)

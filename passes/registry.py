@@ -9,19 +9,23 @@ from xdsl.passes import ModulePass
 class _Passes(Mapping[str, type[ModulePass]]):
     def __init__(self, homes: dict[str, str]) -> None:
         self._homes = homes
+        self.added: dict[str, type[ModulePass]] = {}
+        """By plug-ins."""
 
     def __getitem__(self, name: str) -> type[ModulePass]:
+        if name in self.added:
+            return self.added[name]
         module, _, kind = self._homes[name].rpartition(".")
         return getattr(import_module(f".{module}", __package__), kind)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._homes
+        return name in self._homes or name in self.added
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._homes)
+        return iter([*self._homes, *self.added])
 
     def __len__(self) -> int:
-        return len(self._homes)
+        return len(self._homes) + len(self.added)
 
 
 PASSES = _Passes(

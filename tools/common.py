@@ -12,9 +12,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..api import Error, Options, collect_remarks
+from ..api import Error, Options, PassCrash, collect_remarks
 from ..api.sources import Text
 from ..frontend.decoding import decode
+from ..passes import plugins
 from ..support.collector import rare_garbage_collection
 from ..support.errors import nearest
 from ..support.files import read_bytes, write_whole
@@ -31,6 +32,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("-o", "--output", type=Path, metavar="FILE", help="where the result goes")
         self.add_argument("--version", action="version", version=f"%(prog)s {version('tpu-opt')}")
         self.add_argument("--remarks", action="store_true", help="print what the passes did or refused, and why")
+        self.add_argument("--load", action="append", metavar="PLUGIN", help="a Python file or module; may be repeated")
         group = self.add_argument_group("compiler options")
         group.add_argument("--options", type=Path, metavar="FILE", help="a TOML file of options, which flags override")
         for option in fields(Options):
@@ -46,10 +48,22 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message}\nnote: '{self.prog} --help' lists the flags\n")
 
+    def has_flag(self, argument: str) -> bool:
+        return argument.partition("=")[0] in self._option_string_actions
+
+    def load_plugins(self, argv: Sequence[str] | None) -> None:
+        """Before the other flags are read, as a plug-in's passes are flags too."""
+        early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        early.add_argument("--load", action="append", nargs="?", default=[])
+        plugins.load_installed()
+        for plugin in filter(None, early.parse_known_args(argv)[0].load):
+            plugins.load_plugin(plugin)
+
     def parse(
         self, argv: Sequence[str] | None, more_flags: Sequence[str] = ()
     ) -> tuple[argparse.Namespace, dict[str, Any]]:
         """Also gives the compiler options that were set."""
+        self.load_plugins(argv)
         args, unknown = self.parse_known_args(argv)
         if unknown:
             flag = unknown[0].partition("=")[0]
@@ -99,15 +113,19 @@ def remarks_shown(wanted: bool) -> Iterator[None]:
 def exit_status(tool: Callable[[], int]) -> int:
     """Runs a tool. A user's mistake never shows a traceback."""
     atexit.register(gc.freeze)  # or Python would walk all the IR once more on its way out
+    loaded = plugins.loaded()
     try:
         with rare_garbage_collection():
             status = tool()
         sys.stdout.flush()
         return status
-    except Error as error:
+    except (Error, PassCrash) as error:
         print(error, file=sys.stderr)
     except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         return 130
+    finally:  # for whoever calls a tool in their own process
+        for plugin in set(plugins.loaded()) - set(loaded):
+            plugins.unload_plugin(plugin)
     return 1

@@ -1,10 +1,13 @@
 """tpu-opt: runs passes on a program and prints the IR."""
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -23,6 +26,9 @@ from ..passes.registry import PASSES
 from ..support.errors import nearest
 from .common import Parser, as_text, exit_status, remarks_shown, shaping_flags, write_output
 from .diagnostics import mismatches
+
+if TYPE_CHECKING:
+    from .value_check import ValueCheck
 
 _SPLIT = "// -----"
 
@@ -56,6 +62,18 @@ def _parser() -> Parser:
     add("--print-locations", "--mlir-print-debuginfo", action="store_true", help="print each op's source location")
     add("--time-passes", action="store_true", help="print the CPU time of each pass")
     add("--dump-pass-pipeline", action="store_true", help="print the pipeline, in the form that -p takes")
+    add("--check-values", action="store_true", help="run the program after every pass, and name one that changes it")
+    add("--inputs", type=Path, metavar="FILE", help="for --check-values: an .npz of arguments (random by default)")
+    add("--seed", type=int, help="for --check-values: of the random arguments")
+    add("--tolerance", type=float, help="for --check-values, relative to a result's largest value")
+    add(
+        "--reduce",
+        nargs="?",
+        const="",
+        metavar="COMMAND",
+        help="print the smallest program for which the other flags, or this shell command, fail in the same way",
+    )
+    add("--reduce-match", metavar="REGEX", help="for --reduce: any failure that prints this counts as the same")
     return parser
 
 
@@ -63,8 +81,16 @@ class _DumpingDriver(Driver):
     def __init__(self, args: argparse.Namespace) -> None:
         super().__init__(verify_each=True)
         self.args = args
+        self.values: ValueCheck | None = None
+
+    def verified(self, step: ModulePass, module: ModuleOp) -> None:
+        if self.values and not self.suspect:
+            self.activity = f"the check of the values after {step.name}"
+            self.values.after(step.name, module)
 
     def run_pass(self, step: ModulePass, module: ModuleOp) -> None:
+        if self.suspect:
+            return super().run_pass(step, module)
         args = self.args
         wanted = args.print_ir_after_all or step.name in args.print_ir_after
         wanted |= args.print_ir_after_change and not args.print_ir_after
@@ -83,10 +109,16 @@ def _parts(text: Text) -> list[Text]:
     return parts
 
 
-def _transform(text: Text, passes: list[ModulePass], args: argparse.Namespace, options: Options, driver: Driver) -> str:
+def _transform(
+    text: Text, passes: list[ModulePass], args: argparse.Namespace, options: Options, driver: _DumpingDriver
+) -> str:
     with opened(text) as module:
         if args.stage not in (None, "imported") or any(getattr(options, name) is not None for name in TARGET_OPTIONS):
             retarget(module, options)
+        if args.check_values and not driver.suspect:
+            from .value_check import ValueCheck
+
+            driver.values = ValueCheck(module, options, args.inputs, args.seed or 0, args.tolerance)
         first = len(driver.passes)
         try:
             driver.run(passes, module)
@@ -99,14 +131,55 @@ def _transform(text: Text, passes: list[ModulePass], args: argparse.Namespace, o
                     tune(module := driver.advance(module, "optimized", options), options, driver)
                 module = driver.advance(module, args.stage, options)
         finally:
-            if args.dump_pass_pipeline:
+            if args.dump_pass_pipeline and not driver.suspect:
                 print(",".join(driver.passes[first:]), file=sys.stderr)
+        if driver.values and not driver.suspect:
+            driver.values.finish()
         return (hlo.write_hlo if args.emit == "hlo" else print_module)(module, args.print_locations)
+
+
+def _spelt_out(flag: str) -> str:
+    return f"--pass-pipeline={pipeline}" if (pipeline := flag_as_pipeline(flag)) else flag
+
+
+def _check_workbench_flags(parser: Parser, args: argparse.Namespace) -> None:
+    if args.reduce and args.input == "-" and os.path.isfile(args.reduce) and not os.access(args.reduce, os.X_OK):
+        args.input, args.reduce = args.reduce, ""  # as in `--reduce in.mlir`
+    has_passes = args.pass_pipeline or args.stage
+    if not args.check_values and (args.inputs, args.seed, args.tolerance) != (None, None, None):
+        parser.error("--inputs, --seed and --tolerance are for --check-values")
+    if args.check_values and not has_passes:
+        parser.error("--check-values needs passes to check: name some, or give --stage")
+    if (args.seed or 0) < 0 or not (args.tolerance or 0) >= 0:
+        parser.error("--seed and --tolerance must be numbers that are not negative")
+    if args.reduce is None and args.reduce_match is not None:
+        parser.error("--reduce-match is for --reduce")
+    if args.reduce and has_passes:
+        parser.error("--reduce takes either a command or passes to run, not both")
+    if args.reduce is not None and (args.split_input_file or args.verify_diagnostics or args.inputs):
+        parser.error("--reduce changes one program's arguments, so it takes no --inputs and no lit test's flags")
+    try:
+        args.reduce_match = args.reduce_match and re.compile(args.reduce_match)
+    except re.error as error:
+        parser.error(f"--reduce-match needs a regular expression: {error}")
+
+
+def _reduced(text: Text, passes: list[ModulePass], args: argparse.Namespace, options: Options) -> str:
+    from . import reducer
+
+    def work(program: str) -> None:
+        driver = _DumpingDriver(args)
+        driver.saves_reproducers = False
+        driver.supervise(partial(_transform, Text(program, text.file), passes, args, options, driver), options, "")
+
+    attempt = reducer.by_command(args.reduce, text.file) if args.reduce else reducer.in_process(work)
+    return reducer.reduce(text, attempt, args.reduce_match)
 
 
 def _run(argv: Sequence[str]) -> int:
     parser = _parser()
-    spelt_out = [f"--pass-pipeline={pipeline}" if (pipeline := flag_as_pipeline(flag)) else flag for flag in argv]
+    parser.load_plugins(argv)
+    spelt_out = [flag if parser.has_flag(flag) else _spelt_out(flag) for flag in argv]
     args, given = parser.parse(spelt_out, [f"--{name}" for name in PASSES])
     if args.list_passes or args.list_patterns:
         from ..passes.patterns import registry
@@ -122,9 +195,13 @@ def _run(argv: Sequence[str]) -> int:
         parser.error(f"unknown pass '{name}'{nearest(name, PASSES)}")
     if not args.stage and (idle := shaping_flags(given, but=(*TARGET_OPTIONS, "options"))):
         parser.error(f"{idle[0]} shapes the standard pipeline, so it needs --stage")
+    _check_workbench_flags(parser, args)
 
     options, driver = Options.of(**given), _DumpingDriver(args)
     text = as_text(*parser.read_input(args.input))
+    if args.reduce is not None:
+        write_output(args.output, _reduced(text, passes, args, options).encode())
+        return 0
     outputs, faults = [], []
     for part in _parts(text) if args.split_input_file else [text]:
         error = None

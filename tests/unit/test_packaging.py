@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[2]
 def test_the_wheel_has_every_module_grammar_and_chip_file(tmp_path):
     folders = [path.parent for path in ROOT.glob("*/__init__.py") if path.parent.name != "tests"]
     for folder in folders:
-        shutil.copytree(folder, tmp_path / folder.name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(folder, tmp_path / folder.name, ignore=shutil.ignore_patterns("__pycache__", "plugin"))
     sources = {
         f"tpu_opt/{path.relative_to(tmp_path).as_posix()}"
         for path in tmp_path.rglob("*")

@@ -1,0 +1,19 @@
+"""What a pass or an op is written with, beside xDSL itself; docs/plugins.md describes it."""
+
+from ..dialects import tpu, xla
+from ..dialects.locations import error_at
+from ..dialects.xla.base import Operand, choice, flag, integer, integers, require, text
+from ..frontend.builder import Builder
+from ..frontend.tensor import Tensor
+from ..passes.machine.blocks import BasicBlock, make
+from ..passes.machine.optimizations.base import MachinePass
+from ..passes.remarks import remark
+from ..passes.rules import Rules, splat_value
+from ..reference.registry import meaning
+from ..targets.instruction import Instruction, Register
+
+__all__ = [
+    "BasicBlock", "Builder", "Instruction", "MachinePass", "Operand", "Register", "Rules", "Tensor", "choice",
+    "error_at", "flag", "integer", "integers", "make", "meaning", "remark", "require", "splat_value", "text", "tpu",
+    "xla",
+]  # fmt: skip

@@ -1,0 +1,45 @@
+"""A pass that raises anything but an `Error` has a bug. This names it, and saves what repeats the crash."""
+
+import os
+import shlex
+import tempfile
+import traceback
+from pathlib import Path
+
+from . import plugins
+
+_MOST_FRAMES = 5
+
+
+class PassCrash(Exception):
+    """It is no `Error`, so that nothing takes a bug for a mistake in the input. `__cause__` is what the pass raised."""
+
+    def __init__(self, name: str, pipeline: str, reason: str, notes: list[str]) -> None:
+        super().__init__(name, pipeline, reason, notes)
+        self.name, self.pipeline, self.reason, self.notes = name, pipeline, reason, notes
+        self.reproducer: Path | None = None
+
+    @classmethod
+    def of(cls, name: str, pipeline: str, error: Exception) -> "PassCrash":
+        frames = traceback.extract_tb(error.__traceback__)[2:][-_MOST_FRAMES:]  # without the driver's
+        notes = [f"at {frame.filename}:{frame.lineno}, in {frame.name}: {frame.line}" for frame in reversed(frames)]
+        return cls(name, pipeline, f"{type(error).__name__}: {error}".removesuffix(": "), notes)
+
+    def save(self, ir: str) -> None:
+        """Writes the IR that the pass was given, under the command that runs the pass on it."""
+        flags = shlex.join([*(f"--load={plugin}" for plugin in plugins.loaded()), "-p", self.pipeline])
+        try:
+            if folder := os.environ.get("TPU_OPT_CRASH_DIR") or None:
+                os.makedirs(folder, exist_ok=True)
+            handle, path = tempfile.mkstemp(".mlir", "tpu-opt-crash-", folder)
+            with open(handle, "w", encoding="utf-8", errors="replace") as file:
+                file.write(f"// RUN: tpu-opt %s {' '.join(flags.splitlines())}\n{ir}")
+        except OSError as error:
+            self.notes.append(f"no reproducer could be saved: {error.strerror}")
+            return
+        self.reproducer = Path(path)
+        self.notes += [f"to repeat it: tpu-opt {shlex.quote(path)} {flags}", "add --reduce to shrink that program"]
+
+    def __str__(self) -> str:
+        lines = [f"error: the pass {self.name} crashed with {self.reason}", *(f"note: {note}" for note in self.notes)]
+        return "\n".join(lines)

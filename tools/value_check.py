@@ -1,0 +1,118 @@
+"""`--check-values`: runs the program after every pass, and names the first pass that changes a result."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from ..api import Error, Options, Trap, interpret
+from ..api.compiler import argument_shapes, rounding_tolerance
+from ..dialects.fingerprint import structure_digest
+from ..passes.driver import Driver
+from ..passes.machine.blocks import codes_of
+from ..runtime.encoding import decode
+from ..runtime.linker import link
+from ..runtime.program import DEFAULT_MAX_CYCLES
+from ..runtime.transfer import checked_arguments
+from ..support.shapes import Array
+from . import arrays
+
+_LOSSY = {"xla-mixed-precision": 3e-2, "spmd-compress-gradients": 3e-2}
+"""Passes whose purpose is to round, and by how much they may."""
+_MOST_SLOWDOWN = 100
+"""Code that takes this many times as long as before is taken for endless."""
+
+
+class _Run(NamedTuple):
+    outputs: list[Array]
+    cycles: int | None
+    """None from the interpreter."""
+    rounding: float
+    """How far another order of the same arithmetic may be from these outputs."""
+    device_rounding: float
+
+
+class ValueCheck:
+    """Follows one program through its passes. Each result is compared with the one before, so no rounding adds up."""
+
+    def __init__(
+        self, module: ModuleOp, options: Options, inputs: Path | None, seed: int, tolerance: float | None
+    ) -> None:
+        self._options, self._tolerance = options, tolerance
+        shapes = argument_shapes(module)
+        given = arrays.read_arguments(inputs) if inputs else arrays.random_arguments(shapes, seed)
+        self._arguments = checked_arguments(given, shapes)
+        self._structure, self._last = structure_digest(module), self._run(module, None)
+        self._unchecked: dict[str, Error] = {}
+        self._passes = self._changes = 0
+
+    def after(self, name: str, module: ModuleOp) -> None:
+        self._passes += 1
+        if (structure := structure_digest(module)) == self._structure:
+            return
+        self._structure, self._changes = structure, self._changes + 1
+        try:
+            run = self._run(module, self._last.cycles)
+        except Trap as trap:
+            raise self._blame(name, "makes the program trap", [trap.message, *trap.notes], module) from None
+        except Error as error:  # a later pass may make it run again
+            self._unchecked[name] = error
+            return
+        tolerance = self._allowed(run, [*self._unchecked, name])
+        if faults := _differences(run.outputs, self._last.outputs, tolerance):
+            raise self._blame(name, "changes a result", faults, module)
+        self._last, self._unchecked = run, {}
+
+    def finish(self) -> None:
+        for name, error in self._unchecked.items():
+            raise Error(f"the program cannot run after the pass {name}: {error.message}", error.position, error.notes)
+        print(f"values are unchanged; {self._changes} of {self._passes} passes changed the IR", file=sys.stderr)
+        if not any(np.isfinite(output).any() for output in self._last.outputs):
+            print("warning: no result has a finite element, so that says little; try --inputs", file=sys.stderr)
+
+    def _run(self, module: ModuleOp, cycles_before: int | None) -> _Run:
+        if not codes_of(module):
+            exact, usual = Options(matmul_precision="highest"), self._options
+            outputs = interpret(module, *self._arguments)
+            return _Run(outputs, None, rounding_tolerance(module, exact), rounding_tolerance(module, usual))
+        from ..runtime.simulator import Simulator
+
+        image = link(Driver().advance(module.clone(), "scheduled", Options(opt_level=0)), {})
+        most = DEFAULT_MAX_CYCLES if cycles_before is None else _MOST_SLOWDOWN * cycles_before
+        outcome = Simulator(image, decode(image.code)).run(self._arguments, most)
+        return _Run(outcome.outputs, outcome.cycles, 0, 0)
+
+    def _allowed(self, run: _Run, passes: list[str]) -> float:
+        if self._tolerance is not None:
+            return self._tolerance
+        last = self._last
+        if (run.cycles is None) != (last.cycles is None):
+            return max(run.device_rounding, last.device_rounding)
+        return max(last.rounding, *(_LOSSY.get(name, 0) for name in passes))
+
+    def _blame(self, name: str, what: str, notes: list[str], module: ModuleOp) -> Error:
+        if self._unchecked:
+            notes.append(f"the program could not run after {', '.join(self._unchecked)}, so the fault may lie there")
+        if codes_of(module) and self._last.cycles is None:
+            notes.append("the interpreter ignores where buffers lie, so a fault in planning first shows here too")
+        return Error(f"the pass {name} {what}", notes=notes)
+
+
+def _differences(after: Sequence[Array], before: Sequence[Array], tolerance: float) -> list[str]:
+    if [(x.shape, x.dtype) for x in after] != [(x.shape, x.dtype) for x in before]:
+        return ["the results have other shapes or types"]
+    faults = []
+    for place, (got, expected) in enumerate(zip(after, before)):
+        if (error := arrays.largest_error(got, expected)) > tolerance:
+            with np.errstate(all="ignore"):
+                x, y = got.astype(np.complex128), expected.astype(np.complex128)
+                gaps = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.nan_to_num(abs(x - y), nan=np.inf))
+            worst = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
+            faults += [
+                f"out{place} differs by {error:.1e} of its largest value; {tolerance:.0e} is allowed",
+                f"out{place}{list(worst)} was {expected[worst]!s}, and is {got[worst]!s}",
+            ]
+    return faults
