@@ -35,7 +35,7 @@ class Record(NamedTuple):
             values = json.loads(line)
             if values.pop("checksum") == _checksum(values) and values["version"] == VERSION:
                 choice = Choice(**values["choice"] | {"tile": tuple(values["choice"]["tile"])})
-                record = Record(**{name: values[name] for name in Record._fields} | {"choice": choice})
+                record = Record._make(values[name] for name in Record._fields)._replace(choice=choice)
                 numbers = (record.trials, record.cycles, record.untuned_cycles, choice.depth, *choice.tile)
                 if all(type(n) is int for n in numbers) and type(record.key) is type(choice.schedule) is str:
                     return record
