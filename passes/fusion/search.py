@@ -19,8 +19,9 @@ _MOST_NEIGHBOURS = 8
 """A value that more kernels read is left in memory."""
 _SMALL_BYTES = 1 << 17
 """Kernels that move less are worth merging for the launch alone."""
-_BENEFIT_OF_DOUBT, _WORTH_THE_MEMORY = 1.05, 2.5
-"""How much slower a match may look to the cost model and still be fused; and if that spares attention's scores."""
+_BENEFIT_OF_DOUBT = 1.05
+_WORTH_SPARING_SCORES = 2.5
+"""They grow with the square of a sequence's length."""
 
 
 class Move(NamedTuple):
@@ -166,7 +167,7 @@ class Search:
         """Matmuls that no pattern joins share a kernel only to spare an array that could not stay on the chip."""
         first, *others = parts
         shared = (v for v in (*first.inputs, *first.outputs) if any(v in o.inputs or v in o.outputs for o in others))
-        is_large = any(self.costs.bytes(value) > self.costs.target.vmem_bytes // 2 for value in shared)
+        is_large = any(map(self._is_too_large_for_the_chip, shared))
         return max(_MOST_MATMULS if is_large else 1, *(part.matmuls for part in parts))
 
     def _merge(self, *parts: Group) -> Move:
@@ -210,9 +211,20 @@ class Search:
             return reasons[0]
         before = [self.costs.trial(group) for group in move.old]
         apart, fused = (sum(map(_as_cycles, cycles)) for cycles in (before, after))
-        if fused <= apart * (_allowance(move.new[0]) if is_match else 1):
+        if fused <= apart * self._allowance(move, is_match):
             return ranks
         return f"it would take an estimated {fused:,.0f} cycles, against {apart:,.0f} apart"
+
+    def _allowance(self, move: Move, is_match: bool) -> float:
+        """How much slower a move may look to the cost model, for the memory that it saves."""
+        if is_match:
+            return _WORTH_SPARING_SCORES if _has_scores(move.new[0]) else _BENEFIT_OF_DOUBT
+        kept = {value for group in move.new for value in group.outputs}
+        spared = (value for group in move.old for value in group.outputs if value not in kept)
+        return _BENEFIT_OF_DOUBT if move.ranks is None and any(map(self._is_too_large_for_the_chip, spared)) else 1
+
+    def _is_too_large_for_the_chip(self, value: SSAValue) -> bool:
+        return self.costs.bytes(value) > self.costs.target.vmem_bytes // 2
 
     def explain(self, labels: Mapping[Group, str]) -> None:
         """For each value that passes through memory between two kernels, why."""
@@ -229,12 +241,10 @@ class Search:
                     remarks.remark(value.owner, "missed", message)
 
 
-def _allowance(match: Group) -> float:
-    """Scores grow with the square of a sequence's length."""
-    first = next((place for place, op in enumerate(match.ops) if isinstance(op, xla.DotOp)), 0)
-    last = max((place for place, op in enumerate(match.ops) if isinstance(op, xla.DotOp)), default=0)
-    has_scores = any(isinstance(op, xla.ReduceOp) for op in match.ops[first:last])
-    return _WORTH_THE_MEMORY if has_scores else _BENEFIT_OF_DOUBT
+def _has_scores(group: Group) -> bool:
+    """Whether a reduction lies between two dots, as a softmax does."""
+    dots = [place for place, op in enumerate(group.ops) if isinstance(op, xla.DotOp)]
+    return bool(dots) and any(isinstance(op, xla.ReduceOp) for op in group.ops[dots[0] : dots[-1]])
 
 
 def _as_cycles(trial: float | str) -> float:
