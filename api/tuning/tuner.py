@@ -25,6 +25,8 @@ FEWEST_TRIALS, MOST_TRIALS = 4, 24
 """For a kernel that gets any."""
 _LEAST_MICROSECONDS = 5
 """A launch that is shorter is mostly latency, which no choice changes."""
+_MICROSECONDS_PER_TRIAL = 4
+"""A short program has little to gain, so it gets less than the whole budget."""
 _LEAST_SHARE = 0.01
 _LEAST_GAIN = 1.005
 
@@ -78,7 +80,8 @@ class _Tuner:
     def run(self) -> dict[str, Choice]:
         if (untuned := self._time({})) is None:
             return {}
-        trials = share_out(self.options.tuning_budget, self._worth_tuning(untuned))
+        earned = untuned.cycles // max(self.target.chip.cycles(_MICROSECONDS_PER_TRIAL), 1)
+        trials = share_out(min(self.options.tuning_budget, earned), self._worth_tuning(untuned))
         for kind in self.examples:
             if record := self.records.find(kind, trials.get(kind, 0)):
                 self.found[kind] = record
