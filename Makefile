@@ -3,7 +3,7 @@ SEEDS ?= 0:2000
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-dask fuzz lint docs install clean
+.PHONY: demo test test-dask test-torch fuzz lint docs install clean
 
 demo: $(INSTALLED)
 	@$(BIN)/python -m tpu_opt.examples.transformer_block
@@ -16,6 +16,12 @@ test: $(INSTALLED)-dev
 test-dask: $(INSTALLED)-dev
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dask]'
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest tests/slow/dask_cluster.py
+
+# PyTorch is large, and slow to import.
+test-torch: $(INSTALLED)-dev
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt torch==2.13.0
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[torch]'
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest tests/slow/torch_modules.py
 
 # The property tests, on many more seeds than `make test` takes.
 fuzz: $(INSTALLED)-dev

@@ -20,11 +20,16 @@ if TYPE_CHECKING:
     from . import passes, patterns
     from .batch import Batch, Job, JobStatus
     from .cache import CacheInfo, cache_info, clear_cache
+    from .changes import Recompiled, diff
     from .compilation import compile
     from .compiler import interpret, pack_buffers
+    from .environment import Environment, Launch, launch_environment, read_environment
     from .executable import Executable, Run, load
+    from .jax_function import Jitted, jit
     from .job_runner import Cancelled
     from .patterns import Pattern, list_patterns, register_pattern, unregister_pattern
+    from .torch_module import TorchModule, from_torch
+    from .weights import load_weights
 
 __getattr__ = lazy_exports(__name__)
 
@@ -32,31 +37,42 @@ __all__ = [
     "Batch",
     "CacheInfo",
     "Cancelled",
+    "Environment",
     "Error",
     "Executable",
     "Graph",
+    "Jitted",
     "Job",
     "JobStatus",
+    "Launch",
     "Options",
     "PassCrash",
     "PassProfile",
     "Pattern",
+    "Recompiled",
     "Remark",
     "Run",
     "Tensor",
     "Timeout",
+    "TorchModule",
     "Trap",
     "cache_info",
     "clear_cache",
     "collect_remarks",
     "compile",
+    "diff",
+    "from_torch",
     "interpret",
+    "jit",
+    "launch_environment",
     "list_patterns",
     "load",
     "load_plugin",
+    "load_weights",
     "pack_buffers",
     "passes",
     "patterns",
+    "read_environment",
     "register_custom_call",
     "register_dialect",
     "register_pass",

@@ -12,7 +12,7 @@ import sys
 from collections import Counter
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..dialects.fingerprint import digest
 from ..passes import extensions
@@ -25,6 +25,8 @@ from .relocation import relocated
 from .sources import Text
 
 DEFAULT_BYTES = 10**9
+_RECENT = f"recent-{digest(1)}"
+"""The one entry that `explain_recompiles` compares with. The number is the version of its form."""
 
 
 class CacheInfo(NamedTuple):
@@ -139,6 +141,12 @@ class Cache:
 
     def keep_tuning(self, structure: str, trials: int, record: bytes) -> None:
         self._put(f"tuning-{digest(self._compiler, structure, trials)}", record)
+
+    def recent(self) -> list[Any]:
+        return json.loads(self._store.get(_RECENT) or b"[]")
+
+    def keep_recent(self, outlines: list[Any]) -> None:
+        self._put(_RECENT, json.dumps(outlines).encode())
 
     def close(self) -> None:
         self._store.counts()

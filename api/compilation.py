@@ -24,6 +24,7 @@ from .compiler import retarget
 from .executable import Executable
 from .kernels import KernelDriver
 from .sources import Text, opened, text_of
+from .specializing import refuse_shapes, specialized
 
 _SHARE_DONE_BEFORE = {"imported": 0, "optimized": 0.1, "tiled": 0.3, "planned": 0.35, "lowered": 0.4, "scheduled": 0.95}
 """Of a typical compilation's time."""
@@ -38,6 +39,8 @@ class Compilation:
     def __init__(self, source: Any, options: Options, observer: Driver | None = None) -> None:
         self.source = source if isinstance(source, ModuleOp) else text_of(source)
         self.options = options
+        self.ran_passes = False
+        self._name = self.source.file if isinstance(self.source, Text) else "<module>"
         # Whoever watches the passes must see each of them run, on the whole program.
         is_observed = observer or remarks.wanted() or options.profile or options.dump_dir is not None
         self._cache = None if is_observed else Cache.for_options(options)
@@ -61,9 +64,8 @@ class Compilation:
 
     def image(self, check: Callable[[], Error | None] = lambda: None) -> Image:
         """Another thread calls `check` often. An error that it gives stops the work."""
-        name = self.source.file if isinstance(self.source, Text) else "<module>"
         try:
-            return self._driver.supervise(self._from_source, self.options, name, check)
+            return self._driver.supervise(self._from_source, self.options, self._name, check)
         finally:
             if self._cache:
                 self._cache.close()
@@ -73,21 +75,39 @@ class Compilation:
         cache = None if options.tunes and options.tuning_file else self._cache  # the file's content shapes the code
         if isinstance(source, Text) and is_assembly(source.content):
             return assemble(*source, load_chip(options.target) if options.target else None, options.num_cores)
-        text_key = cache.text_key(source) if cache and isinstance(source, Text) else None
+        if isinstance(source, Text):
+            self.source = source = specialized(source, options)
+        else:
+            refuse_shapes(options, "a built module")
+        must_be_read = options.lift_scalars or options.explain_recompiles
+        text_key = cache.text_key(source) if cache and isinstance(source, Text) and not must_be_read else None
         if cache and text_key and (image := cache.by_text(text_key)):
             return image
         with opened(source) as module:
             retarget(module, options)
-            structure = structure_digest(module)
-            locations, places = location_digest(module) if cache else ("", [])
-            if not cache:
-                return self._from_module(module, structure)
-            key = cache.program_key(structure, locations)
-            if (image := cache.program(key, places)) is None:
-                cache.keep_program(key, places, image := self._from_module(module, structure))
-            if text_key:
-                cache.keep_text(text_key, key, places)
-            return image
+            if not options.lift_scalars:
+                return self._through_cache(module, cache, text_key)
+            from .lifting import lift_scalars
+
+            lifted = lift_scalars(module, options)
+            return lifted.bound(self._through_cache(module, cache, None))
+
+    def _through_cache(self, module: ModuleOp, cache: Cache | None, text_key: str | None) -> Image:
+        structure = structure_digest(module)
+        locations, places = location_digest(module) if cache else ("", [])
+        key = cache.program_key(structure, locations) if cache else ""
+        image = cache.program(key, places) if cache else None
+        if self.options.explain_recompiles:
+            from .changes import explain
+
+            explain(module, self._name, self.options, cache, is_hit=image is not None)
+        if image is None:
+            self.ran_passes, image = True, self._from_module(module, structure)
+            if cache:
+                cache.keep_program(key, places, image)
+        if cache and text_key:
+            cache.keep_text(text_key, key, places)
+        return image
 
     def _from_module(self, module: ModuleOp, structure: str) -> Image:
         from ..passes.patterns import fused_patterns

@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from ..runtime.simulator import Simulator
 
 
+REPEATED = "repeated_arguments"
+"""In the metadata: the arguments that the last argument buffers hold further copies of."""
+
+
 class Run(NamedTuple):
     outputs: list[Array]
     stats: dict[str, Any]
@@ -45,7 +49,8 @@ class Executable:
     @property
     def arguments(self) -> list[Shape]:
         """Each has `dims` and `dtype`."""
-        return whole_shapes(self._image, "argument")
+        shapes = whole_shapes(self._image, "argument")
+        return shapes[: len(shapes) - len(self._image.metadata.get(REPEATED, ()))]
 
     @property
     def results(self) -> list[Shape]:
@@ -85,6 +90,8 @@ class Executable:
     ) -> Run:
         if type(max_cycles) is not int or max_cycles < 1:
             raise Error("max_cycles must be a positive integer")
+        if arguments is not None:
+            arguments = [*arguments, *(arguments[place] for place in self._image.metadata.get(REPEATED, ()))]
         outcome = self._simulator.run(arguments, max_cycles, every_chip)
         outputs, cycles, hbm_bytes, data_dependent, traffic, activity = outcome
         timed = timed_statistics(self._image, cycles, hbm_bytes, data_dependent)

@@ -48,12 +48,18 @@ def _hlo_module(message: bytes) -> bytes | None:
 
 
 def _through_jaxlib(form: str, content: bytes, description: str) -> str:
+    failure = f"this is {description} that jaxlib cannot read; it may be damaged, or too new"
+    return run_jaxlib(form, content, description, failure)
+
+
+def run_jaxlib(task: str, content: bytes, description: str, failure: str) -> str:
+    """The answer of `jaxlib_printer.py`."""
     if importlib.util.find_spec("jaxlib") is None:
-        notes = ["install it with 'pip install jaxlib', or give the program as text"]
+        notes = ["install it with 'pip install jaxlib', or give the program as text with static shapes"]
         raise Error(f"this is {description}, and reading that needs jaxlib", notes=notes)
-    command = [sys.executable, "-P", str(Path(__file__).with_name("jaxlib_printer.py")), form]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("jaxlib_printer.py")), task]
     child = subprocess.run(command, input=content, capture_output=True, env=os.environ | OFFLINE)
     if child.returncode or not child.stdout:
-        reasons = [line[:300] for line in child.stderr.decode(errors="replace").splitlines() if line.strip()][-1:]
-        raise Error(f"this is {description} that jaxlib cannot read; it may be damaged, or too new", notes=reasons)
+        reasons = [line[:600] for line in child.stderr.decode(errors="replace").splitlines() if line.strip()][-1:]
+        raise Error(failure, notes=reasons)
     return child.stdout.decode(errors="replace")

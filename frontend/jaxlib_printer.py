@@ -1,7 +1,10 @@
-"""The program that `binary.py` runs: a binary form on standard input, and its text on standard output."""
+"""The program that `binary.py` runs: a form that needs jaxlib on standard input, and text on standard output."""
 
+import json
+import re
 import sys
 from importlib import import_module
+from typing import Any
 
 
 def _hlo_text(content: bytes) -> str:
@@ -11,7 +14,7 @@ def _hlo_text(content: bytes) -> str:
     return hlo.HloModule.from_serialized_hlo_module_proto(content).to_string(options)
 
 
-def _mlir_text(content: bytes) -> str:
+def _context() -> Any:
     ir = import_module("jaxlib.mlir.ir")
     context, upstream = ir.Context(), ir.DialectRegistry()
     import_module("jaxlib.mlir._mlir_libs._jax_mlir_ext").register_dialects(upstream)
@@ -19,10 +22,58 @@ def _mlir_text(content: bytes) -> str:
     context.allow_unregistered_dialects = True
     for name in ("chlo", "sdy", "stablehlo"):
         import_module(f"jaxlib.mlir.dialects.{name}").register_dialect(context)
-    module = import_module("jaxlib.mlir.dialects.stablehlo").deserialize_portable_artifact(context, content)
+    return context
+
+
+def _mlir_text(content: bytes) -> str:
+    module = import_module("jaxlib.mlir.dialects.stablehlo").deserialize_portable_artifact(_context(), content)
     return module.operation.get_asm(enable_debug_info=True)
 
 
+def _entry(module: Any) -> Any:
+    functions = [op for op in module.body.operations if op.operation.name == "func.func"]
+    public = [f for f in functions if "private" not in str(dict(f.attributes).get("sym_visibility"))]
+    found = [f for f in functions if f.attributes["sym_name"].value == "main"] or public
+    if len(found) != 1:
+        raise ValueError("name the entry function @main")
+    return found[0]
+
+
+def _dims(types: Any) -> str:
+    return json.dumps([[size if size >= 0 else None for size in getattr(type, "shape", ())] for type in types])
+
+
+def _signature(content: bytes) -> str:
+    module = import_module("jaxlib.mlir.ir").Module.parse(content, _context())
+    return _dims(_entry(module).attributes["function_type"].value.inputs)
+
+
+def _refine(content: bytes) -> str:
+    """The first line lists the arguments' dimensions, and that of the answer the results'."""
+    ir, (shapes, _, text) = import_module("jaxlib.mlir.ir"), content.partition(b"\n")
+    with _context(), ir.Location.unknown():
+        module = ir.Module.parse(text)
+        entry = _entry(module)
+        block = entry.regions[0].blocks[0]
+        for argument, dims in zip(block.arguments, json.loads(shapes)):
+            if not getattr(dynamic := argument.type, "has_static_shape", True):
+                argument.set_type(ir.RankedTensorType.get(dims, dynamic.element_type))
+                at_start = ir.InsertionPoint.at_block_begin(block)
+                cast = ir.Operation.create("stablehlo.convert", [dynamic], [argument], ip=at_start)
+                argument.replace_all_uses_except(cast.result, cast)
+        results = entry.attributes["function_type"].value.results
+        entry.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(list(block.arguments.types), results))
+        entry.attributes["sym_name"] = ir.StringAttr.get("main")
+        refine = import_module("jaxlib._jax").mlir.refine_polymorphic_shapes
+        module = ir.Module.parse(refine(module.operation.get_asm(enable_debug_info=True).encode(), enable_shardy=True))
+        results = _entry(module).attributes["function_type"].value.results
+        return f"{_dims(results)}\n{module.operation.get_asm(enable_debug_info=True)}"
+
+
 if __name__ == "__main__":
-    text_of = {"hlo": _hlo_text, "mlir": _mlir_text}[sys.argv[1]]
-    sys.stdout.buffer.write(text_of(sys.stdin.buffer.read()).encode())
+    task = {"hlo": _hlo_text, "mlir": _mlir_text, "signature": _signature, "refine": _refine}[sys.argv[1]]
+    try:
+        sys.stdout.buffer.write(task(sys.stdin.buffer.read()).encode())
+    except Exception as error:
+        reason = re.search(r"Input shapes do not match.*?(?=,? \. Please see| Please see|$)", str(error), re.MULTILINE)
+        sys.exit(reason[0] if reason else " ".join(str(error).split()))

@@ -74,7 +74,7 @@ def _tensor_shape(text: str) -> Shape:
     if not match:
         raise Error(f"{text[:80]} is not supported" + (": quantized types are not" if "quant" in text else ""))
     if "?" in match[1]:
-        raise Error(f"{text} has a dynamic dimension", notes=["export the program with static shapes"])
+        raise Error(f"{text} has a dynamic dimension", notes=["compile it with the option 'shapes'"])
     element = {"index": "i64"}.get(match[2], match[2].removeprefix("s"))
     if element not in DTYPES:
         raise Error(f"the element type '{match[2]}' is not supported", notes=[f"the types are {', '.join(DTYPES)}"])

@@ -18,6 +18,7 @@ from ..targets.chip import chip_names, load_chip
 from .memory.policy import POLICIES
 from .partition.estimates import HOST_GB_PER_S, HOST_GFLOPS, check_speed
 from .plugins import load_installed
+from .shape_options import buckets_text, shapes_text
 
 if TYPE_CHECKING:
     from .patterns.registry import Selection
@@ -139,6 +140,20 @@ class Options:
     autotune: bool | None = _option(None, bool, "time candidates for the slowest kernels (by default at opt_level 3)")
     tuning_budget: int = _option(48, int, "the most trials that autotuning may run for a program", least=0)
     tuning_file: str | None = _option(None, str, "a file in which autotuning finds and keeps its winners")
+    shapes: tuple[Any, ...] = _option(
+        (),
+        tuple,
+        "for dynamic dimensions: an argument's shape, as 8x128 or arg2=8x128",
+        affects_code=False,
+        item=shapes_text,
+    )
+    buckets: tuple[Any, ...] = _option(
+        (), tuple, "sizes that dynamic dimensions are padded up to, or 'pow2'", affects_code=False, item=buckets_text
+    )
+    lift_scalars: bool = _option(False, bool, "compile once for all values of the scalar constants")
+    explain_recompiles: bool = _option(
+        False, bool, "on a miss in the cache, warn of what changed since a similar program", affects_code=False
+    )
 
     def __post_init__(self) -> None:
         load_installed()  # options may name their passes and patterns, and every compilation starts here

@@ -1,4 +1,4 @@
-"""Arguments and results on the command line: `.npz` files, random inputs and comparison."""
+"""Arguments and results on the command line: `.npz` and safetensors files, random inputs and comparison."""
 
 import io
 import math
@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ..api import Error
+from ..api.weights import is_safetensors, read_safetensors
 from ..support.files import read_bytes
 from ..support.shapes import F16, F32, Array, Shape, kind
 
@@ -18,12 +19,16 @@ from ..support.shapes import F16, F32, Array, Shape, kind
 def read_arguments(path: Path) -> list[Array]:
     content = read_bytes(path)
     try:
-        if not zipfile.is_zipfile(io.BytesIO(content)):
-            raise ValueError("it is not an .npz archive")
-        archive = np.load(io.BytesIO(content), allow_pickle=False)
-        names = [f"arg{place}" for place in range(sum(bool(re.fullmatch(r"arg\d+", key)) for key in archive.files))]
-        if (archive.files and not names) or not set(names) <= set(archive.files):
-            raise ValueError(f"its arrays must be named arg0, arg1, ..., but are {', '.join(archive.files[:8])}")
+        if is_safetensors(content):
+            archive = read_safetensors(content, path)
+        elif zipfile.is_zipfile(io.BytesIO(content)):
+            archive = np.load(io.BytesIO(content), allow_pickle=False)
+        else:
+            raise ValueError("it is not an .npz archive or a safetensors file")
+        files = list(archive)
+        names = [f"arg{place}" for place in range(sum(bool(re.fullmatch(r"arg\d+", key)) for key in files))]
+        if (files and not names) or not set(names) <= set(files):
+            raise ValueError(f"its arrays must be named arg0, arg1, ..., but are {', '.join(files[:8])}")
         return [archive[name] for name in names]
     except (ValueError, OSError, EOFError, MemoryError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
         reason = "it holds pickled objects, which are never loaded" if "allow_pickle" in str(error) else error

@@ -5,6 +5,7 @@ import atexit
 import gc
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
@@ -12,6 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .. import api
 from ..api import Error, Options, PassCrash, collect_remarks
 from ..api.sources import Text
 from ..frontend.decoding import decode
@@ -35,6 +37,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--load", action="append", metavar="PLUGIN", help="a Python file or module; may be repeated")
         group = self.add_argument_group("compiler options")
         group.add_argument("--options", type=Path, metavar="FILE", help="a TOML file of options, which flags override")
+        group.add_argument("--env", action="store_true", help="take options from torch_xla's and XLA's variables too")
         for option in fields(Options):
             flags = ["-O"] * (option.name == "opt_level") + [f"--{option.name.replace('_', '-')}"]
             kind, choices, help = (option.metadata[key] for key in ("kind", "choices", "help"))
@@ -69,7 +72,8 @@ class Parser(argparse.ArgumentParser):
             flag = unknown[0].partition("=")[0]
             self.error(f"unknown argument '{flag}'{nearest(flag, [*self._option_string_actions, *more_flags])}")
         given = {name: getattr(args, name) for name in ("options", *(option.name for option in fields(Options)))}
-        return args, {name: value for name, value in given.items() if value is not None}
+        flagged = {name: value for name, value in given.items() if value is not None}
+        return args, (_from_environment(flagged) if args.env else {}) | flagged
 
     def read_input(self, name: str) -> tuple[bytes, str]:
         if name != "-":
@@ -77,6 +81,15 @@ class Parser(argparse.ArgumentParser):
         if sys.stdin is None or sys.stdin.isatty():
             self.error("give an input file, or pipe a program in")
         return sys.stdin.buffer.read(), STDIN
+
+
+def _from_environment(flagged: dict[str, Any]) -> dict[str, Any]:
+    found = api.read_environment()
+    lines = [*found.used, *(f"ignored {setting}" for setting in found.ignored)]
+    lines += [f"a flag overrides {name}" for name in found.options if name in flagged]
+    for line in lines or ["nothing is set"]:
+        print(f"env: {line}", file=sys.stderr)
+    return found.options
 
 
 def shaping_flags(given: dict[str, Any], but: Sequence[str] = ()) -> list[str]:
@@ -115,7 +128,8 @@ def exit_status(tool: Callable[[], int]) -> int:
     atexit.register(gc.freeze)  # or Python would walk all the IR once more on its way out
     loaded = plugins.loaded()
     try:
-        with rare_garbage_collection():
+        with rare_garbage_collection(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
             status = tool()
         sys.stdout.flush()
         return status

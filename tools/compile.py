@@ -1,13 +1,15 @@
-"""tpu-compile: from a program to an executable, its assembly or HLO text. It also sweeps, and tends the cache."""
+"""tpu-compile: from a program to an executable, its assembly or HLO text. It also sweeps, diffs and tends the cache."""
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from .. import api
 from ..api.sources import opened
+from ..api.specializing import specialized
 from ..frontend import hlo
 from . import sweep
 from .common import Parser, as_text, exit_status, remarks_shown, shaping_flags, write_output
@@ -19,11 +21,12 @@ _TABLES = {"csv": sweep.as_csv, "json": sweep.as_json}
 def _parser() -> Parser:
     description = "Compiles StableHLO, HLO, tpu-opt's own IR or assembly. Given an executable, it can disassemble it."
     parser = Parser("tpu-compile", description, "tpu-compile [input] [-o model.tpux] [--emit FORM] [flags]")
-    forms = ("executable", "asm", "hlo", "metadata", *_TABLES)
+    forms = ("executable", "asm", "hlo", "metadata", "env", *_TABLES)
     parser.add_argument("--emit", choices=forms, help="what to write; csv and json are for --sweep")
     parser.add_argument("--dask", metavar="ADDRESS", help="run the sweep on the Dask cluster with this scheduler")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--sweep", action="append", metavar="OPTION=A,B", help="estimate every combination; may be repeated")
+    add("--diff", nargs=2, metavar=("A", "B"), help="explain why two programs do not share an executable")
     add("--cache-info", action="store_true", help="print the cache's folder, size, hits, misses and evictions")
     add("--clear-cache", action="store_true", help="empty the cache")
     return parser
@@ -40,6 +43,14 @@ def _run(argv: Sequence[str] | None) -> int:
         if args.input != "-" or args.emit:
             parser.error("--cache-info and --clear-cache compile nothing, so they take no input and no --emit")
         write_output(args.output, _tend_cache(api.Options.of(**options), args.clear_cache).encode())
+    elif args.diff:
+        write_output(args.output, _diff(parser, args, options).encode(errors="replace"))
+    elif args.emit == "env":
+        if args.input != "-":
+            parser.error("--emit=env writes the variables for the options, so it takes no input")
+        launch = api.launch_environment(**options)
+        write_output(args.output, os.fsencode(launch.shell()))
+        print(launch.summary, file=sys.stderr)
     else:
         write_output(args.output, _compile(parser, args, options))
     return 0
@@ -52,7 +63,7 @@ def _compile(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) 
         parser.error(f"--emit=hlo writes the program as it was read, so {flags[0]} cannot apply; tpu-opt runs passes")
     content, file = parser.read_input(args.input)
     if args.emit == "hlo":
-        return _hlo(content, file).encode()
+        return _hlo(content, file, api.Options.of(**options)).encode()
     with remarks_shown(args.remarks):
         executable = executable_from(content, file, options)
     if args.emit == "metadata":
@@ -60,11 +71,21 @@ def _compile(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) 
     return executable.assembly().encode() if args.emit == "asm" else executable.to_bytes()
 
 
-def _hlo(content: bytes, file: str) -> str:
+def _hlo(content: bytes, file: str, options: api.Options) -> str:
     if is_executable(content):
         raise api.Error(f"'{file}' is already compiled, so it has no HLO", notes=["give the program's source instead"])
-    with opened(as_text(content, file)) as module:
+    with opened(specialized(as_text(content, file), options)) as module:
         return hlo.write_hlo(module)
+
+
+def _diff(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) -> str:
+    if args.input != "-" or args.emit:
+        parser.error("--diff compares its two files, so it takes no other input and no --emit")
+    inputs = [parser.read_input(name) for name in args.diff]
+    for file in (file for content, file in inputs if is_executable(content)):
+        raise api.Error(f"'{file}' is already compiled, so it cannot be compared", notes=["give its source instead"])
+    found = api.diff(*(as_text(*each) for each in inputs), **options)
+    return "".join(f"{line}\n" for line in found or ["the programs are the same, and share an executable"])
 
 
 def _sweep(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) -> int:

@@ -15,6 +15,7 @@ from xdsl.passes import ModulePass
 from ..api import Error, Options
 from ..api.compiler import retarget
 from ..api.sources import Text, opened
+from ..api.specializing import specialized
 from ..dialects.modules import print_module
 from ..frontend import hlo
 from ..passes.driver import Driver
@@ -112,7 +113,11 @@ def _parts(text: Text) -> list[Text]:
 def _transform(
     text: Text, passes: list[ModulePass], args: argparse.Namespace, options: Options, driver: _DumpingDriver
 ) -> str:
-    with opened(text) as module:
+    with opened(specialized(text, options)) as module:
+        if options.lift_scalars:
+            from ..api.lifting import lift_scalars
+
+            lift_scalars(module, options)
         if args.stage not in (None, "imported") or any(getattr(options, name) is not None for name in TARGET_OPTIONS):
             retarget(module, options)
         if args.check_values and not driver.suspect:
@@ -193,7 +198,7 @@ def _run(argv: Sequence[str]) -> int:
     args.print_ir_after = [name for names in args.print_ir_after for name in names.split(",")]
     for name in set(args.print_ir_after) - set(PASSES):
         parser.error(f"unknown pass '{name}'{nearest(name, PASSES)}")
-    if not args.stage and (idle := shaping_flags(given, but=(*TARGET_OPTIONS, "options"))):
+    if not args.stage and (idle := shaping_flags(given, but=(*TARGET_OPTIONS, "options", "lift_scalars"))):
         parser.error(f"{idle[0]} shapes the standard pipeline, so it needs --stage")
     _check_workbench_flags(parser, args)
 

@@ -10,6 +10,8 @@ from typing import Any, TextIO
 from .. import api
 from ..api.compiler import argument_shapes, rounding_tolerance
 from ..api.sources import Text, opened
+from ..api.specializing import cut, for_arguments, specialized
+from ..frontend.polymorphic import is_polymorphic
 from ..reference.interpreter import DEFAULT_MAX_ITERATIONS
 from ..reports.kernel_table import print_kernels
 from ..reports.summary import print_summary
@@ -25,7 +27,7 @@ def _parser() -> Parser:
     description = "Runs an executable, or compiles and runs a program. Without -o, the results are printed."
     parser = Parser("tpu-run", description, "tpu-run [input] [--inputs in.npz | --random-inputs | --estimate] [flags]")
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("--inputs", type=Path, metavar="FILE", help="an .npz with arg0, arg1, ...")
+    source.add_argument("--inputs", type=Path, metavar="FILE", help="an .npz or .safetensors with arg0, arg1, ...")
     source.add_argument("--random-inputs", action="store_true", help="draw the arguments")
     source.add_argument("--estimate", action="store_true", help="give the timing without values")
     add = parser.add_argument
@@ -39,9 +41,9 @@ def _parser() -> Parser:
     return parser
 
 
-def _arguments(args: argparse.Namespace, shapes: Sequence[Shape]) -> list[Array]:
-    if args.inputs:
-        return arrays.read_arguments(args.inputs)
+def _arguments(args: argparse.Namespace, shapes: Sequence[Shape], given: list[Array] | None) -> list[Array]:
+    if given is not None:
+        return given
     if shapes and not args.random_inputs:
         notes = ["give --inputs=in.npz or --random-inputs, or --estimate for the timing alone"]
         raise api.Error(f"the program takes {len(shapes)} argument(s)", notes=notes)
@@ -90,17 +92,24 @@ def _run(argv: Sequence[str] | None) -> int:
     if is_executable(content) and (args.check or args.engine == "reference"):
         raise api.Error(f"the reference interpreter needs the program's source, and '{file}' is an executable")
 
+    given, unpadded = arrays.read_arguments(args.inputs) if args.inputs else None, None
+    if not is_executable(content) and is_polymorphic((text := as_text(content, file)).content):
+        text, given, unpadded = for_arguments(text, api.Options.of(**options), given)
+        content, file, options = text.content.encode(), text.file, options | {"shapes": (), "buckets": ()}
+
     passed, per_kernel = True, bool(args.per_kernel or args.stats)
     if args.engine == "reference":
-        with opened(text := as_text(content, file)) as module:
-            outputs = api.interpret(text, *_arguments(args, argument_shapes(module)), max_iterations=args.max_cycles)
+        with opened(text := specialized(as_text(content, file), api.Options.of(**options))) as module:
+            outputs = api.interpret(
+                text, *_arguments(args, argument_shapes(module), given), max_iterations=args.max_cycles
+            )
     else:
         with remarks_shown(args.remarks):
             executable = executable_from(content, file, options)
         if args.estimate:
             _report(executable.estimate(max_cycles=args.max_cycles, per_kernel=per_kernel), args)
             return 0
-        inputs = _arguments(args, executable.arguments)
+        inputs = _arguments(args, executable.arguments, given)
         outputs, stats = executable.run(*inputs, max_cycles=args.max_cycles, per_kernel=per_kernel)
         _report(stats, args)
         if args.check:
@@ -109,6 +118,8 @@ def _run(argv: Sequence[str] | None) -> int:
                 rounding_tolerance(text, api.Options.of(**options)) if args.tolerance is None else args.tolerance
             )
             passed = _check(text, inputs, outputs, tolerance, sys.stderr if str(args.output) == "-" else sys.stdout)
+    if unpadded is not None:
+        outputs = list(map(cut, outputs, unpadded))
     if args.output:
         write_output(args.output, arrays.results_archive(outputs))
     elif not args.check:

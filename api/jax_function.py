@@ -1,0 +1,233 @@
+"""`jit`: a JAX function that runs on the simulator. See docs/frameworks.md."""
+
+import functools
+import inspect
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from importlib.util import find_spec
+from types import MethodType
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ..frontend.binary import OFFLINE
+from ..passes.options import Options
+from ..passes.shape_options import bucket_for
+from ..support.errors import Error, nearest
+from ..support.extras import import_extra
+from .changes import SHAPE_ADVICE, diff, report, shortened
+from .compilation import Compilation
+from .executable import Executable
+from .sources import Text, text_of
+from .specializing import cut, padded
+
+_FOR_JAX = ("static_argnums", "static_argnames", "donate_argnums", "donate_argnames", "in_shardings", "out_shardings")
+_MOST_EXECUTABLES = 64
+
+
+def import_jax() -> Any:
+    """Unless the user has chosen a platform, JAX must not load libtpu, which would ask a cloud metadata server."""
+    has_libtpu = find_spec("libtpu") is not None
+    if has_libtpu and "jax" not in sys.modules and not os.environ.get("JAX_PLATFORMS"):
+        os.environ.update({name: os.environ.get(name) or value for name, value in OFFLINE.items()})
+    jax = import_extra("jax", "jax")
+    if has_libtpu and not jax.config.jax_platforms:
+        jax.config.update("jax_platforms", "cpu")
+    return jax
+
+
+def jit(function: Any = None, /, **settings: Any) -> Any:
+    """Like `jax.jit`, for a function or a `jax.export.Exported`. Takes `dynamic_dims` and compiler options too."""
+    return functools.partial(jit, **settings) if function is None else Jitted(function, **settings)
+
+
+class _Traced(NamedTuple):
+    """What one compilation was for."""
+
+    arrays: dict[str, str]
+    statics: dict[str, str]
+    text: Text
+
+
+_latest: WeakKeyDictionary[Any, dict[Any, _Traced]] = WeakKeyDictionary()
+"""By code object, so that a closure which is made afresh for each step is still recognized."""
+
+
+class Jitted:
+    def __init__(
+        self, function: Any, /, dynamic_dims: Mapping[str, int | Iterable[int]] | None = None, **settings: Any
+    ) -> None:
+        self._jax = import_jax()
+        self._exported = function if hasattr(function, "mlir_module_serialized") else None
+        function = function.call if self._exported else function
+        if not callable(function):
+            raise Error(f"jit needs a function or a jax.export.Exported, not a {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        for_jax = {name: settings.pop(name) for name in _FOR_JAX if name in settings}
+        self._warns = settings.pop("explain_recompiles", True)
+        self.options = Options.of(**settings)
+        self._name = self._exported.fun_name if self._exported else getattr(function, "__name__", "the function")
+        self._jitted = self._jax.jit(function, keep_unused=True, **for_jax)
+        self._parameters = _positional_names(function)
+        self._static = self._static_names(for_jax.get("static_argnums"), for_jax.get("static_argnames"))
+        self._dynamic = {name: _items(dims) for name, dims in (dynamic_dims or {}).items()}
+        if self.options.shapes:
+            raise Error("jit takes the shapes from the arguments, so the option 'shapes' cannot apply")
+        if bool(self._dynamic) != bool(self.options.buckets) and (self._dynamic or not self._exported):
+            raise Error("dynamic_dims and buckets go together", notes=["as in dynamic_dims={'x': 0}, buckets='pow2'"])
+        code = getattr(function, "__code__", None) if inspect.isfunction(function) else None
+        self._history = {} if code is None else _latest.setdefault(code, {})
+        self._executables: dict[Any, Executable] = {}
+        self.executable: Executable | None = None
+        """The one that was used last."""
+        self.stats: dict[str, Any] | None = None
+        """Of the last call."""
+        self.compilations = 0
+        """How often the compiler ran. A hit in the cache does not count."""
+        self.changes: list[str] = []
+        """Why the last recompilation was needed."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        jax = self._jax
+        executable, leaves, results = self._prepare(args, kwargs)
+        arrays = [self._as_array(leaf, name) for name, leaf in leaves]
+        arrays = [padded(x.astype(s.dtype, copy=False), s.dims) for x, s in zip(arrays, executable.arguments)]
+        outputs, self.stats = executable.run(*arrays)
+        wanted, tree = jax.tree.flatten(results)
+        return tree.unflatten(map(self._as_result, outputs, wanted))
+
+    def compile(self, /, *args: Any, **kwargs: Any) -> Executable:
+        """The executable for such arguments, without running it. A `jax.ShapeDtypeStruct` may stand for an array."""
+        return self._prepare(args, kwargs)[0]
+
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Executable, list[tuple[str, Any]], Any]:
+        """Also gives the named leaves of the arguments, and the tree of the results' shapes."""
+        jax = self._jax
+        given = {self._name_of(place): value for place, value in enumerate(args)} | dict(sorted(kwargs.items()))
+        static = {name for name in given if name in self._static}
+        static |= {
+            self._name_of(n % len(args)) for n in self._static if isinstance(n, int) and -len(args) <= n < len(args)
+        }
+        for name in self._dynamic.keys() - (given.keys() - static):
+            raise Error(f"dynamic_dims names '{name}', which is no array argument of the call{nearest(name, given)}")
+        leaves = [leaf for name in given if name not in static for leaf in self._leaves(name, given[name])]
+        if any(isinstance(leaf, jax.core.Tracer) for _, leaf in leaves):
+            notes = ["put grad, vmap and jax.jit inside: api.jit(jax.grad(f))"]
+            raise Error(f"'{self._name}' runs on the simulator, so JAX cannot trace through it", notes=notes)
+        traced = self._jitted.trace(*args, **kwargs)
+        results, shaped = traced.out_info, leaves
+        if self.options.buckets:
+            given |= self._in_buckets({name: value for name, value in given.items() if name not in static})
+            traced = self._jitted.trace(*list(given.values())[: len(args)], **{name: given[name] for name in kwargs})
+            shaped = [leaf for name in given if name not in static for leaf in self._leaves(name, given[name])]
+        # JAX keeps its traces, so the same object means the same function, arguments and configuration.
+        key = (traced.jaxpr, *(leaf.sharding if getattr(leaf, "committed", False) else None for _, leaf in leaves))
+        executable = self._executables.pop(key, None)
+        if executable is None:
+            types = {name: self._type_of(leaf) for name, leaf in shaped}
+            executable = self._compile(traced, types, {name: repr(given[name]) for name in sorted(static)})
+        self.executable = self._executables[key] = executable
+        if len(self._executables) > _MOST_EXECUTABLES:
+            del self._executables[next(iter(self._executables))]
+        return executable, leaves, results
+
+    def _compile(self, traced: Any, arrays: dict[str, str], statics: dict[str, str]) -> Executable:
+        platforms = self._exported.platforms if self._exported else ("tpu",)
+        lowered = traced.lower(lowering_platforms=("tpu",) if "tpu" in platforms else platforms[:1])
+        now, options = _Traced(arrays, statics, text_of(lowered)), replace(self.options, buckets=())
+        compilation = Compilation(now.text, options)
+        executable = compilation.run()
+        before, self._history[options] = self._history.get(options), now
+        self.compilations += compilation.ran_passes
+        if before and compilation.ran_passes and (found := _changes(before, now, options)):
+            self.changes = found
+            if self._warns:
+                warnings.warn(report(f"'{self._name}'", found), stacklevel=4)
+        return executable
+
+    def _name_of(self, place: int) -> str:
+        return self._parameters[place] if place < len(self._parameters) else f"arg{place}"
+
+    def _static_names(self, numbers: Any, names: Any) -> set[int | str]:
+        """As in JAX, either list implies the other, unless both are given."""
+        places, names = _items(numbers), _items(names)
+        return {*places, *names, *(self._parameters[n] for n in places if 0 <= n < len(self._parameters))}
+
+    def _leaves(self, name: str, tree: Any) -> list[tuple[str, Any]]:
+        util = self._jax.tree_util
+        return [(name + util.keystr(path), leaf) for path, leaf in util.tree_leaves_with_path(tree)]
+
+    def _in_buckets(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Shapes in place of the arrays that have a dynamic dimension."""
+        jax, declared = self._jax, iter(self._exported.in_avals if self._exported else ())
+
+        def enlarged(name: str, leaf: Any) -> Any:
+            shape, dims = list(np.shape(leaf)), self._dynamic.get(name, ())
+            if self._exported:
+                symbolic = [d for d, size in enumerate(next(declared).shape) if not isinstance(size, int)]
+                dims = dims if self._dynamic else symbolic
+            for dim in dims:
+                if not (isinstance(dim, int) and -len(shape) <= dim < len(shape)):
+                    raise Error(f"dynamic_dims names dimension {dim!r} of '{name}', which has shape {shape}")
+                shape[dim] = bucket_for(shape[dim], self.options.buckets)
+            return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(leaf.dtype, True)) if dims else leaf
+
+        return {name: jax.tree.map(functools.partial(enlarged, name), tree) for name, tree in arguments.items()}
+
+    def _type_of(self, leaf: Any) -> str:
+        type = self._jax.typeof(leaf)
+        return f"{type.dtype}{list(type.shape)}" + " (weakly typed, as a Python number is)" * type.weak_type
+
+    def _is_key(self, value: Any) -> bool:
+        return hasattr(value, "dtype") and self._jax.dtypes.issubdtype(value.dtype, self._jax.dtypes.prng_key)
+
+    def _as_array(self, leaf: Any, name: str) -> np.ndarray[Any, Any]:
+        if isinstance(leaf, self._jax.ShapeDtypeStruct):
+            raise Error(f"the argument {name} is a shape without values", notes=["compile() takes those"])
+        return np.asarray(self._jax.random.key_data(leaf) if self._is_key(leaf) else leaf)
+
+    def _as_result(self, output: np.ndarray[Any, Any], wanted: Any) -> Any:
+        if self._is_key(wanted):
+            data = cut(output, (*wanted.shape, *output.shape[len(wanted.shape) :]))
+            return self._jax.random.wrap_key_data(data, dtype=wanted.dtype)
+        return cut(output, tuple(wanted.shape))
+
+
+def _items(given: Any) -> tuple[Any, ...]:
+    return (
+        ()
+        if given is None
+        else tuple(given)
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else (given,)
+    )
+
+
+def _positional_names(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def _changes(before: _Traced, now: _Traced, options: Options) -> list[str]:
+    def between(old: dict[str, str], new: dict[str, str], what: str) -> list[str]:
+        pairs = ((name, old.get(name, "absent"), new.get(name, "absent")) for name in old | new)
+        return [f"{what} {name} changed from {a} to {b}" for name, a, b in pairs if a != b]
+
+    statics = between(before.statics, now.statics, "the static argument")
+    if arrays := between(before.arrays, now.arrays, "the argument"):
+        dims = [
+            {name: text.partition("[")[2].partition("]")[0] for name, text in x.arrays.items()} for x in (before, now)
+        ]
+        resized = any(dims[1].get(name, old) != old for name, old in dims[0].items())
+        return shortened(statics + arrays) + [SHAPE_ADVICE] * (resized and not options.buckets)
+    return statics + diff(before.text, now.text, options=options)

@@ -1,0 +1,161 @@
+"""`api.jit`, polymorphic exports and safetensors, against the real packages."""
+
+import os
+import warnings
+
+import numpy as np
+import pytest
+from tpu_opt import api
+from tpu_opt.support.shapes import BF16
+from tpu_opt.tools import run
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+jax = pytest.importorskip("jax")
+safetensors = pytest.importorskip("safetensors.numpy")
+jnp = jax.numpy
+
+X = np.arange(12, dtype=np.float32).reshape(3, 4)
+QUICK = {"opt_level": 1, "jobs": 1}
+
+
+def test_pytrees_keywords_static_arguments_and_donation():
+    @api.jit(static_argnames="power", donate_argnums=0, **QUICK)
+    def f(state, unused, power, *, shift, by=2):
+        """Its own words."""
+        return {"x": state["x"] ** power * by + shift[1], "n": (state["n"] + 1, None)}
+
+    state = {"x": jnp.asarray(X), "n": 4}
+    for shift in (0.5, 1.0):
+        result = f(state, X.astype(np.float64), 2, shift=[None, shift])
+        assert np.array_equal(result["x"], X**2 * 2 + shift) and result["n"] == (5, None)
+    assert f.compilations == 1 and f.stats["cycles"] > 0 and f.__doc__ == "Its own words."
+    assert f.compile(state, jax.ShapeDtypeStruct((3, 4), np.float32), 2, shift=[None, 3.0]) is f.executable
+    buffers = f.executable._image
+    assert buffers.with_role("result")[1].offset == buffers.with_role("argument")[1].offset
+    assert np.array_equal(state["x"], X)
+    with pytest.warns(api.Recompiled, match="the static argument power changed from 2 to 3"):
+        assert np.array_equal(f(state, X, power=3, shift=[None, 0.0])["x"], X**3 * 2)
+
+
+def test_random_keys_pass_through():
+    key = jax.random.key(3)
+    same, data = api.jit(lambda key: (key, jax.random.key_data(key) + 1), **QUICK)(key)
+    assert same == key and data.tolist() == [1, 4]
+
+
+def test_a_new_shape_is_named():
+    f = api.jit(lambda batch: batch["x"] + 1, **QUICK)
+    f({"x": X})
+    with pytest.warns(api.Recompiled, match="buckets"):
+        f({"x": X[:2]})
+    assert f.changes[0] == "the argument batch['x'] changed from float32[3, 4] to float32[2, 4]"
+
+
+def scaled(rate, **options):
+    return api.jit(lambda x: x * rate + 2.0, **QUICK, **options)
+
+
+def test_a_changed_constant_is_traced_to_its_line_or_lifted():
+    scaled(0.5)(X)
+    line = scaled.__code__.co_firstlineno + 1
+    with pytest.warns(api.Recompiled, match=rf"test_jit.py:{line}:\d+ changed from 0.5 to 0.25\n  advice: keep a"):
+        scaled(0.25)(X)
+    compilations = 0
+    for rate in (0.5, 0.0, 1.0, 2.0):
+        f = scaled(rate, lift_scalars=True)
+        assert np.array_equal(f(X), X * rate + 2)
+        compilations += f.compilations
+    assert compilations == 1
+
+
+def test_buckets_pad_with_zeros_and_cut_the_results():
+    f = api.jit(lambda x, w: (x * w, x.sum(), x.mean()), dynamic_dims={"x": 0}, buckets=[4, 8], **QUICK)
+    for rows in (3, 1, 2):
+        product, total, mean = f(X[:rows], X[0])
+        assert np.array_equal(product, X[:rows] * X[0]) and total == X[:rows].sum()
+        assert mean == total / 16  # the padding counts
+    assert f.compilations == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: api.jit(3), "needs a function"),
+        (lambda: api.jit(jnp.sin, taget="v4"), "did you mean 'target'"),
+        (lambda: api.jit(jnp.sin, buckets="pow2"), "go together"),
+        (lambda: api.jit(lambda xs: xs, dynamic_dims={"x": 0}, buckets=[4])(X), "did you mean 'xs'"),
+        (lambda: api.jit(lambda x: x, dynamic_dims={"x": 2}, buckets=[4])(X), "dimension 2 of 'x'"),
+        (lambda: jax.grad(api.jit(jnp.sin))(1.0), "cannot trace through"),
+    ],
+)
+def test_misuse_is_explained(call, message):
+    with pytest.raises(api.Error, match=message):
+        call()
+
+
+@pytest.fixture(scope="module")
+def exported():
+    (rows,) = jax.export.symbolic_shape("rows")
+    shapes = (jax.ShapeDtypeStruct(dims, np.float32) for dims in ((rows, 4), (4,), (rows,)))
+    return jax.export.export(jax.jit(lambda x, w, y: (x * w).sum(1) + y + jnp.arange(x.shape[0])))(*shapes)
+
+
+def expected(rows):
+    return (X[:rows] * X[1]).sum(1) + X[:rows, 0] + np.arange(rows)
+
+
+def test_an_export_is_specialized_from_the_arguments(exported, tmp_path):
+    f = api.jit(exported, buckets="pow2", **QUICK)
+    assert np.array_equal(f(X, X[1], X[:, 0]), expected(3)) and f.executable.arguments[0].dims == (4, 4)
+
+    (source := tmp_path / "in.mlir").write_text(exported.mlir_module())
+    safetensors.save_file({"arg0": X, "arg1": X[1], "arg2": X[:, 0].copy()}, inputs := tmp_path / "in.safetensors")
+    flags = [f"--inputs={inputs}", "--buckets=8", "--check", "-O1", "-o", str(tmp_path / "out.npz")]
+    assert run.main([str(source), *flags]) == 0
+    assert np.array_equal(np.load(tmp_path / "out.npz")["out0"], expected(3))
+
+
+def test_an_export_is_specialized_from_shapes(exported):
+    for shapes in (["8x4,8"], [(8, 4), (4,), (8,)], ["arg2=8", "8x4"]):
+        assert api.compile(exported, shapes=shapes, **QUICK).results[0].dims == (8,)
+    for shapes, message in [
+        ([], r"argument 0 has a dynamic dimension, \?x4"),
+        (["8x5,8"], r"argument 0 has shape 8x5, but the program takes \?x4"),
+        (["8x4,8,8,8"], "too many shapes"),
+        (["8x4,7"], "sizes that share a symbol must agree"),
+        (["8 by 4"], "written as 8x128"),
+    ]:
+        with pytest.raises(api.Error, match=message):
+            api.compile(exported, shapes=shapes)
+    with pytest.raises(api.Error, match="no dynamic dimension"):
+        api.compile(jax.jit(jnp.sin).lower(X), shapes="3x4")
+
+
+def test_weights_load_by_name_or_by_structure(tmp_path):
+    stored = {"layers.0.w": X.astype(BF16), "step": np.array(7, np.int64)}
+    safetensors.save_file(stored, path := tmp_path / "w.safetensors")
+    assert api.load_weights(path)["layers.0.w"].dtype == BF16
+    (index := tmp_path / "index.json").write_text('{"weight_map": {"step": "w.safetensors"}}')
+    loaded = api.load_weights(index, like={"layers": [{"w": jnp.zeros((3, 4))}], "step": np.int32(0)})
+    assert loaded["layers"][0]["w"].dtype == np.float32 and np.array_equal(loaded["layers"][0]["w"], X)
+    assert loaded["step"] == 7 and loaded["step"].dtype == np.int32
+    with pytest.raises(api.Error) as raised:
+        api.load_weights(path, like={"layers": [{"w": X.T}], "steps": X, "step": np.float32(0)})
+    assert "'layers.0.w' has shape [3, 4], but [4, 3] is needed; it may be stored transposed" in raised.value.message
+    assert raised.value.notes == (
+        "'steps' is missing; did you mean 'step'?",
+        "'step' has type int64, but float32 is needed",
+    )
+    path.write_bytes(path.read_bytes()[:-3])
+    with pytest.raises(api.Error, match="is damaged"):
+        api.load_weights(path)
+
+
+def test_fifty_adamw_steps_follow_jax_with_one_compilation():
+    from tpu_opt.examples.train_adamw import train, train_step
+
+    step = api.jit(train_step, donate_argnames="state", matmul_precision="highest", **QUICK)
+    with warnings.catch_warnings(action="error", category=api.Recompiled):
+        losses = train(step, 50)
+    assert step.compilations == 1 and losses[-1] < losses[0] / 3
+    np.testing.assert_allclose(losses, train(jax.jit(train_step), 50), atol=1e-4)
