@@ -21,6 +21,9 @@ from ..support.shapes import Array, Shape
 
 if TYPE_CHECKING:
     from ..runtime.simulator import Simulator
+    from ..runtime.simulator.activity import Activity
+
+File = str | os.PathLike[str]
 
 
 REPEATED = "repeated_arguments"
@@ -56,15 +59,22 @@ class Executable:
     def results(self) -> list[Shape]:
         return whole_shapes(self._image, "result")
 
-    def run(self, *arrays: Any, max_cycles: int = DEFAULT_MAX_CYCLES, per_kernel: bool = False) -> Run:
-        """Runs the machine code on the simulator. The arrays are not changed."""
-        return self._simulate(checked_arguments(arrays, self.arguments), max_cycles, None, per_kernel)
+    def run(
+        self, *arrays: Any, max_cycles: int = DEFAULT_MAX_CYCLES, per_kernel: bool = False, trace: File | None = None
+    ) -> Run:
+        """Runs the machine code on the simulator. The arrays are not changed. `trace` receives a timeline."""
+        return self._simulate(checked_arguments(arrays, self.arguments), max_cycles, None, per_kernel, trace)[0]
 
     def estimate(
-        self, *, max_cycles: int = DEFAULT_MAX_CYCLES, every_chip: bool | None = None, per_kernel: bool = False
+        self,
+        *,
+        max_cycles: int = DEFAULT_MAX_CYCLES,
+        every_chip: bool | None = None,
+        per_kernel: bool = False,
+        trace: File | None = None,
     ) -> dict[str, Any]:
         """The statistics of a run, without computing any vector or matrix value. For `every_chip`, see docs/pods.md."""
-        return self._simulate(None, max_cycles, every_chip, per_kernel).stats
+        return self._simulate(None, max_cycles, every_chip, per_kernel, trace)[0].stats
 
     def assembly(self) -> str:
         return disassemble(self._image)
@@ -86,20 +96,31 @@ class Executable:
         return Simulator(self._image, self._kernels)
 
     def _simulate(
-        self, arguments: list[Array] | None, max_cycles: int, every_chip: bool | None, per_kernel: bool
-    ) -> Run:
+        self,
+        arguments: list[Array] | None,
+        max_cycles: int,
+        every_chip: bool | None,
+        per_kernel: bool,
+        trace: File | None,
+    ) -> tuple[Run, "Activity"]:
         if type(max_cycles) is not int or max_cycles < 1:
             raise Error("max_cycles must be a positive integer")
         if arguments is not None:
             arguments = [*arguments, *(arguments[place] for place in self._image.metadata.get(REPEATED, ()))]
-        outcome = self._simulator.run(arguments, max_cycles, every_chip)
+        if not isinstance(trace, str | os.PathLike | None):
+            raise Error("trace must be the path of the file to write")
+        outcome = self._simulator.run(arguments, max_cycles, every_chip, timelines := None if trace is None else [])
+        if trace is not None and timelines:
+            from ..reports.trace import trace_json
+
+            write_whole(Path(trace), trace_json(self._image, outcome, timelines))
         outputs, cycles, hbm_bytes, data_dependent, traffic, activity = outcome
         timed = timed_statistics(self._image, cycles, hbm_bytes, data_dependent)
         links = link_statistics(self._image, self._kernels, traffic)
         stats = timed | static_statistics(self._image, self._kernels) | links
         if per_kernel:
             stats["per_kernel"] = kernel_statistics(self._image, self._kernels, activity)
-        return Run(outputs, stats)
+        return Run(outputs, stats), activity
 
 
 def load(path: str | os.PathLike[str]) -> Executable:

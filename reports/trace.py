@@ -1,0 +1,113 @@
+"""A run as a timeline for Perfetto, in the JSON trace event format. docs/reports.md describes the tracks."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..runtime.image import Image
+from ..runtime.simulator import engine
+from ..runtime.simulator.activity import STALLS
+from ..runtime.simulator.network import LinkUse
+from ..runtime.simulator.simulation import Outcome
+from ..runtime.simulator.timeline import MIXED, Timeline, Track
+from ..support.shapes import Array
+from ..targets.isa import SLOTS, SPACES
+from ..targets.topology import Link
+
+Event = dict[str, Any]
+_TRACKS = {
+    engine.KERNELS: "kernels",
+    engine.WAITS: "waits",
+    engine.COPIES + engine.HBM: "DMA",
+    engine.COPIES + engine.CMEM: "DMA (CMEM)",
+    engine.COPIES + engine.HOST: "DMA (PCIe)",
+}
+_WAITS = {"dma_wait": "for a copy", "dma_queue": "for the DMA queue", "host": "for the host"}
+_THREADS_PER_CHIP = 100_000
+"""Thread ids must differ between processes, and from the ids of the processes."""
+
+
+def trace_json(image: Image, outcome: Outcome, timelines: Sequence[Timeline]) -> bytes:
+    writer, uses = _Writer(image, outcome), defaultdict[int, list[LinkUse]](list)
+    for use in outcome.traffic.uses:
+        uses[use.link.chip].append(use)
+    events = (event for chip, timeline in enumerate(timelines) for event in writer.chip(chip, timeline, uses[chip]))
+    about = {"source": "simulated by tpu-opt", "target": image.chip.name, "cycles": outcome.cycles}
+    lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in events)
+    return f'{{"displayTimeUnit":"ns","otherData":{json.dumps(about)},"traceEvents":[\n{lines}\n]}}\n'.encode()
+
+
+class _Writer:
+    def __init__(self, image: Image, outcome: Outcome) -> None:
+        self.image = image
+        self.kernels = [launch.kernel for launch in outcome.activity.launches() if launch.core == 0]
+
+    def chip(self, number: int, timeline: Timeline, uses: list[LinkUse]) -> Iterator[Event]:
+        pid = number + 1  # viewers take 0 for the idle process
+        name = f"chip {number} (simulated {self.image.chip.name})"
+        yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
+        tracks = [
+            (f"core {core} {_TRACKS[kind]}", track, self._namer(kind))
+            for (core, kind), track in sorted(timeline.tracks.items())
+        ]
+        tracks += _link_tracks(uses, timeline.most_spans)
+        for tid, (name, track, namer) in enumerate(tracks, pid * _THREADS_PER_CHIP):
+            yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}
+            yield from ({"ph": "X", "pid": pid, "tid": tid} | span for span in self._spans(track, namer))
+        for core, samples in enumerate(timeline.samples):
+            yield from ({"ph": "C", "pid": pid} | counter for counter in self._counters(core, samples))
+
+    def _namer(self, kind: int) -> Callable[[int], str]:
+        if kind == engine.KERNELS:
+            return self.kernels.__getitem__
+        if kind == engine.WAITS:
+            return lambda cause: _WAITS.get(STALLS[cause - engine.FOR_OPERAND], "for another core or chip")
+        return lambda pair: " to ".join(SPACES[space].upper() for space in divmod(pair, len(SPACES)))
+
+    def _nanoseconds(self, cycles: int) -> int:
+        """Whole ones, which is all that Perfetto keeps, so that rounding makes no two spans overlap."""
+        return round(cycles / self.image.chip.clock_ghz)
+
+    def _spans(self, track: Track, namer: Callable[[int], str]) -> Iterator[Event]:
+        for start, end, what, size, count, busy in track.spans().tolist():
+            name = "several" if what == MIXED else namer(what)
+            args = {"cycles": busy} | ({"bytes": size} if size else {}) | ({"merged": count} if count > 1 else {})
+            first, last = self._nanoseconds(start), self._nanoseconds(end)
+            yield {"name": name, "ts": first / 1000, "dur": (last - first) / 1000, "args": args}
+
+    def _counters(self, core: int, samples: list[tuple[int, Array]]) -> Iterator[Event]:
+        chip = self.image.chip
+        units = {
+            "MXU": (engine.ON_UNITS + engine.MXU_KIND, chip.mxus),
+            "XLU": (engine.ON_UNITS + engine.XLU_KIND, chip.xlus),
+            "EUP": (engine.ON_UNITS + engine.EUP_KIND, 1),
+        }
+        for slot in ("vector", "load", "store", "scalar"):
+            units[f"{slot} slots"] = engine.IN_SLOTS + SLOTS.index(slot), chip.slots(slot)
+        for unit, (column, count) in units.items():
+            levels, owed = [], 0
+            for (start, before), (end, after) in pairwise(samples):
+                # An instruction is counted when it issues, but may hold its unit into the next period.
+                owed += int(after[column] - before[column])
+                busy = min(owed, room := count * (end - start))
+                owed -= busy
+                levels.append((start, round(100 * busy / room, 1)))
+            previous = None
+            for start, level in [*levels, (samples[-1][0], 0)]:
+                if level != previous:
+                    time = self._nanoseconds(start) / 1000
+                    yield {"name": f"core {core} {unit}", "ts": time, "args": {"% busy": level}}
+                previous = level
+
+
+def _link_tracks(uses: list[LinkUse], most: int) -> Iterator[tuple[str, Track, Callable[[int], str]]]:
+    rows: dict[Link, list[tuple[int, ...]]] = defaultdict(list)
+    for use in uses:
+        rows[use.link].append((int(use.start), int(use.end), use.destination, use.bytes))
+    for link, spans in sorted(rows.items()):
+        (track := Track(most)).add(np.array(sorted(spans), np.int64))
+        yield f"link {'xyz'[link.axis]}{'+' if link.direction > 0 else '-'}", track, "to chip {}".format
