@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .jax_function import Jitted, jit
     from .job_runner import Cancelled
     from .patterns import Pattern, list_patterns, register_pattern, unregister_pattern
+    from .reporting import Report, report
     from .torch_module import TorchModule, from_torch
     from .weights import load_weights
 
@@ -51,6 +52,7 @@ __all__ = [
     "Pattern",
     "Recompiled",
     "Remark",
+    "Report",
     "Run",
     "Tensor",
     "Timeout",
@@ -77,6 +79,7 @@ __all__ = [
     "register_dialect",
     "register_pass",
     "register_pattern",
+    "report",
     "unload_plugin",
     "unregister_pattern",
 ]

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from .. import api
@@ -26,6 +27,7 @@ def _parser() -> Parser:
     parser.add_argument("--dask", metavar="ADDRESS", help="run the sweep on the Dask cluster with this scheduler")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--sweep", action="append", metavar="OPTION=A,B", help="estimate every combination; may be repeated")
+    add("--report", type=Path, metavar="FILE", help="write a page on the time, memory and code; its figures if .json")
     add("--diff", nargs=2, metavar=("A", "B"), help="explain why two programs do not share an executable")
     add("--cache-info", action="store_true", help="print the cache's folder, size, hits, misses and evictions")
     add("--clear-cache", action="store_true", help="empty the cache")
@@ -43,6 +45,8 @@ def _run(argv: Sequence[str] | None) -> int:
         if args.input != "-" or args.emit:
             parser.error("--cache-info and --clear-cache compile nothing, so they take no input and no --emit")
         write_output(args.output, _tend_cache(api.Options.of(**options), args.clear_cache).encode())
+    elif args.report:
+        _report(parser, args, options)
     elif args.diff:
         write_output(args.output, _diff(parser, args, options).encode(errors="replace"))
     elif args.emit == "env":
@@ -66,9 +70,40 @@ def _compile(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) 
         return _hlo(content, file, api.Options.of(**options)).encode()
     with remarks_shown(args.remarks):
         executable = executable_from(content, file, options)
-    if args.emit == "metadata":
+    return _emitted(executable, args.emit)
+
+
+def _report(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) -> None:
+    """The executable is written too if -o or --emit asks for it."""
+    from ..passes.profile import profile_table
+    from ..reports.summary import print_summary
+
+    if args.emit in ("hlo", "env"):
+        parser.error(f"--emit={args.emit} compiles nothing, so there is no report")
+    if args.emit == "executable" and args.output is None and sys.stdout.isatty():
+        parser.error("an executable is binary: name a file with -o, or use --emit=asm")
+    if args.report.resolve() in {Path(name).resolve() for name in (args.input, args.output) if name}:
+        parser.error("--report needs a file of its own, apart from the input and -o")
+    content, file = parser.read_input(args.input)
+    if is_executable(content):
+        raise api.Error(f"'{file}' is already compiled, and a report needs the program's source")
+    with remarks_shown(args.remarks):
+        report = api.report(as_text(content, file), **options)
+    report.save(args.report)
+    if report.executable and (args.output or args.emit):
+        write_output(args.output, _emitted(report.executable, args.emit))
+    if report.executable and report.executable.profile:
+        print(profile_table(report.executable.profile), file=sys.stderr)
+    if report.error:
+        report.error.notes += (f"the report is in '{args.report}'",)
+        raise report.error
+    print_summary(report.figures["statistics"], sys.stderr)
+
+
+def _emitted(executable: api.Executable, form: str | None) -> bytes:
+    if form == "metadata":
         return json.dumps(executable.metadata, indent=2, sort_keys=True).encode() + b"\n"
-    return executable.assembly().encode() if args.emit == "asm" else executable.to_bytes()
+    return executable.assembly().encode() if form == "asm" else executable.to_bytes()
 
 
 def _hlo(content: bytes, file: str, options: api.Options) -> str:

@@ -1,0 +1,67 @@
+"""Compiling a program in order to look inside it."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..passes.options import Options
+from ..passes.remarks import collect_remarks
+from ..reports.html.figures import Subject, figures_of
+from ..reports.html.listings import Listings
+from ..reports.html.page import render
+from ..reports.html.recording import BUILT_MODULE, Recording
+from ..runtime.assembler import is_assembly
+from ..runtime.program import DEFAULT_MAX_CYCLES, Trap
+from ..support.errors import Error
+from ..support.files import write_whole
+from .compilation import Compilation
+from .executable import Executable
+from .sources import Text
+
+
+@dataclass(frozen=True)
+class Report:
+    figures: dict[str, Any] = field(repr=False)
+    """What the page shows, apart from the code, ready for `json.dump`."""
+    executable: Executable | None
+    """None if the program does not fit."""
+    error: Error | None
+    """Why there is no simulated time: the program does not fit, or its estimate trapped."""
+    _listings: Listings = field(repr=False)
+
+    def html(self) -> str:
+        return render(self.figures, self._listings)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the figures if the name ends in `.json`, and else the page."""
+        is_json = Path(path).suffix.lower() == ".json"
+        write_whole(Path(path), (json.dumps(self.figures, indent=1) + "\n" if is_json else self.html()).encode())
+
+
+def report(source: Any, *, max_cycles: int = DEFAULT_MAX_CYCLES, **options: Any) -> Report:
+    """Compiles as `compile` does, but never from the cache, and estimates. See docs/reports.md."""
+    settings, executable, problem = Options.of(**options), None, None
+    with collect_remarks() as remarks:
+        compilation = Compilation(source, settings, recording := Recording(remarks))
+        if isinstance(compilation.source, Text) and is_assembly(compilation.source.content):
+            raise Error(f"'{compilation.source.file}' is assembly, and a report needs the program's source")
+        try:
+            executable = compilation.run()
+        except Error as error:
+            if recording.overflow is None:
+                raise
+            problem = error
+    stats, activity = {}, None
+    try:
+        if executable:
+            (_, stats), activity = executable._simulate(None, max_cycles, None, True, None)
+    except Trap as trap:
+        problem = trap
+    assert recording.target
+    text = compilation.source if isinstance(compilation.source, Text) else Text("", BUILT_MODULE)
+    content = recording.text or text.content
+    subject = Subject(text.file, content, settings, recording.target, recording, stats, activity, problem)
+    figures, listings = figures_of(subject)
+    return Report(figures, executable, problem, listings)

@@ -1,0 +1,37 @@
+"""Source locations, as the small numbers by which the parts of the page refer to each other."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from xdsl.ir import Attribute
+
+from ...dialects.locations import positions
+from ...support.errors import Position
+
+NOWHERE = -1
+_LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]")
+
+
+class Places:
+    """A place is a line of the input file."""
+
+    def __init__(self) -> None:
+        self.rows: list[dict[str, Any]] = []
+        self._numbers: dict[tuple[str, int], int] = {}
+
+    def of(self, location: Attribute | None) -> int:
+        return NOWHERE if location is None else self.at(positions(location))
+
+    def at(self, stack: Iterable[Position]) -> int:
+        """`source` is the line that the author wrote: the innermost frame outside libraries, or else the input's."""
+        frames = iter(stack)
+        if (first := next(frames, None)) is None:
+            return NOWHERE
+        if first[:2] not in self._numbers:
+            callers = list(frames)
+            own = [frame for frame in callers if not _LIBRARY.search(frame.file)]
+            source = (own or callers or [first])[0]
+            self._numbers[first[:2]] = len(self.rows)
+            self.rows.append({"file": first.file, "line": first.line, "source": f"{source.file}:{source.line}"})
+        return self._numbers[first[:2]]

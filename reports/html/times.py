@@ -1,0 +1,104 @@
+"""Simulated time by unit: for kernels, for the steps of the graph, and shared out among source lines."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from ...dialects import tpu, xla
+from ...passes.fusion.step_cost import vector_slots
+from ...passes.partition.estimates import flops
+from ...passes.trip_counts import Repeats
+from ...runtime.program import ENTRY
+from ...runtime.simulator.activity import Launch
+from .graph import Step, op_names
+from .places import NOWHERE, Places
+
+Row = dict[str, Any]
+_FOR_THE_MATRIX_UNIT = ("mxu", "tile", "matrix_result")
+_LEAST_SHARE_OF_A_BOUND = 0.5
+
+
+def bytes_per_microsecond(target: tpu.Target) -> float:
+    """HBM's peak, for the cores in use."""
+    chip = target.chip
+    return chip.hbm_gb_per_s * 1e3 * (1 if chip.cores_share_bandwidth else target.cores / chip.cores)
+
+
+def kernel_times(row: Row, target: tpu.Target) -> Row:
+    """From a row of the per-kernel figures. The units work side by side, so their times overlap."""
+    time, used = row["microseconds"], row["utilisation"]
+    stalls = Counter({cause: n / (target.chip.clock_ghz * 1000) for cause, n in row["stall_cycles"].items()})
+    times = {
+        "time": time,
+        "matrix": time * used.get("mxu", 0),
+        "vector": time * max(used.get(unit, 0) for unit in ("vector", "load", "store", "eup", "xlu")),
+        "dma": row["hbm_bytes"] / (bytes_per_microsecond(target) * target.chip.hbm_efficiency),
+        "stall": sum(spent for cause, spent in stalls.items() if cause not in _FOR_THE_MATRIX_UNIT),
+    }
+    own_copies = 0 if row["name"] == ENTRY else times["dma"]  # main's prefetches run beside the kernels
+    limits = {
+        "matrix": times["matrix"],
+        "vector": times["vector"],
+        "DMA": max(own_copies, stalls["dma_wait"] + stalls["dma_queue"]),
+        "host": stalls["host"],
+        "synchronisation": stalls["synchronisation"],
+    }
+    bound = max(limits, key=limits.__getitem__)
+    return {"times": times, "bound": bound if limits[bound] >= _LEAST_SHARE_OF_A_BOUND * time else "latency"}
+
+
+def time_steps(steps: Sequence[Step], kernels: Sequence[Row], launches: Sequence[Launch]) -> None:
+    """A kernel's times are shared among its launches, by the cycles that each of them took."""
+    calls, users, repeats = defaultdict[str, list[int]](list), defaultdict[str | None, list[Step]](list), Repeats()
+    for launch in launches:
+        calls[launch.kernel] += [launch.cycles] * (launch.core == 0)
+    for step in steps:
+        users[step.kernel].append(step)
+    for kernel in kernels:
+        own, weights = users[kernel["name"]], calls[kernel["name"]]
+        if len(weights) != len(own):  # a loop of main was unrolled
+            weights = [repeats.of(step.op) for step in own]
+        total = sum(weights) or 1
+        for step, weight in zip(own, weights):
+            step.times = {unit: time * weight / total for unit, time in kernel["times"].items()}
+
+
+def op_times(step: Step) -> list[tuple[xla.Op, dict[str, float]]]:
+    """Matrix time goes by FLOPs and vector time by estimated instructions; the rest follows those two."""
+    if not step.times:
+        return []
+    matrix = _shares([flops(op) * isinstance(op, xla.ContractionOp) for op in step.work])
+    vector = _shares([_vector_work(op) for op in step.work])
+    busy = [(m * step.times["matrix"], v * step.times["vector"]) for m, v in zip(matrix, vector)]
+    return [
+        (op, {unit: time * share for unit, time in step.times.items()} | {"matrix": on_matrix, "vector": on_vector})
+        for op, (on_matrix, on_vector), share in zip(step.work, busy, _shares([m + v for m, v in busy]))
+    ]
+
+
+def _vector_work(op: xla.Op) -> float:
+    size = xla.shape_of(op.operands[0] if isinstance(op, xla.ReductionOp) else op.results[0]).size
+    return size * (1 if isinstance(op, xla.ContractionOp | xla.ReductionOp) else vector_slots(op))
+
+
+def _shares(weights: list[float]) -> list[float]:
+    total = sum(weights)
+    return [weight / total if total else 1 / len(weights) for weight in weights]
+
+
+def line_rows(steps: Sequence[Step], places: Places) -> list[Row]:
+    """For each source line, the slowest first. It links to the kernel and place where it spends the most."""
+    parts = defaultdict[str, list[tuple[Step, xla.Op, int, dict[str, float]]]](list)
+    for step in steps:
+        for op, times in op_times(step):
+            place = places.of(op.location)
+            parts["(no location)" if place == NOWHERE else places.rows[place]["source"]].append(
+                (step, op, place, times)
+            )
+    rows = []
+    for source, found in parts.items():
+        step, _, place, times = max(found, key=lambda part: part[3]["time"])
+        totals = {unit: sum(part[3][unit] for part in found) for unit in times}
+        ops = op_names(part[1] for part in found)
+        rows.append({"source": source, "ops": ops, "kernel": step.kernel, "place": place, "times": totals})
+    return sorted(rows, key=lambda row: -row["times"]["time"])

@@ -1,0 +1,158 @@
+"""The report: its figures, its command, and its page in a browser."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from browser import CHROMIUM, Browser
+from tpu_opt import api
+from tpu_opt.api.sources import Text
+from tpu_opt.reports.html import page
+from tpu_opt.tools import compile
+
+HOSTILE = "<!--<script></script><img src=x onerror=alert(1)>&amp;'"
+PROGRAM = f"""func.func @main(%x: tensor<16x130xf32>, %w: tensor<130x16xf32>)
+    -> (tensor<16x16xf32>, tensor<16x130xf32>) {{
+  %a = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0]
+    : (tensor<16x130xf32>, tensor<130x16xf32>) -> tensor<16x16xf32> loc("{HOSTILE}.py":7:1)
+  %b = stablehlo.tanh %a : tensor<16x16xf32> // {HOSTILE}
+  %c = stablehlo.dot_general %b, %b, contracting_dims = [1] x [0]
+    : (tensor<16x16xf32>, tensor<16x16xf32>) -> tensor<16x16xf32>
+  %d = stablehlo.cholesky %c, lower = true : tensor<16x16xf32>
+  return %d, %x : tensor<16x16xf32>, tensor<16x130xf32>
+}}
+"""
+SOURCE = Text(PROGRAM, f"{HOSTILE}.mlir")
+OPTIONS = {"partition": "device"}
+
+
+@pytest.fixture(scope="module")
+def report():
+    return api.report(SOURCE, **OPTIONS)
+
+
+@pytest.fixture(scope="module")
+def too_large():
+    return api.report(SOURCE, hbm_limit=8192, **OPTIONS)
+
+
+def test_a_report_describes_the_code_that_compile_gives(report):
+    executable = api.compile(SOURCE, **OPTIONS)
+    assert report.executable.assembly() == executable.assembly()
+    assert report.figures["statistics"] == executable.estimate()
+    assert report.figures["fits"] and report.error is None
+
+
+def test_the_lines_and_the_steps_account_for_the_kernels(report):
+    figures = report.figures
+    kernels = [row for row in figures["kernels"] if row["name"] != "main"]
+    for unit in ("time", "matrix", "vector", "dma", "stall"):
+        total = sum(row["times"][unit] for row in kernels)
+        assert total > 0 and sum(row["times"][unit] for row in figures["lines"]) == pytest.approx(total)
+    assert sum(step["time"] or 0 for step in figures["graph"]) == pytest.approx(sum(k["microseconds"] for k in kernels))
+    lines = {row["source"]: row for row in figures["lines"]}
+    assert lines[f"{HOSTILE}.py:7"]["times"]["matrix"] > 0 == lines[f"{HOSTILE}.mlir:5"]["times"]["matrix"]
+    assert next(iter(figures["bounds"])) == "host"
+
+
+def test_each_refused_fusion_copy_and_host_op_has_its_reason(report):
+    reasons = [(step["kind"], text) for step in report.figures["graph"] for _, text in step["reasons"]]
+    for kind, words in (("kernel", "is not fused into"), ("copy", "is copied, because"), ("host", "xla.cholesky runs")):
+        assert any(found == kind and words in text for found, text in reasons), (kind, reasons)
+
+
+def test_advice_names_the_padded_dimension_and_the_host_op(report):
+    findings = " ".join(advice["finding"] for advice in report.figures["advice"])
+    assert "is padded to" in findings and "xla.cholesky runs on the host" in findings
+
+
+def test_a_built_module_is_its_own_source_and_keeps_its_weights_to_itself():
+    graph = api.Graph()
+    weights = graph.constant(np.arange(8 * 130, dtype=np.float32).reshape(8, 130))
+    report = api.report(graph.finish(graph.argument([8, 130]) * weights), layout_optimization=False)
+    assert "xla.multiply" in report.figures["lines"][0]["text"]
+    assert report.figures["advice"] and any("130 is padded to 256" in a["finding"] for a in report.figures["advice"])
+    assert "xla.constant ... :" in str(report._listings) and "dense<" not in str(report._listings)
+
+
+def test_a_program_that_does_not_fit_has_its_memory_and_graph(too_large, report):
+    figures = too_large.figures
+    assert too_large.executable is None and "hbm_limit allows 8192" in too_large.error.message
+    assert not figures["fits"] and f"needs {figures['hbm_needed_bytes']} bytes" in too_large.error.message
+    assert 8192 < figures["memory"]["spaces"]["hbm"]["peak_bytes"] <= figures["hbm_needed_bytes"]
+    assert {step["kind"] for step in figures["graph"]} == {"kernel", "copy", "host"}
+
+
+def test_listings_beyond_the_budget_lose_their_machine_code(report, monkeypatch):
+    whole = report.html()
+    monkeypatch.setattr(page, "MOST_LISTING_BYTES", 0)
+    assert len(report.html()) < len(whole)
+
+
+def test_the_command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("in.mlir").write_text(PROGRAM)
+    assert compile.main(["in.mlir", "-O0", "--report=r.json", "-o", "m.tpux"]) == 0
+    assert json.loads(Path("r.json").read_text())["statistics"]["cycles"] == api.load("m.tpux").estimate()["cycles"]
+    assert "simulated time" in capsys.readouterr().err
+    assert compile.main(["in.mlir", "--report=r.html", "--hbm-limit=8192"]) == 1
+    assert "the report is in 'r.html'" in capsys.readouterr().err and Path("r.html").read_text().startswith("<!doctype")
+    assert compile.main(["m.tpux", "--report=r.html"]) == 1
+    assert "needs the program's source" in capsys.readouterr().err
+    with pytest.raises(SystemExit, match="2"):
+        compile.main(["in.mlir", "--report=./in.mlir"])
+    assert Path("in.mlir").read_text() == PROGRAM
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    if CHROMIUM is None:
+        pytest.skip("there is no chromium on PATH")
+    yield (started := Browser(tmp_path_factory.mktemp("profile")))
+    started.close()
+
+
+def opened(browser, report, folder):
+    report.save(folder / "r.html")
+    browser.open(folder / "r.html")
+    browser.wait_for(".line")
+
+
+def test_the_page_works_offline_and_names_stay_text(browser, report, tmp_path):
+    opened(browser, report, tmp_path)
+    assert browser.texts(".figure strong")[2:] == ["The host", "Fits"]
+    assert "simulated" in browser.texts("header")[0]
+
+    by_time = browser.texts("#kernels td:first-child")
+    browser.click("#kernels th button", "Time")
+    assert browser.texts("#kernels td:first-child") == by_time[::-1]
+
+    browser.click("#memory .tabs button", "VMEM")
+    assert "working memory of" in browser.texts("#memory table")[0]
+    browser.click(".step", "cholesky")
+    assert "runs on the host" in browser.texts(".details")[0]
+
+    browser.click("#lines .link", ".mlir:5")
+    browser.wait_for(".line.marked")
+    assert "vtanh" in " ".join(browser.texts(".pane:last-child .marked"))
+    assert "matmul" not in " ".join(browser.texts(".pane:last-child .marked"))
+    for stage in ("imported", "optimized", "tiled", "planned", "lowered", "input"):
+        browser.click(".pane .tabs button", stage)
+        assert "tanh" in " ".join(browser.texts(".pane:first-child .marked")), stage
+
+    assert HOSTILE in browser.texts(".pane:first-child .marked")[0]
+    assert len(browser.texts("script")) == 3 and browser.texts("img") == [] == browser.complaints()
+    assert [
+        each["request"]["url"] for each in browser.seen("Network.requestWillBeSent") if "blob:" not in str(each)
+    ] == [(tmp_path / "r.html").as_uri()]
+
+
+def test_the_page_of_a_program_that_does_not_fit(browser, too_large, tmp_path):
+    opened(browser, too_large, tmp_path)
+    assert browser.texts(".figure strong")[0] == "Does not fit" and "raise hbm_limit" in browser.texts(".problem")[0]
+    assert "argument 0" in browser.texts("#memory table")[0] and browser.complaints() == []
+    colour = "getComputedStyle(document.body).backgroundColor"
+    before = browser.evaluate(colour)
+    browser.click(".theme")
+    assert browser.evaluate(colour) != before
