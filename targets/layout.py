@@ -6,6 +6,8 @@ from typing import NamedTuple
 from ..support.shapes import Shape, round_up
 from .chip import LANES, ROW_BYTES, SUBLANES
 
+_FEWEST_ROWS_WORTH_PADDING = 64
+
 
 class Stride(NamedTuple):
     """Where index `x` of one dimension lies: `x` is split into digits, each with its own byte stride."""
@@ -52,7 +54,10 @@ class Layout(NamedTuple):
         if self.linear:
             return self.shape.dims
         *major, rows, columns = self.shape.dims
-        return (*major, round_up(rows, tile_rows(self.shape)), round_up(columns, LANES))
+        # Padding to whole registers lets the last window of a ragged array lie in place too.
+        is_ragged = self.space == "vmem" and rows % SUBLANES and rows > _FEWEST_ROWS_WORTH_PADDING
+        unit = SUBLANES * rows_per_word(self.shape) if is_ragged else tile_rows(self.shape)
+        return (*major, round_up(rows, unit), round_up(columns, LANES))
 
     @property
     def bytes(self) -> int:

@@ -48,6 +48,7 @@ def _own_access(window: tpu.WindowOp) -> Access:
         return (0, grid[index.axis] - 1) if isinstance(index, tpu.GridIndexOp) else UNBOUNDED
 
     access: Access = "direct"
+    padded = layout._replace(space="vmem").padded_dims
     units = (LANES, 1 if layout.linear else rows_per_word(layout.shape), *[1] * len(dims))
     for place, (span, size, unit) in enumerate(zip(reversed(window.box), reversed(dims), units)):
         low, high = span.start.bounds(range_of)
@@ -57,7 +58,8 @@ def _own_access(window: tpu.WindowOp) -> Access:
             return "dma"
         if span.start.constant % unit and (is_written or place == 0):
             return "dma"
-        inside = low >= 0 and high + (span.size - 1) * span.step < size
+        room = padded[-2] if place == 1 else size
+        inside = low >= 0 and high + (span.size - 1) * span.step < room
         if span.start.constant % unit or not inside or (is_written and span.end is not None):
             access = "copy"
     return access

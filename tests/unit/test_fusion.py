@@ -138,3 +138,12 @@ def test_the_small_operand_of_a_broadcast_does_not_decide_the_lanes():
     slots = graph.argument([2, 256], "i32").transpose([1, 0]).broadcast([256, 2, 512], [0, 1])
     chosen = slots.eq(graph.iota(slots.dims, 2)).astype("f32").sum(1)
     assert api.compile(graph.finish(chosen)).estimate()["cycles"] < 8000
+
+
+def test_a_ragged_array_on_the_chip_is_used_in_place():
+    def cycles(rows):
+        graph = api.Graph()
+        x, w = graph.argument([32, rows, 256], "bf16"), graph.argument([256, 256], "bf16")
+        return api.compile(tiled(graph.finish(x @ w @ w @ w), (32, 16))).estimate()["cycles"]
+
+    assert cycles(197) <= cycles(208) * 1.01
