@@ -53,7 +53,7 @@ class _Traced(NamedTuple):
     text: Text
 
 
-_latest: WeakKeyDictionary[Any, dict[Any, _Traced]] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[Any, dict[str, _Traced]] = WeakKeyDictionary()
 """By code object, so that a closure which is made afresh for each step is still recognized."""
 
 
@@ -73,7 +73,7 @@ class Jitted:
         self._name = self._exported.fun_name if self._exported else getattr(function, "__name__", "the function")
         self._jitted = self._jax.jit(function, keep_unused=True, **for_jax)
         self._parameters = _positional_names(function)
-        self._static = self._static_names(for_jax.get("static_argnums"), for_jax.get("static_argnames"))
+        self._static = self._static_parameters(for_jax.get("static_argnums"), for_jax.get("static_argnames"))
         self._dynamic = {name: _items(dims) for name, dims in (dynamic_dims or {}).items()}
         if self.options.shapes:
             raise Error("jit takes the shapes from the arguments, so the option 'shapes' cannot apply")
@@ -111,10 +111,8 @@ class Jitted:
         """Also gives the named leaves of the arguments, and the tree of the results' shapes."""
         jax = self._jax
         given = {self._name_of(place): value for place, value in enumerate(args)} | dict(sorted(kwargs.items()))
-        static = {name for name in given if name in self._static}
-        static |= {
-            self._name_of(n % len(args)) for n in self._static if isinstance(n, int) and -len(args) <= n < len(args)
-        }
+        places, names = self._static
+        static = {self._name_of(n % len(args)) for n in places if -len(args) <= n < len(args)} | (names & kwargs.keys())
         for name in self._dynamic.keys() - (given.keys() - static):
             raise Error(f"dynamic_dims names '{name}', which is no array argument of the call{nearest(name, given)}")
         leaves = [leaf for name in given if name not in static for leaf in self._leaves(name, given[name])]
@@ -144,7 +142,7 @@ class Jitted:
         now, options = _Traced(arrays, statics, text_of(lowered)), replace(self.options, buckets=())
         compilation = Compilation(now.text, options)
         executable = compilation.run()
-        before, self._history[options] = self._history.get(options), now
+        before, self._history[repr(options)] = self._history.get(repr(options)), now
         self.compilations += compilation.ran_passes
         if before and compilation.ran_passes and (found := _changes(before, now, options)):
             self.changes = found
@@ -155,10 +153,12 @@ class Jitted:
     def _name_of(self, place: int) -> str:
         return self._parameters[place] if place < len(self._parameters) else f"arg{place}"
 
-    def _static_names(self, numbers: Any, names: Any) -> set[int | str]:
-        """As in JAX, either list implies the other, unless both are given."""
-        places, names = _items(numbers), _items(names)
-        return {*places, *names, *(self._parameters[n] for n in places if 0 <= n < len(self._parameters))}
+    def _static_parameters(self, numbers: Any, words: Any) -> tuple[set[int], set[str]]:
+        """Their places and names. As in JAX, either list implies the other, unless both are given."""
+        places, names = set(_items(numbers)), set(_items(words))
+        if numbers is None:
+            return {place for place, name in enumerate(self._parameters) if name in names}, names
+        return places, {name for n, name in enumerate(self._parameters) if n in places} if words is None else names
 
     def _leaves(self, name: str, tree: Any) -> list[tuple[str, Any]]:
         util = self._jax.tree_util
@@ -201,13 +201,9 @@ class Jitted:
 
 
 def _items(given: Any) -> tuple[Any, ...]:
-    return (
-        ()
-        if given is None
-        else tuple(given)
-        if isinstance(given, Iterable) and not isinstance(given, str)
-        else (given,)
-    )
+    if given is None:
+        return ()
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
 def _positional_names(function: Callable[..., Any]) -> list[str]:
