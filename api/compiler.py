@@ -33,6 +33,12 @@ def retarget(module: ModuleOp, options: Options) -> None:
             "drop the options that change the target",
         )
     tpu.set_target(module, target)
+    if (options.num_chips or options.topology or options.batch_arguments) and stage_of(module) != "imported":
+        topology = pods.topology_of(module)
+        is_split = topology.chips > 1 or not options.batch_arguments
+        if not (is_split and options.num_chips in (None, topology.chips) and options.topology in (None, str(topology))):
+            message = f"the IR is already {stage_of(module)} for {topology.chips} chip(s), wired as {topology}"
+            raise error_at(module, message, "drop the options that change them, or start from the imported program")
 
 
 def argument_shapes(module: ModuleOp) -> list[Shape]:

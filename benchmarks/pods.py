@@ -18,7 +18,7 @@ SMALL_LLAMA = {"d": 1024, "f": 4096, "v": 8192, "k": 2, "g": 4, "h": 128}
 
 
 def estimate(text: str, **options: Any) -> dict[str, Any]:
-    return api.compile(text, cache=False, timeout=0, **options).estimate()
+    return api.compile(text, timeout=0, **options).estimate()
 
 
 def formula(kind: str, target: str, shape: str, axes: int, size: int) -> float:

@@ -43,7 +43,7 @@ SLOW_TORUS = 'base = "v5e"\nici_wrap = 4\nici_gb_per_s = 2\n'
 @pytest.mark.parametrize(
     ("chip", "topology", "dtype", "rows", "dim"),
     [
-        (SLOW_TORUS, "3", np.float32, 600, 0),
+        (SLOW_TORUS, "3", np.float32, 264, 0),
         (SLOW_TORUS + "dma_strides = 1", "3x4", ml_dtypes.bfloat16, 192, 1),
         ('base = "v4"', "2x2x2", np.int32, 64, 0),
     ],

@@ -11,6 +11,7 @@ from tpu_opt.dialects import pods, xla
 from tpu_opt.dialects.modules import entry_function, new_context, print_module
 from tpu_opt.frontend.hlo import write_hlo
 from tpu_opt.frontend.reader import read_text
+from tpu_opt.passes.driver import Driver
 from tpu_opt.passes.registry import PASSES
 
 MODELS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/sharded_models.py"))
@@ -176,6 +177,18 @@ def test_the_data_parallel_shortcut():
     run = api.compile(plain_step(), batch_arguments=[1], batch_per_core=2, target="v4", opt_level=1).run(w, x)
     assert np.array_equal(run.outputs[0], (x @ w).sum(0))
     assert (run.stats["chips"], run.stats["topology"], run.stats["flops"]) == (4, "2x2x1", 2 * 4 * 4 * 8)
+
+
+def test_every_stage_can_be_printed_and_resumed():
+    whole = program(lambda g, x, w: [shard(x, [], [(2, 1)]) @ w], (8, 8), (8, 128), chips=2)
+    given, options, module = arguments(whole), api.Options(opt_level=1), whole.clone()
+    for stage in ("optimized", "tiled", "planned", "lowered"):
+        module = read_text(print_module(Driver().advance(module, stage, options)), stage)
+        if stage != "lowered":
+            assert np.array_equal(api.interpret(module, *given)[0], given[0] @ given[1])
+    assert np.array_equal(api.compile(module, num_chips=2, opt_level=1).run(*given).outputs[0], given[0] @ given[1])
+    with pytest.raises(api.Error, match="already lowered for 2 chip"):
+        api.compile(module, num_chips=4)
 
 
 @pytest.mark.parametrize(
