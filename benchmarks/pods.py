@@ -8,13 +8,12 @@ import sys
 import time
 from typing import Any
 
-from sharded_models import collective, llama_training_step, tensor_parallel_mlp
+from sharded_models import collective, llama_training_step, mlp_training_step, tensor_parallel_mlp
 from tpu_opt import api
 from tpu_opt.targets.chip import load_chip
 from tpu_opt.targets.topology import Topology
 
 LLAMA_8B = {"d": 4096, "f": 14336, "v": 128256, "k": 8, "g": 4, "h": 128}
-SMALL_LLAMA = {"d": 1024, "f": 4096, "v": 8192, "k": 2, "g": 4, "h": 128}
 
 
 def estimate(text: str, **options: Any) -> dict[str, Any]:
@@ -90,22 +89,17 @@ def tensor_parallel() -> None:
 
 def hiding() -> None:
     """What communication adds to the time that one chip takes for its share of the batch, with and without overlap."""
-    chips, per_chip = 8, 8
-
-    def step(chips: int, **options: Any) -> dict[str, Any]:
-        return estimate(llama_training_step(chips, False, 8, chips * per_chip, s=512, **SMALL_LLAMA), **options)
-
-    alone, blocking, overlapped = step(1), step(chips, latency_hiding=False), step(chips)
-    print("| Data parallel | Step | More than alone | In collectives |")
-    for label, stats in (("1 chip", alone), (f"{chips} chips, blocking", blocking), (f"{chips} chips", overlapped)):
-        us, exposed = stats["microseconds"], stats.get("exposed_communication_microseconds", 0)
-        print(f"| {label} | {us:.0f} us | {us - alone['microseconds']:.0f} us | {exposed:.0f} us |")
-    saved = blocking["microseconds"] - overlapped["microseconds"]
-    print(f"hidden: {saved / (blocking['microseconds'] - alone['microseconds']):.0%} of what communication adds")
+    alone, blocking, overlapped = (
+        estimate(mlp_training_step(chips, 24, 8192 * chips, 2048), latency_hiding=on)["microseconds"]
+        for chips, on in ((1, False), (8, False), (8, True))
+    )
+    hidden = (blocking - overlapped) / (blocking - alone)
+    print("| One chip's share alone | 8 chips, blocking | 8 chips, overlapped | Hidden |")
+    print(f"| {alone:.0f} us | {blocking:.0f} us | {overlapped:.0f} us | {hidden:.0%} |")
 
 
 def llama() -> None:
-    text = llama_training_step(256, True, 32, 256, s=1024, **LLAMA_8B)
+    text = llama_training_step(256, 32, 256, s=1024, **LLAMA_8B)
     start, wall = time.process_time(), time.perf_counter()
     executable = api.compile(text, cache=False, jobs=1, timeout=0)
     compiled = time.process_time()

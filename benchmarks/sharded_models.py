@@ -159,8 +159,18 @@ def tensor_parallel_mlp(chips: int, tokens: int, width: int, hidden: int) -> str
     return p.text({p.dot(p.times(h, p.apply("logistic", h)), down, "td"): x})
 
 
-def llama_training_step(chips: int, fully_sharded: bool, layers: int, batch: int, **sizes: int) -> str:
-    """With Adam on f32 weights, and bf16 arithmetic. Rotary embeddings are left out.
+def mlp_training_step(chips: int, layers: int, batch: int, width: int) -> str:
+    """Data parallel, in bf16, with plain gradient descent."""
+    p = Program({"data": chips}, b=batch, d=width, e=width)
+    x, weights = p.argument("bd", b="data"), [p.argument("de", donated=True) for _ in range(layers)]
+    for w in weights:
+        x = p.renamed(p.apply("logistic", p.dot(x, w, "be")), "bd")
+    gradients = p.gradients(p.reduce(p.times(x, x), ""))
+    return p.text({p.add(w, p.times(gradients[w], -0.01)): w for w in weights})
+
+
+def llama_training_step(chips: int, layers: int, batch: int, **sizes: int) -> str:
+    """Fully sharded, with Adam on f32 weights, and bf16 arithmetic. Rotary embeddings are left out.
 
     The sizes are: s tokens in a sequence, d the width, f the hidden width, v the vocabulary, k key heads with g query
     heads each, and h a head's width.
@@ -178,7 +188,7 @@ def llama_training_step(chips: int, fully_sharded: bool, layers: int, batch: int
     )
 
     def weight(dims: str) -> Value:
-        state = [p.argument(dims, "f32", True, **({dims[0]: "data"} if fully_sharded else {})) for _ in range(3)]
+        state = [p.argument(dims, "f32", True, **{dims[0]: "data"}) for _ in range(3)]
         weights.append(state)
         return p.convert(state[0], "bf16")
 

@@ -130,7 +130,7 @@ def test_a_dimension_without_a_rule_is_replicated_with_a_remark():
 
 
 def test_fully_sharded_training_moves_only_weights_and_their_gradients():
-    text = MODELS["llama_training_step"](8, True, 1, 64, s=512, d=256, f=512, v=1024, k=1, g=2, h=128)
+    text = MODELS["llama_training_step"](8, 1, 64, s=512, d=256, f=512, v=1024, k=1, g=2, h=128)
     parts = after(read_text(text, "llama"), "spmd-partition")
     moved = [op for op in parts.walk() if isinstance(op, xla.CollectiveOp)]
     assert max(op.shape.rank for op in moved) == 2

@@ -25,7 +25,8 @@ from .views import Remote, View, copy
 
 _OPERAND, _RESULT, _SCRATCH, _SEMAPHORES, _FIRST, _END = (Address(4 * word) for word in range(6))
 """The arguments in SMEM. Addresses are in granules."""
-_SEGMENTS = 8
+_SEGMENTS, _TILES_IN_A_SEGMENT = 8, 4
+"""With fewer tiles, a step would wait for what the one before has only just sent."""
 _FIRST_SENDS = 8
 """The most parts in which a stream first sends, so that its neighbour can start adding before all has arrived."""
 
@@ -205,8 +206,8 @@ class _Writer:
         self.vmem_bytes = max(self.vmem_bytes, sums.top)
 
         # The links would idle while the last step is summed, unless the next segment's first step is under way by then.
-        segments = max(min(_SEGMENTS, sums.tiles // 4), 1) if self.is_whole and phase.steps > 1 else 1
-        tiles = ceil_div(sums.tiles, segments)
+        most = max(min(_SEGMENTS, sums.tiles // _TILES_IN_A_SEGMENT), 1) if self.is_whole and phase.steps > 1 else 1
+        segments = ceil_div(sums.tiles, tiles := ceil_div(sums.tiles, most))
         with self._round(phase.first_round):
             self._send_first(phase, sums, Affine(), tiles)
         with e.loop(segments) as segment:

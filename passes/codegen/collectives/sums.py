@@ -19,7 +19,7 @@ from .views import Remote, View, copy
 _MOST_VMEM = 1 << 23
 _TILE_BYTES = (1 << 16, 1 << 19)
 """A smaller tile would not hide a DMA's latency, and a larger one would leave the links waiting."""
-_TILES_IN_A_STEP = 16
+_TILES_IN_A_STEP = 32
 _LOADS_IN_A_TRIP = 16
 _ONE = Affine(1)
 
@@ -90,11 +90,12 @@ class Sums:
         for work in sums if self.phase.direct else ():  # several chips raise the semaphore, in any order
             granules = work.stream.units * self._row_bytes(work.stream) // ROW_BYTES
             e.do("semwait", e.word(work.arrival), granules * (self.slots[work.stream].sources - 1))
-        with e.loop(tiles) as tile:
-            for step in (self._fetch, self._finish):
-                for number, work in enumerate(sums):
-                    with e.when(work.active), e.scope(sealed=True):
-                        step(work, first_tile + tile, 3 * number)
+        with e.loop(tiles + 1) as trip:  # a stream's next tile is fetched while the other streams are summed
+            for number, work in enumerate(sums):
+                with e.when(e.minimum(work.active, trip)), e.scope(sealed=True):
+                    self._finish(work, e.maximum(first_tile + trip - 1, 0), 3 * number)
+                with e.when(e.minimum(work.active, e.less(trip, tiles))), e.scope(sealed=True):
+                    self._fetch(work, first_tile + trip, 3 * number)
         for number in (number for number, work in enumerate(sums) if not work.onward):
             for slot in (1, 2):
                 e.do("dmawait", 3 * number + slot)
