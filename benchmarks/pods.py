@@ -13,6 +13,7 @@ from tpu_opt import api
 from tpu_opt.targets.chip import load_chip
 from tpu_opt.targets.topology import Topology
 
+EXPOSED = "exposed_communication_microseconds"
 LLAMA_8B = {"d": 4096, "f": 14336, "v": 128256, "k": 8, "g": 4, "h": 128}
 
 
@@ -83,19 +84,26 @@ def tensor_parallel() -> None:
         ("4 chips, collective matmul", 4, {}),
     ):
         stats = estimate(tensor_parallel_mlp(chips, 4096, 4096, 16384), **options)
-        exposed = stats.get("exposed_communication_microseconds", 0)
+        exposed = stats.get(EXPOSED, 0)
         print(f"| {label} | {stats['flops']:.4g} | {stats['microseconds']:.0f} us | {exposed:.0f} us |", flush=True)
 
 
 def hiding() -> None:
-    """What communication adds to the time that one chip takes for its share of the batch, with and without overlap."""
-    alone, blocking, overlapped = (
-        estimate(mlp_training_step(chips, 24, 8192 * chips, 2048), latency_hiding=on)["microseconds"]
-        for chips, on in ((1, False), (8, False), (8, True))
-    )
-    hidden = (blocking - overlapped) / (blocking - alone)
-    print("| One chip's share alone | 8 chips, blocking | 8 chips, overlapped | Hidden |")
-    print(f"| {alone:.0f} us | {blocking:.0f} us | {overlapped:.0f} us | {hidden:.0%} |")
+    """What overlapping saves, against the time in blocking collectives and against all that they add to a step."""
+    runs = {
+        label: estimate(mlp_training_step(chips, 24, 8192 * chips, 2048), latency_hiding=on)
+        for label, chips, on in (
+            ("1 chip", 1, False),
+            ("8 chips, blocking", 8, False),
+            ("8 chips, overlapped", 8, True),
+        )
+    }
+    print("| Data parallel | Step | In collectives |")
+    for label, stats in runs.items():
+        print(f"| {label} | {stats['microseconds']:.0f} us | {stats.get(EXPOSED, 0):.0f} us |")
+    alone, blocking, overlapped = (stats["microseconds"] for stats in runs.values())
+    saved, waited, added = blocking - overlapped, runs["8 chips, blocking"][EXPOSED], blocking - alone
+    print(f"hidden: {saved / waited:.0%} of the collectives' time, {saved / added:.0%} of all that is added")
 
 
 def llama() -> None:
