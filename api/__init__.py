@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .changes import Recompiled, diff
     from .compilation import compile
     from .compiler import interpret, pack_buffers
+    from .debugger import Debugger, Stop
     from .environment import Environment, Launch, launch_environment, read_environment
     from .executable import Executable, Run, load
     from .jax_function import Jitted, jit
@@ -38,6 +39,7 @@ __all__ = [
     "Batch",
     "CacheInfo",
     "Cancelled",
+    "Debugger",
     "Environment",
     "Error",
     "Executable",
@@ -54,6 +56,7 @@ __all__ = [
     "Remark",
     "Report",
     "Run",
+    "Stop",
     "Tensor",
     "Timeout",
     "TorchModule",

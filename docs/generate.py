@@ -4,13 +4,18 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import Field, fields
+from functools import partial
 from pathlib import Path
 
 from tpu_opt.api import Options, list_patterns
+from tpu_opt.dialects import tpu, xla
+from tpu_opt.dialects.xla.base import Operand
+from tpu_opt.dialects.xla.syntax import value_text
 from tpu_opt.passes.pipeline import PIPELINE, STAGES, Step
 from tpu_opt.passes.registry import PASSES
 from tpu_opt.targets.chip import chip_names, load_chip
 from tpu_opt.targets.isa import OPCODES, OPERAND_KINDS, Opcode
+from xdsl.ir import Dialect
 
 _TABLE = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -84,6 +89,23 @@ def _patterns() -> str:
     return _table(["Family", "Pattern", "Finds"], ((p.family, f"`{p.name}`", p.description) for p in list_patterns()))
 
 
+def _ops(dialect: Dialect) -> str:
+    def row(kind: type[xla.Op]) -> list[str]:
+        members = {key: value for base in reversed(kind.__mro__) for key, value in vars(base).items()}
+        places = {value.place: f"`{key}`" for key, value in members.items() if isinstance(value, Operand)}
+        operands = [places[place] for place in sorted(places)] + ["..."] * kind.VARIADIC
+        regions = {0: [], 1: ["a region"], None: ["regions"]}.get(kind.REGIONS, [f"{kind.REGIONS} regions"])
+        declared = [
+            f"`{name}`: {field.what}" + ("" if field.default is None else f" (`{value_text(field.default)}`)")
+            for name, field in kind.FIELDS.items()
+        ]
+        note = " ".join((kind.__doc__ or "").split())
+        return [f"`{kind.name}`", f"`{kind.__name__}`", ", ".join(operands + regions), "; ".join(declared), note]
+
+    kinds = sorted((kind for kind in dialect.operations if issubclass(kind, xla.Op)), key=lambda kind: kind.name)
+    return _table(["Op", "Class", "Takes", "Fields, with defaults", "Note"], map(row, kinds))
+
+
 TABLES: dict[str, Callable[[], str]] = {
     "instructions": _instructions,
     "operands": _operands,
@@ -92,6 +114,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "passes": _passes,
     "options": _options,
     "patterns": _patterns,
+    "xla": partial(_ops, xla.XLA),
+    "tpu": partial(_ops, tpu.TPU),
 }
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..support.errors import Error, Position, nearest
 from ..targets.chip import Chip
@@ -10,6 +11,7 @@ from ..targets.syntax import KernelText, parse_assembly
 from .directives import Header, directives_of
 from .encoding import decode, encode
 from .image import Image
+from .positions import INSTRUCTION_POSITIONS
 from .program import ENTRY, Kernel, check_bundle
 
 _STARTS_AS_ASSEMBLY = re.compile(r"(?:\s|//[^\n]*+)*+(?:kernel\s|\.[a-z])")
@@ -34,7 +36,9 @@ def assemble(text: str, file: str = "<assembly>", chip: Chip | None = None, core
     except Error as error:
         error.quote(file, text)
         raise
-    return header.image(encode([Kernel(k.name, [item for item, _ in k.items]) for k in kernels]))
+    image = header.image(encode([Kernel(k.name, [item for item, _ in k.items]) for k in kernels]))
+    lines = {k.name: [str(p) for item, at in k.items if not isinstance(item, Label) for p in at] for k in kernels}
+    return replace(image, metadata=image.metadata | {INSTRUCTION_POSITIONS: lines})
 
 
 def _check(kernel: KernelText, kernel_names: list[str], chip: Chip) -> None:

@@ -12,6 +12,7 @@ from ..targets.instruction import Label
 from .encoding import encode
 from .image import Buffer, Image
 from .pod import Pod
+from .positions import INSTRUCTION_POSITIONS
 from .program import ENTRY, Kernel, check_bundle
 from .segments import Segment, segment_text
 
@@ -37,10 +38,22 @@ def link(module: ModuleOp, metadata: dict[str, Any]) -> Image:
         memory[buffer.space] = max(memory.get(buffer.space, 0), buffer.end)
     spills, texts = sum(code.spills for code in codes), tuple(map(segment_text, segments))
     metadata |= _pod_metadata(module, table)
+    if lines := {code.symbol: found for code in codes if (found := _instruction_positions(code))}:
+        metadata[INSTRUCTION_POSITIONS] = lines
     try:
         return Image(chip, target.cores, encode(kernels), buffers, memory, metadata | {"spills": spills}, texts)
     except Error as error:
         raise error_at(module, error.message) from None
+
+
+def _instruction_positions(code: tpu.CodeOp) -> list[str]:
+    """Only instructions that were read as text have them."""
+    found = []
+    for op in code.instruction_ops():
+        if (position := next(positions(op.location), None)) is None:
+            return []
+        found.append(str(position))
+    return found
 
 
 def _pod_metadata(module: ModuleOp, table: list[tpu.BufferOp]) -> dict[str, Any]:

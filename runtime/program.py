@@ -16,6 +16,9 @@ DEFAULT_MAX_CYCLES = 10**11
 class Trap(Error):
     """The program did what the machine forbids."""
 
+    chip = 0
+    """Which one did, in a pod."""
+
 
 @dataclass
 class Kernel:

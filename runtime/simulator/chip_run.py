@@ -9,6 +9,7 @@ from ...support.shapes import Array, ceil_div, round_up
 from ...targets.instruction import Register
 from ...targets.isa import SLOTS, SPACES
 from ..image import Image
+from ..positions import source_positions
 from ..program import Trap
 from ..segments import segments_of
 from ..transfer import read_buffer, write_buffer
@@ -19,6 +20,7 @@ from .values import POISON, Core, Step, poisoned
 
 _LATEST = 1 << 56
 _TRACE_WORDS = 1 << 17
+_MOST_ORIGINS = 3
 _TRAPS = {
     engine.OUT_OF_BOUNDS: "access out of bounds, at address {detail}",
     engine.MISALIGNED: "misaligned access, at address {detail}",
@@ -133,19 +135,23 @@ class ChipRun:
 
     def advance(self) -> int:
         """Runs until the chip has FINISHED, has issued a REMOTE instruction, or by itself is in DEADLOCK."""
+        while (reason := self.burst()) not in (engine.FINISHED, engine.REMOTE, engine.DEADLOCK):
+            pass
+        return reason
+
+    def burst(self) -> int:
+        """Runs the timing engine until it returns, and then the value engine up to the same point."""
         counters, steps = self.machine.counters, self.steps
-        while True:
-            reason = engine.advance(self.machine, self.timing, *self.tables[:3])
-            if reason >= engine.OUT_OF_BOUNDS and reason != engine.DEADLOCK:
-                raise self.trap(reason)
-            trace = iter(self.machine.trace[: counters[engine.TRACED]].tolist())
-            for number in trace:
-                steps[number](trace)
-            counters[engine.TRACED] = 0
-            if self.timeline:
-                self.timeline.collect(self.machine, reason == engine.FINISHED)
-            if reason in (engine.FINISHED, engine.REMOTE, engine.DEADLOCK):
-                return reason
+        reason = engine.advance(self.machine, self.timing, *self.tables[:3])
+        trace = iter(self.machine.trace[: counters[engine.TRACED]].tolist())
+        for number in trace:
+            steps[number](trace)
+        counters[engine.TRACED] = 0
+        if reason >= engine.OUT_OF_BOUNDS and reason != engine.DEADLOCK:
+            raise self.trap(reason)
+        if self.timeline:
+            self.timeline.collect(self.machine, reason == engine.FINISHED)
+        return reason
 
     @property
     def cycles(self) -> int:
@@ -186,6 +192,13 @@ class ChipRun:
 
     def trap(self, reason: int, accessed: "ChipRun | None" = None) -> Trap:
         """`accessed` is the chip whose memory is at fault, if it is another."""
+        trap, index = self._explained(reason, accessed), self.machine.counters[engine.STOPPED_AT]
+        trap.position, *origins = source_positions(self.image, *self.tables.in_kernel(index)) or [None]
+        trap.notes += tuple(f"from {position}" for position in origins[:_MOST_ORIGINS])
+        trap.chip = self.timing.chip
+        return trap
+
+    def _explained(self, reason: int, accessed: "ChipRun | None") -> Trap:
         cores = self.machine.cores
         if reason == engine.DEADLOCK:
             doing = {engine.AT_BARRIER: "waits at", engine.AT_SEMAPHORE: "waits at", engine.HALTED: "has stopped at"}

@@ -8,7 +8,7 @@ side would have sent it, and all the links that point one way are one link.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
@@ -79,26 +79,39 @@ class Network:
         self.flows: list[list[tuple[float, float, int]]] = [[] for _ in chips]
         """The start, end and bytes of the remote copies that use each chip's HBM."""
         self.blocked: set[int] = set()
+        self.paused: int | None = None
         self.signallers: dict[tuple[int, int], set[int]] = {}
 
     def run(self) -> Traffic:
+        for _ in self.stops():
+            pass
+        exposed = max(int(run.machine.cores[:, engine.COMMUNICATING].max()) for run in self.chips)
+        return Traffic(self.uses, max(self.sent_bytes), exposed, len(self.chips))
+
+    def stops(self) -> Iterator[ChipRun]:
+        """Runs the program. Gives each chip that pauses on the way, as one does for a debugger."""
         for number in range(len(self.chips)):
             self._at(0, (_RESUMES,), self._resume, number)
         while self.events:
             time, _, _, action, arguments = heappop(self.events)
             action(time, *arguments)
+            while (number := self.paused) is not None:
+                yield self.chips[number]
+                self._advance(number)
         if self.blocked:
             raise self._deadlock()
-        exposed = max(int(run.machine.cores[:, engine.COMMUNICATING].max()) for run in self.chips)
-        return Traffic(self.uses, max(self.sent_bytes), exposed, len(self.chips))
 
     def _at(self, time: float, order: tuple[int, ...], action: Callable[..., None], *arguments: Any) -> None:
         heappush(self.events, (time, order, next(self.serial), action, arguments))
 
     def _resume(self, time: float, number: int) -> None:
-        run, queue = self.chips[number], self.queues[number]
         self._load_hbm(number, time)
+        self._advance(number)
+
+    def _advance(self, number: int) -> None:
+        run, queue = self.chips[number], self.queues[number]
         reason = run.advance()
+        self.paused = number if reason == engine.PAUSED else None
         if reason == engine.DEADLOCK:
             self.blocked.add(number)
         elif reason == engine.REMOTE:

@@ -1,7 +1,8 @@
 """One run or estimate of an executable, on all its chips."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -19,10 +20,18 @@ from .network import Network, Traffic
 from .tables import build_tables
 from .timeline import Timeline
 
+Run = TypeVar("Run", bound=ChipRun)
 MOST_SIMULATED_BYTES = 16 << 30
 _BLAS = ThreadpoolController()
 _FEW_CHIPS, _FEW_CYCLES, _FEW_COPIES = 64, 1 << 27, 1 << 14
 """Within these, summed over the chips, an estimate takes a second or two to simulate every chip."""
+
+
+@contextmanager
+def quiet_arithmetic() -> Iterator[None]:
+    """A tile is too small to share: BLAS's threads would only spin, many times slower on a busy machine."""
+    with np.errstate(all="ignore"), _BLAS.limit(limits=1):
+        yield
 
 
 class Outcome(NamedTuple):
@@ -56,9 +65,6 @@ class Simulator:
         `timelines` receives one for each chip that is simulated.
         """
         chips = self.topology.chips
-        if arguments is not None and chips * sum(self.image.memory.values()) > MOST_SIMULATED_BYTES:
-            notes = ["an estimate gives the time without any memory"]
-            raise Error(f"the program needs over {MOST_SIMULATED_BYTES >> 30} GiB of simulated memory", notes=notes)
         if arguments is None and self.pod and self.pod.symmetric and not every_chip:
             one = self._simulate(1, None, max_cycles, timelines)
             is_small = chips * one.cycles <= _FEW_CYCLES and chips * len(one.traffic.uses) <= _FEW_COPIES
@@ -66,23 +72,30 @@ class Simulator:
                 return one
         return self._simulate(chips, arguments, max_cycles, timelines)
 
+    def loaded(self, kind: type[Run], chips: int, arguments: Sequence[Array] | None, max_cycles: int) -> list[Run]:
+        """Chips that are ready to start."""
+        if arguments is not None and chips * sum(self.image.memory.values()) > MOST_SIMULATED_BYTES:
+            notes = ["an estimate gives the time without any memory"]
+            raise Error(f"the program needs over {MOST_SIMULATED_BYTES >> 30} GiB of simulated memory", notes=notes)
+        runs = [kind(self.image, self.tables, arguments is not None, max_cycles, n) for n in range(chips)]
+        for number, run in enumerate(runs):
+            given = arguments or ()
+            run.load([p.part(array, number) for p, array in zip(self.pod.arguments, given)] if self.pod else given)
+        return runs
+
     def _simulate(
         self, chips: int, arguments: Sequence[Array] | None, max_cycles: int, timelines: list[Timeline] | None
     ) -> Outcome:
-        runs = [ChipRun(self.image, self.tables, arguments is not None, max_cycles, n) for n in range(chips)]
+        runs = self.loaded(ChipRun, chips, arguments, max_cycles)
         if timelines is not None:
             timelines[:] = [Timeline(self.image.cores, chips) for _ in runs]
             for run, timeline in zip(runs, timelines):
                 run.record(timeline)
-        for number, run in enumerate(runs):
-            given = arguments or ()
-            run.load([p.part(array, number) for p, array in zip(self.pod.arguments, given)] if self.pod else given)
-        # A tile is too small to share: BLAS's threads would only spin, many times slower on a busy machine.
-        with np.errstate(all="ignore"), _BLAS.limit(limits=1):
+        with quiet_arithmetic():
             traffic = Network(runs, self.topology).run()
         counters = np.max([run.machine.counters for run in runs], 0)
         return Outcome(
-            [] if arguments is None else self._outputs(runs),
+            [] if arguments is None else self.outputs(runs),
             max(run.cycles for run in runs),
             int(counters[engine.HBM_BYTES]),
             bool(counters[engine.DATA_DEPENDENT]),
@@ -90,7 +103,7 @@ class Simulator:
             Activity(self.tables, runs[0].machine.spent, runs[0].machine.outcomes),
         )
 
-    def _outputs(self, runs: list[ChipRun]) -> list[Array]:
+    def outputs(self, runs: list[ChipRun]) -> list[Array]:
         if self.pod is None:
             return [runs[0].output(place) for place in range(len(self.image.with_role("result")))]
         return [

@@ -37,6 +37,11 @@ class Tables(NamedTuple):
     """Each instruction's kernel, and the number of its bundle there."""
     entry: int
 
+    def in_kernel(self, index: int) -> tuple[str, int]:
+        """The instruction's kernel, and its number there."""
+        kernel = self.places[index][0]
+        return kernel, index - self.places.index((kernel, 0))
+
     def describe(self, index: int) -> str:
         kernel, bundle = self.places[index]
         return f"'{self.instructions[index]}' in bundle {bundle} of kernel '{kernel}'"

@@ -1,0 +1,21 @@
+"""Where an executable's instructions came from, as far as its metadata says."""
+
+import re
+from contextlib import suppress
+
+from ..support.errors import Position
+from .image import Image
+
+INSTRUCTION_POSITIONS = "instruction_positions"
+"""For machine code that was read as text: for each kernel, the position of each instruction."""
+
+
+def source_positions(image: Image, kernel: str, instruction: int) -> list[Position]:
+    """The instruction's own line, or else those of the ops that its kernel was made for."""
+    found = []
+    with suppress(LookupError, TypeError):
+        found = [*image.metadata["kernels"][kernel]["positions"]]
+    with suppress(LookupError, TypeError):
+        found = [image.metadata[INSTRUCTION_POSITIONS][kernel][instruction]]
+    matches = (re.fullmatch(r"(.*):(\d{1,9}):(\d{1,9})", str(text), re.DOTALL) for text in found)
+    return [Position(match[1], int(match[2]), int(match[3])) for match in matches if match]

@@ -1,0 +1,30 @@
+"""Running a bundle at a time. The engine pauses anyway after so many bundles, and a pause changes no time."""
+
+from collections.abc import Callable
+
+from . import engine
+from .chip_run import ChipRun
+
+_BUDGET = engine._BUNDLES_BETWEEN_PAUSES  # pyright: ignore[reportPrivateUsage]
+
+
+class SteppedRun(ChipRun):
+    stops: Callable[["SteppedRun"], bool] | None = None
+    """Is asked before each bundle issues. Without it, the chip runs at full speed."""
+    _may_issue = False
+
+    def advance(self) -> int:
+        """May also give PAUSED."""
+        while self.stops:
+            issues, self._may_issue = self._may_issue, False
+            self.machine.counters[engine.BUNDLES] = _BUDGET + (not issues)
+            reason = self.burst()
+            if reason in (engine.FINISHED, engine.REMOTE, engine.DEADLOCK):
+                return reason
+            # After a bundle another core may be the earliest, which only the next pause tells.
+            if reason == engine.PAUSED and (not issues or self.image.cores == 1):
+                self._may_issue = True
+                if self.stops(self):
+                    return reason
+        self._may_issue = False
+        return super().advance()
