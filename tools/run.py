@@ -22,6 +22,8 @@ from . import arrays
 from .common import Parser, as_text, exit_status, remarks_shown, write_output
 from .programs import executable_from, is_executable
 
+_WHOLE_RUN_FLAGS = ("estimate", "check", "output", "stats", "per_kernel", "trace")
+
 
 def _parser() -> Parser:
     description = "Runs an executable, or compiles and runs a program. Without -o, the results are printed."
@@ -37,6 +39,7 @@ def _parser() -> Parser:
     add("--engine", choices=("simulator", "reference"), default="simulator")
     add("--stats", type=Path, metavar="FILE", help="write the statistics as JSON")
     add("--per-kernel", action="store_true", help="print each kernel's time, utilisation and stalls")
+    add("--debug", action="store_true", help="step through the run, by commands from standard input")
     add("--max-cycles", type=int, help="stop a program that runs for longer; the reference counts loop iterations")
     return parser
 
@@ -84,6 +87,10 @@ def _run(argv: Sequence[str] | None) -> int:
         parser.error("--per-kernel needs the simulator")
     if args.tolerance is not None and not args.tolerance >= 0:
         parser.error("--tolerance must be a number that is not negative")
+    if args.debug and args.input == "-":
+        parser.error("--debug reads commands from standard input, so the program must be a file")
+    if args.debug and (args.engine == "reference" or any(getattr(args, flag, None) for flag in _WHOLE_RUN_FLAGS)):
+        parser.error("--debug steps through the simulator's values, and writes and checks nothing")
     if args.seed < 0:
         parser.error("--seed must not be negative")
     if args.max_cycles is None:
@@ -92,6 +99,14 @@ def _run(argv: Sequence[str] | None) -> int:
     if is_executable(content) and (args.check or args.engine == "reference"):
         raise api.Error(f"the reference interpreter needs the program's source, and '{file}' is an executable")
 
+    try:
+        return _execute(args, options, content, file)
+    except api.Trap as trap:
+        trap.quote(file, "" if is_executable(content) else content.decode(errors="replace"))
+        raise
+
+
+def _execute(args: argparse.Namespace, options: dict[str, Any], content: bytes, file: str) -> int:
     given, unpadded = arrays.read_arguments(args.inputs) if args.inputs else None, None
     if not is_executable(content) and is_polymorphic((text := as_text(content, file)).content):
         text, given, unpadded = for_arguments(text, api.Options.of(**options), given)
@@ -106,6 +121,11 @@ def _run(argv: Sequence[str] | None) -> int:
     else:
         with remarks_shown(args.remarks):
             executable = executable_from(content, file, options)
+        if args.debug:
+            from .debug import debug
+
+            inputs = _arguments(args, executable.arguments, given)
+            return debug(api.Debugger(executable, *inputs, max_cycles=args.max_cycles))
         if args.estimate:
             _report(executable.estimate(max_cycles=args.max_cycles, per_kernel=per_kernel), args)
             return 0
