@@ -46,8 +46,11 @@ def steps(page: str) -> Iterator[Step]:
             yield Step("file", block["fenced"], mark.removeprefix("file "), line)
         elif block["language"] == "python":
             yield Step("python", block["fenced"], mark, line)
-        elif block["language"] in ("sh", "bash", None):
-            for command, comment in _commands(block["fenced"] or block["indented"]):
+        elif block["language"] in ("sh", "bash", "console", None):
+            text = block["fenced"] or block["indented"] or ""
+            if block["language"] == "console":
+                text = "\n".join(re.findall(r"(?m)^\$ (.*)", text))
+            for command, comment in _commands(text):
                 own = re.match(r"(fails|slow|needs \w+)\b", comment)
                 yield Step("sh", command, mark or (own[0] if own else ""), line)
 

@@ -9,8 +9,9 @@ import subprocess
 import sys
 import tomllib
 from importlib.util import find_spec
-from itertools import groupby
+from itertools import groupby, takewhile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -23,7 +24,7 @@ from tpu_opt.reference import custom_calls
 ROOT = Path(__file__).parents[2]
 steps = runpy.run_path(str(ROOT / "docs" / "commands.py"))["steps"]
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if any(steps(page.read_text("utf-8")))]
-FRAMEWORKS = r"\b(jax|jnp|optax|torch|torchax|torch_xla|transformers|distributed)\."
+FRAMEWORKS = r"\b(jax|jnp|optax|torch|torchax|torch_xla|transformers|distributed)\.|api\.(jit|from_torch)"
 PROGRAM = """func.func @main(%w: tensor<128x128xf32>, %b: tensor<32x128xf32>) -> tensor<32x128xf32> {
   %y = stablehlo.dot_general %b, %w, contracting_dims = [1] x [0]
     : (tensor<32x128xf32>, tensor<128x128xf32>) -> tensor<32x128xf32>
@@ -38,6 +39,7 @@ def placeholders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
     monkeypatch.setattr(custom_calls, "_FUNCTIONS", dict(custom_calls._FUNCTIONS))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)  # starting workers takes seconds
     shutil.copytree(ROOT / "examples", "examples")
     for name in ("in.mlir", "model.mlir", "a.mlir", "b.mlir"):
         Path(name).write_text(PROGRAM)
@@ -52,7 +54,8 @@ def placeholders(tmp_path, monkeypatch):
         "arrays": arrays,
         "MyPass": PASSES["xla-dce"],
     }
-    yield _Names(names, api=api, np=np, Path=Path)
+    with patch.dict(os.environ):
+        yield _Names(names, api=api, np=np, os=os, Path=Path)
     for plugin in plugins.loaded():
         api.unload_plugin(plugin)
     for pattern in list(extensions.registered):
@@ -90,6 +93,8 @@ def _status(command):
     words = shlex.split(command)
     if _only_exists(words):
         return 0, ""
+    variables = dict(word.split("=", 1) for word in takewhile(re.compile(r"[A-Z_0-9]+=").match, words))
+    words = words[len(variables) :]
     parts = [list(part) for is_pipe, part in groupby(words, "|".__eq__) if not is_pipe]
     if not any(part[0] in TOOLS for part in parts) or {">", "<", "&&", ";"} & set(words):
         run = subprocess.run(command, shell=True, capture_output=True, text=True, stdin=subprocess.DEVNULL)
@@ -97,7 +102,8 @@ def _status(command):
     out = ""
     for part in parts:
         if part[0] in TOOLS:
-            status, out, err = call(part, out)
+            with patch.dict(os.environ, variables):
+                status, out, err = call(part, out)
         else:
             run = subprocess.run(part, input=out, capture_output=True, text=True)
             status, out, err = run.returncode, run.stdout, run.stderr
@@ -107,6 +113,8 @@ def _status(command):
 
 
 def _runs_here(step):
+    if "://" in step.text:
+        return False
     if step.mark.startswith("needs "):
         return find_spec(step.mark.removeprefix("needs ")) is not None
     needs_framework = step.kind == "python" and re.search(FRAMEWORKS, step.text)
