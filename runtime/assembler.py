@@ -11,7 +11,6 @@ from ..targets.syntax import KernelText, parse_assembly
 from .directives import Header, directives_of
 from .encoding import decode, encode
 from .image import Image
-from .positions import INSTRUCTION_POSITIONS
 from .program import ENTRY, Kernel, check_bundle
 
 _STARTS_AS_ASSEMBLY = re.compile(r"(?:\s|//[^\n]*+)*+(?:kernel\s|\.[a-z])")
@@ -38,7 +37,7 @@ def assemble(text: str, file: str = "<assembly>", chip: Chip | None = None, core
         raise
     image = header.image(encode([Kernel(k.name, [item for item, _ in k.items]) for k in kernels]))
     lines = {k.name: [str(p) for item, at in k.items if not isinstance(item, Label) for p in at] for k in kernels}
-    return replace(image, metadata=image.metadata | {INSTRUCTION_POSITIONS: lines})
+    return replace(image, assembled_from=lines)
 
 
 def _check(kernel: KernelText, kernel_names: list[str], chip: Chip) -> None:

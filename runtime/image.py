@@ -62,6 +62,8 @@ class Image:
     metadata: dict[str, Any] = field(default_factory=dict)
     segments: tuple[str, ...] = ()
     """What each `hostcall` runs: the text of a `tpu.segment`."""
+    assembled_from: dict[str, list[str]] = field(default_factory=dict, compare=False)
+    """For each kernel, its instructions' positions. Not saved, so that a disassembly gives the same bytes again."""
 
     def __post_init__(self) -> None:
         chip = self.chip
@@ -85,6 +87,7 @@ class Image:
             for buffer in self.buffers
         ]
         header = vars(self) | {"chip": vars(self.chip), "code": len(self.code), "buffers": table}
+        del header["assembled_from"]
         text = json.dumps(header, sort_keys=True).encode()
         body = b"".join([text, self.code, *(buffer.content for buffer in self.buffers)])
         return _PREFIX.pack(MAGIC, FORMAT_VERSION, hashlib.sha256(body).digest(), len(text)) + body

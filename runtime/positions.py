@@ -7,7 +7,7 @@ from ..support.errors import Position
 from .image import Image
 
 INSTRUCTION_POSITIONS = "instruction_positions"
-"""For machine code that was read as text: for each kernel, the position of each instruction."""
+"""For scheduled IR that was read as text: for each kernel, the position of each instruction."""
 
 
 def source_positions(image: Image, kernel: str, instruction: int) -> list[Position]:
@@ -16,6 +16,6 @@ def source_positions(image: Image, kernel: str, instruction: int) -> list[Positi
     with suppress(LookupError, TypeError):
         found = [*image.metadata["kernels"][kernel]["positions"]]
     with suppress(LookupError, TypeError):
-        found = [image.metadata[INSTRUCTION_POSITIONS][kernel][instruction]]
+        found = [(image.assembled_from or image.metadata[INSTRUCTION_POSITIONS])[kernel][instruction]]
     matches = (re.fullmatch(r"(.*):(\d{1,9}):(\d{1,9})", str(text), re.DOTALL) for text in found)
     return [Position(match[1], int(match[2]), int(match[3])) for match in matches if match]

@@ -108,8 +108,7 @@ def test_a_bad_command_is_reported_and_the_script_goes_on(line, message):
 def test_a_trap_names_its_instruction_and_line_and_leaves_the_state_to_read():
     err = call("tpu-run bad.s --inputs in.npz").err
     assert err.startswith("bad.s:13:3: error: misaligned access") and "\n  vst v0, [4]\n" in err and "bundle 6" in err
-    api.compile(Path("bad.s")).save("bad.tpux")
-    status, out, err = call("tpu-run bad.tpux --debug --inputs in.npz", "continue\nwhere\nprint v0\nstep\n")
+    status, out, err = call("tpu-run bad.s --debug --inputs in.npz", "continue\nwhere\nprint v0\nstep\n")
     assert status == 1 and "bad.s:13:3" in err and "has trapped" in err and "main:6" in out and "[[8. 8." in out
 
 
