@@ -6,6 +6,8 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.text import Text
 
+_MOST_ADVICE = 3
+
 
 def print_summary(stats: dict[str, Any], stream: TextIO) -> None:
     share = stats["roofline_microseconds"] / stats["microseconds"]
@@ -33,3 +35,14 @@ def print_summary(stats: dict[str, Any], stream: TextIO) -> None:
     for placed in stats["host_placements"]:
         where = f" at {placed['location']}" if placed["location"] else ""
         console.print(Text(f"{'':18}{placed['op']}{where}: {placed['reason']}"))
+
+
+def print_findings(figures: dict[str, Any], stream: TextIO) -> None:
+    """The summary, and what the top of a report adds to it."""
+    print_summary(stats := figures["statistics"], stream)
+    shares = {bound: time / stats["microseconds"] for bound, time in figures["bounds"].items()}
+    rows = [("bound by", ", ".join(f"{bound} {share:.0%}" for bound, share in shares.items() if share >= 0.005))]
+    rows += [("advice", advice["finding"]) for advice in figures["advice"][:_MOST_ADVICE]]
+    console = Console(file=stream, soft_wrap=True)
+    for name, value in rows:
+        console.print(Text.assemble((f"{name:16}", "bold"), "".join(c if c.isprintable() else " " for c in value)))

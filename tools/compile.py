@@ -76,7 +76,7 @@ def _compile(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) 
 def _report(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) -> None:
     """The executable is written too if -o or --emit asks for it."""
     from ..passes.profile import profile_table
-    from ..reports.summary import print_summary
+    from ..reports.summary import print_findings
 
     if args.emit in ("hlo", "env"):
         parser.error(f"--emit={args.emit} compiles nothing, so there is no report")
@@ -97,7 +97,7 @@ def _report(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) -
     if report.error:
         report.error.notes += (f"the report is in '{args.report}'",)
         raise report.error
-    print_summary(report.figures["statistics"], sys.stderr)
+    print_findings(report.figures, sys.stderr)
 
 
 def _emitted(executable: api.Executable, form: str | None) -> bytes:

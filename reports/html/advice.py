@@ -46,7 +46,8 @@ def _padding(e: Evidence) -> Iterator[Advice]:
         alike = defaultdict[tuple[int, int], list[dict[str, Any]]](list)
         for row in held["buffers"]:
             if row["padded"]:
-                alike[tuple(max(row["padded"], key=lambda pair: pair[1] / max(pair[0], 1)))].append(row)
+                pairs: list[tuple[int, int]] = row["padded"]
+                alike[max(pairs, key=lambda pair: pair[1] / max(pair[0], 1))].append(row)
         for (size, padded), rows in alike.items():
             row = max(rows, key=lambda row: row["bytes"])
             wasted = row["bytes"] - row["unpadded_bytes"]

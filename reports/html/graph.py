@@ -11,6 +11,7 @@ from ...dialects import tpu, xla
 from ...dialects.locations import positions
 from ...dialects.modules import entry_function
 from ...passes.fusion.legality import is_splat
+from ...passes.memory.aliasing import described
 from ...passes.program import device_ops
 from ...passes.remarks import Remark
 from .places import NOWHERE, Places
@@ -111,7 +112,8 @@ def _attach(steps: list[Step], remarks: Iterable[Remark]) -> None:
         elif remark.source == "xla-match-patterns" and " overlaps " in remark.message:
             found = []  # a better pattern has the ops, so nothing was refused
         elif remark.source == "tpu-insert-copies":
-            found = [step for step in found if step.kind == "copy"]
+            copies = (step for step in found if isinstance(step.op, xla.CopyOp))
+            found = [step for step in copies if remark.message.startswith(f"{described(step.op.results[0])} ")]
         else:
             found = [step for step in found if step.kind != "copy" and not remark.message.startswith("@")]
         for step in found:

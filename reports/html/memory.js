@@ -25,7 +25,7 @@ function momentName(time) {
 
 function bufferTable(rows) {
   const padding = (row) => row.bytes - row.unpadded_bytes;
-  const why = (row) => row.padded.map(([size, padded]) => `${size} is padded to ${padded}`).join(", ");
+  const why = (row) => row.padded.map(([size, padded]) => `${size} is padded to ${padded}`).join(", ") || (padding(row) ? "memory comes in whole rows" : "");
   return table(rows, [
     { title: "Buffer", style: "name", value: (row) => row.name, cell: (row) => swatch(row.role, row.name) },
     { title: "Type", style: "mono", value: (row) => row.shape },

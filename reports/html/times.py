@@ -65,8 +65,10 @@ def time_steps(steps: Sequence[Step], kernels: Sequence[Row], launches: Sequence
 
 def op_times(step: Step) -> list[tuple[xla.Op, dict[str, float]]]:
     """Matrix time goes by FLOPs and vector time by estimated instructions; the rest follows those two."""
-    if not step.times:
+    if not (step.times and isinstance(step.op, tpu.LaunchOp)):
         return []
+    if not step.work:  # it only fills an array
+        return [(step.op, step.times)]
     matrix = _shares([flops(op) * isinstance(op, xla.ContractionOp) for op in step.work])
     vector = _shares([_vector_work(op) for op in step.work])
     busy = [(m * step.times["matrix"], v * step.times["vector"]) for m, v in zip(matrix, vector)]

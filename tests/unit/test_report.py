@@ -9,6 +9,8 @@ from browser import CHROMIUM, Browser
 from tpu_opt import api
 from tpu_opt.api.sources import Text
 from tpu_opt.reports.html import page
+from tpu_opt.reports.html.places import Places
+from tpu_opt.support.errors import Position
 from tpu_opt.tools import compile
 
 HOSTILE = "<!--<script></script><img src=x onerror=alert(1)>&amp;'"
@@ -67,6 +69,16 @@ def test_advice_names_the_padded_dimension_and_the_host_op(report):
     assert "is padded to" in findings and "xla.cholesky runs on the host" in findings
 
 
+def test_a_source_line_is_the_innermost_frame_outside_libraries():
+    places = Places()
+    frames = [
+        Position("in.mlir", 3, 1),
+        Position("/env/site-packages/flax/linear.py", 9, 1),
+        Position("model.py", 5, 1),
+    ]
+    assert places.rows[places.at(frames)]["source"] == "model.py:5"
+
+
 def test_a_built_module_is_its_own_source_and_keeps_its_weights_to_itself():
     graph = api.Graph()
     weights = graph.constant(np.arange(8 * 130, dtype=np.float32).reshape(8, 130))
@@ -95,7 +107,7 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     Path("in.mlir").write_text(PROGRAM)
     assert compile.main(["in.mlir", "-O0", "--report=r.json", "-o", "m.tpux"]) == 0
     assert json.loads(Path("r.json").read_text())["statistics"]["cycles"] == api.load("m.tpux").estimate()["cycles"]
-    assert "simulated time" in capsys.readouterr().err
+    assert "bound by        host" in capsys.readouterr().err
     assert compile.main(["in.mlir", "--report=r.html", "--hbm-limit=8192"]) == 1
     assert "the report is in 'r.html'" in capsys.readouterr().err and Path("r.html").read_text().startswith("<!doctype")
     assert compile.main(["m.tpux", "--report=r.html"]) == 1
