@@ -40,6 +40,7 @@ def _parser() -> Parser:
     add("--stats", type=Path, metavar="FILE", help="write the statistics as JSON")
     add("--per-kernel", action="store_true", help="print each kernel's time, utilisation and stalls")
     add("--debug", action="store_true", help="step through the run, by commands from standard input")
+    add("--trace", type=Path, metavar="FILE", help="write a timeline for Perfetto, as JSON")
     add("--max-cycles", type=int, help="stop a program that runs for longer; the reference counts loop iterations")
     return parser
 
@@ -83,8 +84,8 @@ def _run(argv: Sequence[str] | None) -> int:
         parser.error("--estimate computes no values, so it goes with neither --check nor -o")
     if args.engine == "reference" and (args.check or args.estimate or args.stats):
         parser.error("--check, --estimate and --stats need the simulator")
-    if args.engine == "reference" and args.per_kernel:
-        parser.error("--per-kernel needs the simulator")
+    if args.engine == "reference" and (args.per_kernel or args.trace):
+        parser.error(f"{'--trace' if args.trace else '--per-kernel'} needs the simulator")
     if args.tolerance is not None and not args.tolerance >= 0:
         parser.error("--tolerance must be a number that is not negative")
     if args.debug and args.input == "-":
@@ -127,10 +128,10 @@ def _execute(args: argparse.Namespace, options: dict[str, Any], content: bytes, 
             inputs = _arguments(args, executable.arguments, given)
             return debug(api.Debugger(executable, *inputs, max_cycles=args.max_cycles))
         if args.estimate:
-            _report(executable.estimate(max_cycles=args.max_cycles, per_kernel=per_kernel), args)
+            _report(executable.estimate(max_cycles=args.max_cycles, per_kernel=per_kernel, trace=args.trace), args)
             return 0
         inputs = _arguments(args, executable.arguments, given)
-        outputs, stats = executable.run(*inputs, max_cycles=args.max_cycles, per_kernel=per_kernel)
+        outputs, stats = executable.run(*inputs, max_cycles=args.max_cycles, per_kernel=per_kernel, trace=args.trace)
         _report(stats, args)
         if args.check:
             text = as_text(content, file)
