@@ -17,7 +17,7 @@ from ...dialects.tpu.box import box_sizes
 from ...dialects.tpu.kernel_body import ref_shape
 from ...frontend.builder import Builder
 from ...frontend.tensor import Tensor, identity
-from ...support.shapes import F32, I32, Array, Shape
+from ...support.shapes import BF16, F32, I32, Array, Shape
 from .blocks import Blocks
 from .live_steps import live_ranges, live_steps
 from .online_softmax import Rows
@@ -51,6 +51,13 @@ class _Accumulator(NamedTuple):
     needed: list[Box | None]
     scratch: list[SSAValue]
     """One for each result."""
+
+
+class _Scales(NamedTuple):
+    """What brings the sums of an online softmax to the new maximum."""
+
+    of_totals: Tensor
+    of_parts: Tensor | None
 
 
 class KernelBuilder(Blocks):
@@ -119,9 +126,9 @@ class KernelBuilder(Blocks):
             sums = [self._start(*work) for work in reversed(self.demand.work) if work[0] in space.heroes]
             running = [self._start(*work) for work in self.demand.work if online and work[0] is online.maximum]
         with self._when(live):
-            scale, highest = self._raise_maximum(*running) if running else (None, [])
+            scales, highest = self._raise_maximum(*running) if running else (None, [])
             # The matmuls are written first, so that sums over their operands can ride along with them.
-            steps = [(total, self._add_step(total, scale)) for total in sums]
+            steps = [(total, self._add_step(total, scales)) for total in sums]
             steps.sort(key=lambda step: not isinstance(step[0].op, xla.ContractionOp))
             for total, values in (*steps, *((total, highest) for total in running)):
                 self._store(total, values)
@@ -139,6 +146,7 @@ class KernelBuilder(Blocks):
     def _start(self, op: xla.Op, box: Box, needed: list[Box | None]) -> _Accumulator:
         if isinstance(op, xla.ReductionOp):
             inits = [self.block(init, ()) for init in op.inits]
+            inits = [inits[0].astype(F32)] if _accumulates_wider(op) else inits
         else:
             inits = [self.builder.full(0, Shape((), F32 if op.shape.kind == "f" else I32))]
         # What is reduced along the lanes comes as a column, and stays one.
@@ -166,22 +174,39 @@ class KernelBuilder(Blocks):
         else:
             operands = [self.masked(x, 0, op, place) for place, x in enumerate(operands)]
         self.builder.location = op.location
-        return self.on_blocks(op, operands, [ref_shape(ref).with_dims(box_sizes(total.box)) for ref in total.scratch])
+        shapes = [op.shape] if _accumulates_wider(op) else map(ref_shape, total.scratch)
+        return self.on_blocks(op, operands, [shape.with_dims(box_sizes(total.box)) for shape in shapes])
 
-    def _raise_maximum(self, running: _Accumulator) -> tuple[Tensor, list[Tensor]]:
-        """Takes in this step's scores. Gives the factor for the sums so far, and the new maximum."""
+    def _raise_maximum(self, running: _Accumulator) -> tuple[_Scales, list[Tensor]]:
+        """Takes in this step's scores, and gives the new maximum too.
+
+        A bf16 score may hold f32's precision, so a rounded maximum could be far from it. Such a step subtracts its
+        own maximum, which never leaves the registers, and its sums are scaled afterwards.
+        """
         (part,), (old,) = self._parts(running), self._load(running)
-        new = old.maximum(part)
-        # A row that has had only -inf so far must give weights of 0, not NaN.
-        self.known[running.op.result, running.box] = shift = new.eq(-np.inf).select(0, new)
-        return (old.astype(F32) - shift.astype(F32)).exp(), [new]
+        new = old.maximum(part.astype(old.dtype))
+        shift, is_narrow = _finite(new), part.dtype != old.dtype
+        self.known[running.op.result, running.box] = _finite(part) if is_narrow else shift
 
-    def _add_step(self, total: _Accumulator, scale: Tensor | None) -> list[Tensor]:
+        def scale(maximum: Tensor) -> Tensor:
+            return (maximum.astype(F32) - shift.astype(F32)).exp()
+
+        return _Scales(scale(old), scale(part) if is_narrow else None), [new]
+
+    def _add_step(self, total: _Accumulator, scales: _Scales | None) -> list[Tensor]:
         op, online = total.op, self.space.online
         parts, totals = self._parts(total), self._load(total)
-        if scale is not None and online and op in online.rows:
-            totals = [totals[0] * _spread(scale.astype(totals[0].dtype), online.rows[op], totals[0])]
-        return self.builder.apply(op.body, totals + parts) if op.regions else [totals[0] + parts[0]]
+        parts = [part.astype(so_far.dtype) for part, so_far in zip(parts, totals)]
+        if scales and online and op in online.rows:
+            totals, parts = (
+                [x if scale is None else x * _spread(scale.astype(x.dtype), online.rows[op], x)]
+                for (x,), scale in zip((totals, parts), scales)
+            )
+        if not isinstance(op, xla.ReductionOp):
+            return [totals[0] + parts[0]]
+        if op.combiner and _accumulates_wider(op):
+            return [self.builder.op(op.combiner, totals + parts)]
+        return self.builder.apply(op.body, totals + parts)
 
     def _look_up(self, table: Array) -> Tensor:
         """The table's element for this step. The table is held in immediates, 32 steps to a word."""
@@ -192,6 +217,16 @@ class KernelBuilder(Blocks):
         for number, bits in enumerate(words[1:], 1):
             word = which.eq(number).select(bits, word)
         return (word >> (place & 31) & 1).ne(0)
+
+
+def _accumulates_wider(op: xla.Op) -> bool:
+    """Whether a bf16 reduction keeps f32 between steps, as it does within one."""
+    return isinstance(op, xla.ReductionOp) and op.shape.dtype == BF16 and op.combiner is not None
+
+
+def _finite(maximum: Tensor) -> Tensor:
+    """A row that has had only -inf must give weights of 0, not NaN."""
+    return maximum.eq(-np.inf).select(0, maximum)
 
 
 def _spread(x: Tensor, rows: Rows, over: Tensor) -> Tensor:

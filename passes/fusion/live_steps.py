@@ -27,7 +27,7 @@ def block_size(loop_size: int) -> int:
 
 def live_blocks(space: Space) -> dict[xla.Op, Array]:
     """Empty unless every hero has some, or is the sum of a softmax whose dot has."""
-    found = {}
+    found, scaled = {}, space.online.rows if space.online else {}
     for hero in space.heroes:
         if isinstance(live := hero.attributes.get(LIVE), xla.LiteralAttr):
             shape, sizes = live.data.shape, space.nests[hero].sizes
@@ -35,8 +35,10 @@ def live_blocks(space: Space) -> dict[xla.Op, Array]:
             if shape.dtype != BOOL or shape.rank != len(sizes) or not fits:
                 raise error_at(hero, f"'{LIVE}' needs an i1 for each block of the dot's loops")
             found[hero] = live.data.array
-        elif not (space.online and hero in space.online.rows and isinstance(hero, xla.ReduceOp)):
+        elif not (hero in scaled and isinstance(hero, xla.ReduceOp)):
             return {}
+    if scaled and not found.keys() & scaled:  # zero weights of another dot say nothing about the softmax
+        return {}
     return {} if any(map(space.is_streamed, space.roots)) else found
 
 

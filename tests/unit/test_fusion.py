@@ -147,3 +147,32 @@ def test_a_ragged_array_on_the_chip_is_used_in_place():
         return api.compile(tiled(graph.finish(x @ w @ w @ w), (32, 16))).estimate()["cycles"]
 
     assert cycles(197) <= cycles(208) * 1.01
+
+
+def test_zero_blocks_of_weights_do_not_skip_the_sum_of_a_softmax():
+    graph = api.Graph()
+    x, w, scores = graph.argument([64, 512]), graph.argument([512, 128]), graph.argument([64, 512])
+    total = (scores - scores.max(-1, keepdims=True)).exp().sum(-1, keepdims=True)
+    module = graph.finish(x @ (graph.iota(w.dims, 0) < 128).select(w, 0) / total)
+    executable = api.compile(module, fast_math=True)
+    arrays = random_arguments(executable)
+    np.testing.assert_allclose(executable.run(*arrays).outputs[0], api.interpret(module, *arrays)[0], atol=0.02)
+
+
+@pytest.mark.parametrize("query", [7, 7000, -7000])
+def test_equal_bf16_scores_weigh_the_same_in_every_step(query):
+    graph = api.Graph()
+    q, k, v = (graph.argument(dims, "bf16") for dims in ([8, 16], [16, 512], [512, 16]))
+    scores = q @ k * 0.3
+    weights = (scores - scores.max(-1, keepdims=True)).exp()
+    module = graph.finish(weights / weights.sum(-1, keepdims=True) @ v)
+    arrays = [np.full(q.dims, query), np.full(k.dims, 9), np.indices(v.dims)[0] < 128]
+    run = api.compile(tiled(module, (8, 16, 128))).run(*(x.astype(q.dtype) for x in arrays))
+    np.testing.assert_array_equal(run.outputs[0].astype(np.float32), 0.25)
+
+
+def test_a_bf16_sum_does_not_stall_over_many_steps():
+    graph = api.Graph()
+    x = graph.argument([16 * 400, 128], "bf16")
+    run = api.compile(tiled(graph.finish(x.sum(0)), (128, 16))).run(np.ones(x.dims, x.dtype))
+    np.testing.assert_array_equal(run.outputs[0].astype(np.float32), 6400)
