@@ -1,10 +1,10 @@
 """Which dimensions a reshape splits and merges."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..dialects import xla
-from .graph.simplifications.reshapes import matching_runs
 
 
 class Group(NamedTuple):
@@ -13,6 +13,17 @@ class Group(NamedTuple):
     before: list[int]
     after: list[int]
     size: int
+
+
+def matching_runs(before: Sequence[int], after: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
+    """The shortest runs of dimensions that a reshape turns into each other, without those of size 1."""
+    left, right = ([d for d, n in enumerate(dims) if n != 1] for dims in (before, after))
+    while left:
+        ours, theirs = [left.pop(0)], [right.pop(0)]
+        while excess := math.prod(before[d] for d in ours) - math.prod(after[d] for d in theirs):
+            run, rest = (theirs, right) if excess > 0 else (ours, left)
+            run.append(rest.pop(0))
+        yield ours, theirs
 
 
 def reshape_groups(op: xla.ReshapeOp) -> list[Group]:

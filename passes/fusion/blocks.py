@@ -12,10 +12,11 @@ from ...dialects.tpu.box import box_sizes, box_variables, substituted
 from ...frontend.builder import Builder
 from ...frontend.tensor import Tensor
 from ...support.affine import Affine
-from ...support.shapes import I32, Shape
+from ...support.shapes import BF16, F32, I32, Shape
 from .demand import Demand, Index
 from .halos import contains
 from .reshapes import factors
+from .rounding import rounded_at_once
 
 
 def _kernel_type(value: SSAValue) -> Attribute:
@@ -40,6 +41,7 @@ class Blocks:
         self.windows: dict[tuple[SSAValue, Box], SSAValue] = {}
         self.indices: dict[Index, SSAValue] = {}
         self.known: dict[tuple[SSAValue, Box], Tensor] = {}
+        self._rounded = rounded_at_once(self.space)
 
     def _argument(self, value: SSAValue) -> SSAValue:
         """The kernel's, for one of the fusion's."""
@@ -111,7 +113,8 @@ class Blocks:
             if isinstance(op, xla.Op):
                 operands = self.operands(op, self.demand.operand_boxes(op, box))
                 self.builder.location = op.location
-                self.known.update(zip(((result, box) for result in op.results), self._compute(op, box, operands)))
+                for result, x in zip(op.results, self._compute(op, box, operands)):
+                    self.known[result, box] = x.astype(F32).astype(BF16) if result in self._rounded else x
             else:
                 arg = self._argument(value)
                 is_scalar = tpu.is_scalar(xla.shape_of(arg))

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ...dialects import xla
+from ..reshape_groups import matching_runs
 
 _NARROWEST_LANES = 16
 """Cutting the lanes into shorter runs than this is a job for strided DMA."""
@@ -28,16 +29,8 @@ def factors(op: xla.ReshapeOp) -> tuple[Factors, ...] | None:
 def _factors(old: tuple[int, ...], new: tuple[int, ...]) -> tuple[Factors, ...] | None:
     if 0 in old:
         return None
-    before, after = ([d for d, n in enumerate(dims) if n > 1][::-1] for dims in (old, new))
-    found = []
-    while before:
-        ours, theirs = [before.pop()], [after.pop()]
-        while gap := math.prod(old[d] for d in ours) - math.prod(new[d] for d in theirs):
-            ours, theirs = (ours, [*theirs, after.pop()]) if gap > 0 else ([*ours, before.pop()], theirs)
-        if len(ours) > 1 < len(theirs):
-            return None
-        found.append(Factors(tuple(ours), tuple(theirs)))
-    return tuple(found)
+    found = tuple(Factors(tuple(before), tuple(after)) for before, after in matching_runs(old, new))
+    return None if any(len(before) > 1 < len(after) for before, after in found) else found
 
 
 def only_splits(op: xla.ReshapeOp) -> bool:

@@ -70,6 +70,10 @@ def normalise_last(match: Match) -> list[xla.Op] | None:
     if any(_escapes(member.result, ops) for member in match.ops if member is not second):
         remark(second, "missed", "flash_attention: other ops need the scores or the weights")
         return None
+    is_safe = match.values["weights"] is not match.values["softmax"]
+    if is_safe and dataflow.splat(match.op("largest").operands[1]) != -np.inf:
+        remark(second, "missed", "flash_attention: the maximum has a floor, so it does not show a fully masked row")
+        return None
     place = int(dataflow.origin(second.lhs) is not match.values["weights"])
     contracted = (second.lhs_contract, second.rhs_contract)[place]
     dims = second.shapes[place].dims

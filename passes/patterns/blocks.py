@@ -12,6 +12,7 @@ from .matcher import (
     Match,
     Matcher,
     anything,
+    as_matcher,
     chain,
     dot,
     op,
@@ -48,6 +49,8 @@ def scaled(x: Matcher) -> Matcher:
 
 
 def _activation(x: Matcher, *names: str) -> Matcher:
+    x = as_matcher(x)
+
     def search(result: SSAValue, match: Match) -> Iterator[Match]:
         functions = match.functions
         for argument in functions.arguments(result):
@@ -85,7 +88,7 @@ def softmax(x: Matcher) -> Matcher:
     """Names `logits`, `largest`, `exponentials`, `total` and `softmax`."""
     largest = reduction("maximum", value("logits")).named("largest")
     largest = optional(lambda m: op("maximum", m, -np.inf), largest)
-    exponentials = op("exponential", x.named("logits") - spread(largest)).named("exponentials")
+    exponentials = op("exponential", as_matcher(x).named("logits") - spread(largest)).named("exponentials")
     total = spread(reduction("add", value("exponentials")).named("total"))
     return (exponentials / total | exponentials * spread(1 / total | op("reciprocal", total))).named("softmax")
 
@@ -161,6 +164,7 @@ def _along_rows(reduced: SSAValue) -> bool:
 
 def rms_norm(x: Matcher) -> Matcher:
     """Names `normed`. A LayerNorm is the RMSNorm of a centred tensor, and does not count."""
+    x = as_matcher(x)
     centred = value("uncentred") - spread(_mean(value("uncentred")))
 
     def search(candidate: SSAValue, match: Match) -> tuple[Match, ...]:
@@ -175,7 +179,7 @@ def layer_norm(x: Matcher) -> Matcher:
     same = value("normed")
     mean = chain(scaled, reduction("add", same).where(_along_rows), 2)
     difference = optional(lambda v: op("maximum", v, 0), _mean(_square(same)) - _square(mean))
-    return _normalised(x.named("normed") - spread(mean), _mean(_square(same - spread(mean))) | difference)
+    return _normalised(as_matcher(x).named("normed") - spread(mean), _mean(_square(same - spread(mean))) | difference)
 
 
 def batch_norm(x: Matcher) -> Matcher:
@@ -191,7 +195,7 @@ def batch_norm(x: Matcher) -> Matcher:
 
 def rope(x: Matcher) -> Matcher:
     """Names `rotated`. As `x cos + rotate_half(x) sin` or as two rotated halves; a half may be every other element."""
-    whole, part = x.named("rotated"), op("slice", value("rotated"))
+    whole, part = as_matcher(x).named("rotated"), op("slice", value("rotated"))
     table = anything.where(lambda t: not dataflow.is_uniform(t))
     turned = op("concatenate", op("negate", part) | part * -1, part)
     halves = op("concatenate", op("slice", whole) * table - part * table, part * table + part * table)

@@ -53,6 +53,8 @@ class Matcher:
 
     def where(self, condition: Callable[[SSAValue], object]) -> "Matcher":
         """Only if the condition holds for the value."""
+        if not callable(condition):
+            raise Error(f"a pattern's condition must be a function, not {condition!r}")
 
         def search(value: SSAValue, match: Match) -> Iterator[Match]:
             return (found for found in self.search(value, match) if condition(dataflow.origin(value)))
@@ -69,14 +71,16 @@ class Matcher:
 
         return Matcher(search, self.kinds)
 
-    def __or__(self, other: "Matcher") -> "Matcher":
+    def __or__(self, other: "Matcher | float") -> "Matcher":
+        second = as_matcher(other)
+
         def search(value: SSAValue, match: Match) -> Iterator[Match]:
             kind = type(dataflow.origin(value).owner)
-            for choice in (self, other):
+            for choice in (self, second):
                 if choice.kinds is None or kind in choice.kinds:
                     yield from choice.search(value, match)
 
-        return Matcher(search, None if self.kinds is None or other.kinds is None else self.kinds | other.kinds)
+        return Matcher(search, None if self.kinds is None or second.kinds is None else self.kinds | second.kinds)
 
     def __add__(self, other: "Matcher | float") -> "Matcher":
         return op("add", self, other)
@@ -126,7 +130,7 @@ def constant(number: float) -> Matcher:
     return _leaf(is_number)
 
 
-def _as_matcher(operand: object) -> Matcher:
+def as_matcher(operand: object) -> Matcher:
     if isinstance(operand, int | float):
         return constant(operand)
     if not isinstance(operand, Matcher):
@@ -145,7 +149,7 @@ def _kind(name: str) -> type[xla.Op]:
 
 def op(name: str, *operands: Matcher | float, **fields: Any) -> Matcher:
     """The `xla` op of that name with these fields, whose first operands match."""
-    kind, wanted = _kind(name), tuple(map(_as_matcher, operands))
+    kind, wanted = _kind(name), tuple(map(as_matcher, operands))
     if len(wanted) > kind.ARITY and not kind.VARIADIC:
         raise Error(f"'{name}' takes {kind.ARITY} operands, not {len(wanted)}")
     for key in fields:
@@ -189,11 +193,13 @@ def reduction(combiner: str, x: Matcher = anything) -> Matcher:
 
 def spread(x: Matcher) -> Matcher:
     """`x`, broadcast or as it is."""
+    x = as_matcher(x)
     return Matcher(lambda value, match: x.search(dataflow.unspread(value), match))
 
 
 def outside(x: Matcher) -> Matcher:
     """`x` must be there, but its ops are no part of the match."""
+    x = as_matcher(x)
 
     def search(value: SSAValue, match: Match) -> Iterator[Match]:
         return (found._replace(ops=match.ops) for found in x.search(value, match))
@@ -203,6 +209,7 @@ def outside(x: Matcher) -> Matcher:
 
 def wildcard(x: Matcher) -> Matcher:
     """`x` stands in for something that was not recognised exactly, which lowers the confidence."""
+    x = as_matcher(x)
     return Matcher(lambda value, match: x.search(value, match._replace(wildcards=match.wildcards + 1)), x.kinds)
 
 

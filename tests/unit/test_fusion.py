@@ -176,3 +176,16 @@ def test_a_bf16_sum_does_not_stall_over_many_steps():
     x = graph.argument([16 * 400, 128], "bf16")
     run = api.compile(tiled(graph.finish(x.sum(0)), (128, 16))).run(np.ones(x.dims, x.dtype))
     np.testing.assert_array_equal(run.outputs[0].astype(np.float32), 6400)
+
+
+@pytest.mark.parametrize("softmax_in", ["bf16", "f32"])
+@pytest.mark.parametrize("stores_scores", [False, True])
+def test_huge_bf16_scores_stay_finite_when_their_maximum_passes_through_memory(softmax_in, stores_scores):
+    graph = api.Graph()
+    narrow = graph.argument([3000, 128], "bf16") * 1.37
+    scores = narrow.astype(softmax_in)
+    weights = (scores - scores.max(0, keepdims=True)).exp()
+    module = graph.finish(weights / weights.sum(0, keepdims=True), *[narrow] * stores_scores)
+    executable = api.compile(module, vmem_bytes=1 << 19)
+    weights = executable.run(*random_arguments(executable, scale=3e4)).outputs[0]
+    np.testing.assert_allclose(weights.astype(np.float32).sum(0), 1, atol=0.02)

@@ -285,3 +285,36 @@ def test_a_users_pattern_applies_and_changes_the_cache_key(tmp_path):
 def test_mistakes_in_patterns(mistake, message):
     with pytest.raises(api.Error, match=message):
         mistake()
+
+
+def test_zeros_for_a_masked_row_survive_a_maximum_that_starts_from_0():
+    def function(q, k, v):
+        scores, graph = q @ k, q.builder
+        (largest,) = graph.reduce([scores], [graph.constant(np.float32(0))], [1], api.Tensor.maximum)
+        weights = (scores - largest.reshape([2, 1])).exp()
+        weights /= weights.sum(1, keepdims=True)
+        return scores.eq(-math.inf).reduce(xla.AndOp, 1, keepdims=True).select(0, weights) @ v
+
+    inputs = [np.float32([[0], [-math.inf]]), np.ones((1, 4), np.float32), np.ones((4, 3), np.float32)]
+    module = Driver().advance(build((function, [x.shape for x in inputs]), "f32"), "optimized", api.Options())
+    np.testing.assert_array_equal(api.interpret(module, *inputs)[0], [[1] * 3, [0] * 3])
+
+
+@pytest.mark.parametrize(
+    "declare",
+    [
+        p.relu,
+        p.softmax,
+        p.layer_norm,
+        p.rms_norm,
+        p.rope,
+        p.spread,
+        p.outside,
+        p.wildcard,
+        p.dot().__or__,
+        p.dot().where,
+    ],
+)
+def test_a_wrong_operand_is_an_error_where_it_is_declared(declare):
+    with pytest.raises(api.Error, match="not 'x'"):
+        declare("x")

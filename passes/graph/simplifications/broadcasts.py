@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from ....dialects import xla
 from ....frontend.builder import Builder
 from ....frontend.tensor import Tensor
+from ...reshape_groups import matching_runs
 from ...rules import splat_value
-from .reshapes import matching_runs
 from .table import RULES, operands_of, recomputed
 
 

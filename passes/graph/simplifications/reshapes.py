@@ -5,13 +5,14 @@ factors of its dimensions instead. It then has more dimensions, or fewer of size
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from ....dialects import xla
 from ....frontend.builder import Builder
 from ....frontend.tensor import Tensor
 from ....support.shapes import round_up
 from ....targets.chip import LANES, SUBLANES
+from ...reshape_groups import matching_runs
 from ..einsum import Einsum
 from .table import RULES, is_generated, recomputed
 
@@ -22,17 +23,6 @@ SMALL = 1 << 18
 
 Factors = list[tuple[int, ...]]
 """For each dimension, the sizes that were merged into it. A unit dimension has none."""
-
-
-def matching_runs(before: Sequence[int], after: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
-    """The shortest runs of dimensions that a reshape turns into each other, without those of size 1."""
-    left, right = ([d for d, n in enumerate(dims) if n != 1] for dims in (before, after))
-    while left:
-        ours, theirs = [left.pop(0)], [right.pop(0)]
-        while excess := math.prod(before[d] for d in ours) - math.prod(after[d] for d in theirs):
-            run, rest = (theirs, right) if excess > 0 else (ours, left)
-            run.append(rest.pop(0))
-        yield ours, theirs
 
 
 def _flat(factors: Iterable[tuple[int, ...]]) -> list[int]:
