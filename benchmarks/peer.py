@@ -19,12 +19,16 @@ _UNKNOWN = 1 << 62
 _WARM_UP = "HloModule first\nENTRY main {\n x = f32[128,128] parameter(0)\n ROOT y = f32[128,128] tanh(x)\n}"
 
 
+def keep_offline(chip: str) -> None:
+    """Call it before JAX is imported, or libtpu asks a cloud's metadata server what machine this is."""
+    os.environ["TPU_SKIP_MDS_QUERY"], os.environ["TPU_ACCELERATOR_TYPE"] = "true", TOPOLOGIES[chip][1]
+    os.environ |= {"TPU_WORKER_HOSTNAMES": "localhost", "TPU_LOG_DIR": "disabled", "JAX_PLATFORMS": "cpu"}
+
+
 class Peer:
     def __init__(self, chip: str) -> None:
-        topology, accelerator = TOPOLOGIES[chip]
-        # These must be set before the import, or libtpu asks a cloud's metadata server what machine this is.
-        os.environ["TPU_SKIP_MDS_QUERY"], os.environ["TPU_ACCELERATOR_TYPE"] = "true", accelerator
-        os.environ |= {"TPU_WORKER_HOSTNAMES": "localhost", "TPU_LOG_DIR": "disabled", "JAX_PLATFORMS": "cpu"}
+        topology = TOPOLOGIES[chip][0]
+        keep_offline(chip)
         self.xla: Any = importlib.import_module("jaxlib._jax")
         self.hlo: Any = importlib.import_module("jaxlib.xla_client").hlo
         self.mlir: Any = importlib.import_module("jax.interpreters.mlir")
