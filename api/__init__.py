@@ -26,8 +26,10 @@ if TYPE_CHECKING:
     from .debugger import Debugger, Stop
     from .environment import Environment, Launch, launch_environment, read_environment
     from .executable import Executable, Run, load
+    from .exporting import export
     from .jax_function import Jitted, jit
     from .job_runner import Cancelled
+    from .optimizing import optimize
     from .patterns import Pattern, list_patterns, register_pattern, unregister_pattern
     from .reporting import Report, report
     from .torch_module import TorchModule, from_torch
@@ -66,6 +68,7 @@ __all__ = [
     "collect_remarks",
     "compile",
     "diff",
+    "export",
     "from_torch",
     "interpret",
     "jit",
@@ -74,6 +77,7 @@ __all__ = [
     "load",
     "load_plugin",
     "load_weights",
+    "optimize",
     "pack_buffers",
     "passes",
     "patterns",

@@ -14,6 +14,7 @@ from ..api.specializing import specialized
 from ..frontend import hlo
 from . import sweep
 from .common import Parser, as_text, exit_status, remarks_shown, shaping_flags, write_output
+from .exports import EXPORTS, add_export_flags, check_export_flags
 from .programs import executable_from, is_executable
 
 _TABLES = {"csv": sweep.as_csv, "json": sweep.as_json}
@@ -22,8 +23,9 @@ _TABLES = {"csv": sweep.as_csv, "json": sweep.as_json}
 def _parser() -> Parser:
     description = "Compiles StableHLO, HLO, tpu-opt's own IR or assembly. Given an executable, it can disassemble it."
     parser = Parser("tpu-compile", description, "tpu-compile [input] [-o model.tpux] [--emit FORM] [flags]")
-    forms = ("executable", "asm", "hlo", "metadata", "env", *_TABLES)
+    forms = ("executable", "asm", "hlo", "metadata", "env", *EXPORTS, *_TABLES)
     parser.add_argument("--emit", choices=forms, help="what to write; csv and json are for --sweep")
+    add_export_flags(parser)
     parser.add_argument("--dask", metavar="ADDRESS", help="run the sweep on the Dask cluster with this scheduler")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--sweep", action="append", metavar="OPTION=A,B", help="estimate every combination; may be repeated")
@@ -37,6 +39,7 @@ def _parser() -> Parser:
 def _run(argv: Sequence[str] | None) -> int:
     parser = _parser()
     args, options = parser.parse(argv)
+    check_export_flags(parser, args)
     if args.sweep:
         return _sweep(parser, args, options)
     if args.dask or args.emit in _TABLES:
@@ -69,6 +72,8 @@ def _compile(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) 
     if args.emit == "hlo":
         return _hlo(content, file, api.Options.of(**options)).encode()
     with remarks_shown(args.remarks):
+        if args.emit in EXPORTS:
+            return _exported(content, file, args, options).encode()
         executable = executable_from(content, file, options)
     return _emitted(executable, args.emit)
 
@@ -78,7 +83,7 @@ def _report(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) -
     from ..passes.profile import profile_table
     from ..reports.summary import print_findings
 
-    if args.emit in ("hlo", "env"):
+    if args.emit in ("hlo", "env", *EXPORTS):
         parser.error(f"--emit={args.emit} compiles nothing, so there is no report")
     if args.emit == "executable" and args.output is None and sys.stdout.isatty():
         parser.error("an executable is binary: name a file with -o, or use --emit=asm")
@@ -111,6 +116,12 @@ def _hlo(content: bytes, file: str, options: api.Options) -> str:
         raise api.Error(f"'{file}' is already compiled, so it has no HLO", notes=["give the program's source instead"])
     with opened(specialized(as_text(content, file), options)) as module:
         return hlo.write_hlo(module)
+
+
+def _exported(content: bytes, file: str, args: argparse.Namespace, options: dict[str, Any]) -> str:
+    if is_executable(content):
+        raise api.Error(f"'{file}' is already compiled, so it cannot be exported", notes=["give its source instead"])
+    return api.export(as_text(content, file), args.emit, to_pallas=args.to_pallas, to_xla=args.to_xla, **options)
 
 
 def _diff(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) -> str:

@@ -27,6 +27,7 @@ from ..passes.registry import PASSES
 from ..support.errors import nearest
 from .common import Parser, as_text, exit_status, remarks_shown, shaping_flags, write_output
 from .diagnostics import mismatches
+from .exports import EXPORTS, add_export_flags, check_export_flags
 
 if TYPE_CHECKING:
     from .value_check import ValueCheck
@@ -52,7 +53,8 @@ def _parser() -> Parser:
     add(
         "--stage", choices=STAGES, help="after those passes, run the standard pipeline from where the IR stands to here"
     )
-    add("--emit", choices=("ir", "hlo"), default="ir", help="print the IR, or HLO text")
+    add("--emit", choices=("ir", "hlo", *EXPORTS), default="ir", help="print the IR, HLO text, or an export")
+    add_export_flags(parser)
     add("--list-passes", action="store_true", help="list the passes, each of which is also a flag")
     add("--list-patterns", action="store_true", help="list the fusion patterns by family")
     add("--split-input-file", action="store_true", help=f"treat the parts between '{_SPLIT}' lines as separate inputs")
@@ -140,7 +142,19 @@ def _transform(
                 print(",".join(driver.passes[first:]), file=sys.stderr)
         if driver.values and not driver.suspect:
             driver.values.finish()
-        return (hlo.write_hlo if args.emit == "hlo" else print_module)(module, args.print_locations)
+        return _written(module, args)
+
+
+def _written(module: ModuleOp, args: argparse.Namespace) -> str:
+    if args.emit == "stablehlo":
+        from ..export.stablehlo import write_stablehlo
+
+        return write_stablehlo(module)
+    if args.emit == "pallas":
+        from ..api.exporting import export
+
+        return export(module, "pallas", to_pallas=args.to_pallas, to_xla=args.to_xla, timeout=0)
+    return (hlo.write_hlo if args.emit == "hlo" else print_module)(module, args.print_locations)
 
 
 def _spelt_out(flag: str) -> str:
@@ -201,6 +215,7 @@ def _run(argv: Sequence[str]) -> int:
     if not args.stage and (idle := shaping_flags(given, but=(*TARGET_OPTIONS, "options", "lift_scalars"))):
         parser.error(f"{idle[0]} shapes the standard pipeline, so it needs --stage")
     _check_workbench_flags(parser, args)
+    check_export_flags(parser, args)
 
     options, driver = Options.of(**given), _DumpingDriver(args)
     text = as_text(*parser.read_input(args.input))

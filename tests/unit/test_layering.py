@@ -6,7 +6,19 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-FOLDERS = ("support", "targets", "dialects", "reference", "frontend", "passes", "runtime", "reports", "api", "tools")
+FOLDERS = (
+    "support",
+    "targets",
+    "dialects",
+    "reference",
+    "frontend",
+    "passes",
+    "runtime",
+    "reports",
+    "export",
+    "api",
+    "tools",
+)
 
 
 def imported_by(path, nodes):

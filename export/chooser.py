@@ -1,0 +1,145 @@
+"""Decides for each fusion whether it becomes a Pallas kernel or stays in XLA, and says why in a remark."""
+
+from collections.abc import Hashable
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation, Region
+from xdsl.rewriter import Rewriter
+
+from ..dialects import tpu, xla
+from ..dialects.modules import entry_function, new_context
+from ..frontend.builder import Builder
+from ..passes.fusion.cost import cycles
+from ..passes.fusion.live_steps import live_blocks
+from ..passes.fusion.loops.scan import holds_loop
+from ..passes.fusion.space import Space
+from ..passes.fusion.tile import Tile
+from ..passes.remarks import remark
+from ..passes.structure import structure_key
+from ..support.errors import Error, nearest
+from ..support.shapes import Shape, bytes_text
+from .pallas.code import Unsupported
+from .pallas.kernel import translate
+
+_SMALL_BYTES = 1 << 20
+"""XLA can keep such an array in VMEM between its own kernels."""
+_CLEAR_GAIN = 0.25
+"""As a share of the kernel's modelled time."""
+
+
+class Choice(NamedTuple):
+    """The user's overrides: shell patterns on the fusions' names. `to_xla` has the last word."""
+
+    to_pallas: tuple[str, ...] = ()
+    to_xla: tuple[str, ...] = ()
+
+
+class _Tiled(NamedTuple):
+    module: ModuleOp
+    """Holds the kernel, and an entry function that launches it."""
+    kernel: tpu.KernelOp
+    copied_bytes: int
+
+
+class _Benefit(NamedTuple):
+    reason: str
+    saved_bytes: float
+    """Of traffic to and from HBM."""
+
+
+def choose_kernels(module: ModuleOp, choice: Choice) -> None:
+    """Replaces the chosen fusions by launches."""
+    function, target = entry_function(module), tpu.target_of(module)
+    fusions = [op for op in function.walk() if isinstance(op, xla.FusionOp)]
+    _check(choice, [fusion.label for fusion in fusions])
+    tried: dict[Hashable, _Tiled | str] = {}
+    for fusion in fusions:
+        is_forced, is_barred = (any(fnmatchcase(fusion.label, p) for p in patterns) for patterns in choice)
+        benefit = _Benefit("that was asked for", float("inf")) if is_forced else _benefit(fusion, target)
+        if is_barred or isinstance(benefit, str):
+            remark(fusion, "missed", f"{fusion.label} stays in XLA: {'that was asked for' if is_barred else benefit}")
+            continue
+        if (key := structure_key(fusion, ("label",), dict.fromkeys(fusion.operands, -1))) not in tried:
+            tried[key] = _tile(fusion, target)
+        if isinstance(tiled := tried[key], str):
+            remark(fusion, "missed", f"{fusion.label} stays in XLA: {tiled}")
+        elif 2 * tiled.copied_bytes >= benefit.saved_bytes:
+            copies = f"its blocks need {bytes_text(tiled.copied_bytes)} to be rearranged, which undoes the gain"
+            remark(fusion, "missed", f"{fusion.label} stays in XLA: {copies}")
+        else:
+            remark(fusion, "applied", f"{fusion.label} goes to Pallas: {benefit.reason}")
+            if tiled.kernel.parent_op() is not module:
+                tiled.kernel.detach()
+                module.body.block.insert_op_before(tiled.kernel, function)
+            builder = Builder.at(fusion)
+            results = builder.inline(entry_function(tiled.module).body.block, builder.wrap(fusion.operands))
+            Rewriter.replace_op(fusion, [], [result.value for result in results])
+
+
+def _check(choice: Choice, labels: list[str]) -> None:
+    for pattern in (*choice.to_pallas, *choice.to_xla):
+        if pattern != "*" and not any(fnmatchcase(label, pattern) for label in labels):
+            listed = ", ".join(labels[:20]) + ", ..." * (len(labels) > 20)
+            notes = [f"the fusions are {listed}" if labels else "the program has no fusion"]
+            raise Error(f"no fusion is called {pattern!r}{nearest(pattern, labels)}", notes=notes)
+
+
+def _tile(fusion: xla.FusionOp, target: tpu.Target) -> _Tiled | str:
+    """Tiles a copy, so that the fusion is still there if Mosaic would refuse the kernel."""
+    block = Block(arg_types=fusion.operand_types)
+    copy = fusion.clone()
+    copy.operands = block.args
+    block.add_ops([copy, ReturnOp(*copy.results)])
+    module = ModuleOp([FuncOp("main", (fusion.operand_types, fusion.result_types), Region(block))])
+    tpu.set_target(module, target)
+    try:
+        Tile().apply(new_context(), module)
+        kernel, *others = tpu.kernels_of(module).values()
+        if others:
+            return "no tile of it fits in VMEM"
+        return _Tiled(module, kernel, translate(kernel, "trial", target.chip).copied_bytes)
+    except Unsupported as refusal:
+        return str(refusal)
+    except Error as error:
+        return error.message
+
+
+def _bytes(shape: Shape) -> int:
+    return shape.size * shape.dtype.itemsize
+
+
+def _benefit(fusion: xla.FusionOp, target: tpu.Target) -> _Benefit | str:
+    """XLA is taken to fuse one dot or reduction with the elementwise ops around it, and to store what lies between."""
+    if holds_loop(fusion):
+        return _Benefit("the loop keeps its state in VMEM", float("inf"))
+    ops = [op for op in list(fusion.body.ops)[:-1] if isinstance(op, xla.Op)]
+    before: dict[object, dict[xla.Op, None]] = {}
+    for op in ops:
+        before[op] = {}
+        for owner in (value.owner for value in op.operands):
+            before[op] |= before.get(owner, {}) | ({owner: None} if _is_heavy(owner) else {})  # pyright: ignore
+    dots = [op for op in ops if isinstance(op, xla.DotOp)]
+    stored = sum(_bytes(op.shape) for op in {first for op in ops if _is_heavy(op) for first in before[op]})
+    ends = max(_bytes(xla.shape_of(value)) for value in (*fusion.operands, *fusion.results))
+    scores = [first for dot in dots for first in before[dot] if first in dots and _bytes(first.shape) >= ends]
+    if (size := max((_bytes(op.shape) for op in scores), default=0)) >= _SMALL_BYTES:
+        return _Benefit(f"it keeps a score matrix of {bytes_text(size)} out of HBM", 3 * size)
+    if dots and ends >= _SMALL_BYTES and live_blocks(Space.of(fusion)):
+        return _Benefit("it skips the blocks that a mask rules out", ends)
+    spread = (first for op in ops if isinstance(op, xla.BroadcastOp) for first in before[op])
+    size = max((_bytes(op.shapes[0]) for op in spread if isinstance(op, xla.ReduceOp)), default=0)
+    if not dots and min(size, ends) >= _SMALL_BYTES:
+        return _Benefit(f"it normalizes {bytes_text(ends)} in a single pass", ends)
+    if max(ends, stored) < _SMALL_BYTES:
+        return "its arrays are small"
+    gain = 2 * stored / target.chip.hbm_bytes_per_cycle / cycles(ops, target) if stored >= _SMALL_BYTES else 0
+    if gain >= _CLEAR_GAIN:
+        return _Benefit(f"storing what lies between its steps would take an estimated {gain:.0%} longer", 2 * stored)
+    return f"the estimated gain is only {gain:.0%}" if gain else "XLA's own fusion would move no more data"
+
+
+def _is_heavy(op: Operation | Block) -> bool:
+    return isinstance(op, xla.DotOp | xla.ReduceOp)

@@ -1,0 +1,155 @@
+"""Writes a module as Python: a Pallas kernel for each `tpu.kernel`, and the entry function as ordinary JAX."""
+
+import itertools
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from ..dialects import tpu, xla
+from ..dialects.locations import error_at
+from ..frontend.stablehlo import DONATED
+from ..support.recursion import deep_recursion
+from .jax_ops import expression
+from .pallas.code import Unsupported
+from .pallas.kernel import translate
+from .portable import make_portable
+from .python_text import ALIASES, dtype_text, identifier, tuple_text
+from .stablehlo import op_as_stablehlo
+
+_HEADER = f'''"""Written by tpu-opt. Call `jax.jit(main)` on a TPU. Elsewhere, give `main` Pallas's `interpret`."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+
+{", ".join(ALIASES.values())} = {", ".join(f"jnp.{dtype.name}" for dtype in ALIASES)}
+'''
+
+_HELPERS = {
+    "from_base64(": """def from_base64(text, dtype):
+    import base64
+
+    return jnp.asarray(np.frombuffer(base64.b64decode(text), dtype))
+""",
+    "stablehlo(": '''def stablehlo(text, results, *operands):
+    """Runs an op that jax.lax cannot express."""
+    from jax.extend.core import Primitive
+    from jax.extend.mlir import ir
+    from jax.interpreters import mlir
+
+    def lower(ctx, *values):
+        context = ctx.module_context
+        name = mlir.merge_mlir_modules(context.module, "op", ir.Module.parse(text), dst_symtab=context.symbol_table)
+        types = ir.FunctionType(ir.TypeAttr(context.symbol_table[name].attributes["function_type"]).value).results
+        return ir.Operation.create("func.call", types, values, {"callee": ir.FlatSymbolRefAttr.get(name)}).results
+
+    op = Primitive("stablehlo")
+    op.multiple_results = True
+    op.def_abstract_eval(lambda *_: [jax.core.ShapedArray(*result) for result in results])
+    mlir.register_lowering(op, lower)
+    return jax.jit(jax.custom_batching.sequential_vmap(lambda *values: op.bind(*values)))(*operands)
+''',
+}
+
+
+def write_jax(module: ModuleOp) -> str:
+    """For a module up to the `tiled` stage, which is changed. What is still a fusion becomes ordinary JAX."""
+    function, chip = make_portable(module), tpu.target_of(module).chip
+    names: dict[str, str] = {}
+    kernels = []
+    for symbol, kernel in tpu.kernels_of(module).items():
+        name = identifier(symbol)
+        while name in names.values():
+            name += "_"
+        names[symbol] = name
+        try:
+            kernels.append(translate(kernel, name, chip).text)
+        except Unsupported as refusal:
+            note = "export the program's source instead, and XLA gets such kernels"
+            raise error_at(kernel, f"this kernel cannot be written in Pallas: {refusal}", note) from None
+    writer, block = _Writer(names), function.body.block
+    with deep_recursion():
+        main = writer.main(block)
+    shapes = "".join(f"    jax.ShapeDtypeStruct{_shape_text(arg)},\n" for arg in block.args)
+    donated = tuple(place for place, marks in enumerate(function.arg_attrs or ()) if DONATED in marks.data)
+    interface = f"ARGUMENTS = [\n{shapes}]\nDONATED = {donated}\n"
+    return "\n\n".join([_HEADER, *(text for call, text in _HELPERS.items() if call in main), *kernels, main, interface])
+
+
+def _shape_text(value: SSAValue) -> str:
+    shape = xla.shape_of(value)
+    return f"({shape.dims}, {dtype_text(shape.dtype)})"
+
+
+def _is_wide(op: Operation) -> bool:
+    """Whether JAX would narrow its types, unless told not to."""
+    shapes = map(xla.shape_of, (*op.operands, *op.results))
+    return any(shape.dtype.itemsize > (8 if shape.kind == "c" else 4) for shape in shapes)
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" if line else "" for line in lines]
+
+
+class _Writer:
+    def __init__(self, kernels: dict[str, str]) -> None:
+        self.kernels = kernels
+        self.names: dict[SSAValue, str] = {}
+        self.numbers = itertools.count()
+
+    def main(self, block: Block) -> str:
+        self.names.update((arg, f"arg{arg.index}") for arg in block.args)
+        parameters = ", ".join([*self.use(block.args), "*", "interpret=False"])
+        body = [*self.statements(block), f"return {tuple_text(self.use(xla.yielded(block)))}"]
+        return "\n".join([f"def main({parameters}):", *_indented(body), ""])
+
+    def use(self, values: Iterable[SSAValue]) -> list[str]:
+        return [self.names[value] for value in values]
+
+    def define(self, values: Sequence[SSAValue]) -> list[str]:
+        self.names.update((value, f"v{next(self.numbers)}") for value in values)
+        return self.use(values)
+
+    def statements(self, block: Block) -> list[str]:
+        lines = []
+        for is_wide, ops in itertools.groupby(list(block.ops)[:-1], _is_wide):
+            written = [line for op in ops for line in self.statement(op)]
+            lines += ["with jax.enable_x64(True):", *_indented(written)] if is_wide else written
+        return lines
+
+    def function(self, stem: str, block: Block, form: str) -> tuple[str, list[str]]:
+        """A loop takes its state as a tuple, and its condition gives one value. A branch takes nothing."""
+        name = f"{stem}{next(self.numbers)}"
+        unpack = [f"{tuple_text(self.define(block.args))} = state"] if form != "branch" else []
+        body, results = self.statements(block), self.use(xla.yielded(block))
+        end = f"return {results[0] if form == 'condition' else tuple_text(results)}"
+        return name, [f"def {name}({'state' * len(unpack)}):", *_indented([*unpack, *body, end]), ""]
+
+    def statement(self, op: Operation) -> list[str]:
+        operands, before = self.use(op.operands), []
+        if isinstance(op, tpu.LaunchOp):
+            value = f"{self.kernels[op.kernel]}_call({', '.join([*operands, 'interpret'])})"
+        elif isinstance(op, xla.WhileOp):
+            condition, first = self.function("goes_on", op.condition, "condition")
+            body, second = self.function("step", op.body, "body")
+            before, value = ["", *first, *second], f"lax.while_loop({condition}, {body}, {tuple_text(operands)})"
+        elif isinstance(op, xla.CaseOp):
+            names, bodies = zip(*(self.function("branch", region.block, "branch") for region in op.regions))
+            index = f"jnp.where({operands[0]} < 0, {len(names)}, {operands[0]})"  # JAX clamps; XLA takes the last
+            before, value = ["", *itertools.chain(*bodies)], f"lax.switch({index}, [{', '.join(names)}])"
+        elif isinstance(op, xla.Op) and (found := expression(op, operands)):
+            return [f"{', '.join(self.define(op.results))} = {found}"]
+        elif isinstance(op, xla.CustomCallOp):
+            raise error_at(op, "a custom call cannot be written in JAX", "--emit=stablehlo keeps it")
+        else:
+            text, inputs = op_as_stablehlo(op)
+            name, results = f"text{next(self.numbers)}", ", ".join(map(_shape_text, op.results))
+            quoted = (repr(line + "\n") for line in textwrap.dedent(text).splitlines())
+            before = [f"{name} = (", *_indented(quoted), ")"]
+            value = f"stablehlo({', '.join([name, f'[{results}]', *self.use(inputs)])})"
+        return [*before, f"{tuple_text(self.define(op.results))} = {value}"]

@@ -1,0 +1,1 @@
+"""The translator from `tpu.kernel` to Pallas."""

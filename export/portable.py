@@ -1,0 +1,110 @@
+"""Takes out of the entry function what only our own device knows: fusions, placement, layouts and a few ops."""
+
+import math
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import Rewriter
+
+from ..dialects import pods, tpu, xla
+from ..dialects.locations import error_at
+from ..dialects.modules import entry_function, new_context
+from ..frontend.builder import Builder
+from ..frontend.tensor import Tensor
+from ..passes.pipeline import STAGES, stage_of
+from ..passes.registry import PASSES
+from ..passes.rules import Rules
+
+RULES = Rules()
+
+
+def require_exportable(module: ModuleOp) -> None:
+    if STAGES.index(stage := stage_of(module)) > STAGES.index("tiled"):
+        raise error_at(module, f"the IR is already {stage}, so it cannot be exported", "give the program's source")
+    sharded = [op for op in module.walk() if isinstance(op, xla.CollectiveOp | xla.AnnotationOp | xla.ChipIdOp)]
+    if sharded or pods.chips_of(module) > 1:
+        note = "export the function that one chip runs, and call that inside shard_map"
+        raise error_at(sharded[0] if sharded else module, "a sharded program cannot be exported", note)
+
+
+def make_portable(module: ModuleOp) -> FuncOp:
+    require_exportable(module)
+    PASSES["xla-inline"]().apply(new_context(), module)
+    function = entry_function(module)
+    for group in [op for op in function.walk() if isinstance(op, xla.FusionOp | xla.HostOp)][::-1]:
+        builder = Builder.at(group)
+        results = builder.inline(group.body, builder.wrap(group.operands))
+        Rewriter.replace_op(group, [], [result.value for result in results])
+    for value in (*function.args, *(result for op in function.walk() for result in op.results)):
+        tpu.set_storage(value, tpu.Storage())
+    function.update_function_type()
+    RULES.apply(function)
+    PASSES["xla-cse"]().apply(new_context(), module)  # fusions hold copies of the cheap ops
+    return function
+
+
+def used_from_outside(op: Operation) -> list[SSAValue]:
+    """Its operands, and what its regions capture."""
+    ops = list(op.walk())
+    inside = {*ops, *(block for inner in ops for region in inner.regions for block in region.blocks)}
+    return list(dict.fromkeys(value for inner in ops for value in inner.operands if value.owner not in inside))
+
+
+@RULES.on(xla.CopyOp)
+def _copy(op: xla.CopyOp, b: Builder, x: Tensor) -> Tensor:
+    return x
+
+
+@RULES.on(xla.ReciprocalOp)
+def _reciprocal(op: xla.ReciprocalOp, b: Builder, x: Tensor) -> Tensor:
+    return x.like(1) / x
+
+
+@RULES.on(xla.Exp2Op)
+def _exp2(op: xla.Exp2Op, b: Builder, x: Tensor) -> Tensor:
+    return b.op(xla.PowerOp, [x.like(2), x])
+
+
+@RULES.on(xla.TopKOp)
+def _smallest(op: xla.TopKOp, b: Builder, x: Tensor) -> list[Tensor] | None:
+    if op.largest:
+        return None
+    reverse_order = xla.NegateOp if x.shape.kind == "f" else xla.NotOp
+    values, places = b.ops(xla.TopKOp, [b.op(reverse_order, [x])], k=op.k)
+    return [b.op(reverse_order, [values]), places]
+
+
+@RULES.on(xla.TakeOp)
+def _take(op: xla.TakeOp, b: Builder, x: Tensor, *starts: Tensor) -> Tensor:
+    """What a take reads outside its operand is unspecified, but the rest must not move, as it would if clamped."""
+    batch, rank = starts[0].dims, x.shape.rank
+    margins = [0 if size == 1 or _is_zero(start) else size - 1 for size, start in zip(op.sizes, starts)]
+    if any(margins):
+        zero = b.constant(0, x.dtype)
+        x = b.op(xla.PadOp, [x, zero], low=margins, high=margins, interior=[0] * rank)
+    columns = [(start + margin if margin else start).reshape((*batch, 1)) for start, margin in zip(starts, margins)]
+    fields = {"offset_dims": range(len(batch), len(batch) + rank), "start_index_map": range(rank)}
+    indices = b.concatenate(columns, len(batch))
+    return b.op(xla.GatherOp, [x, indices], index_vector_dim=len(batch), slice_sizes=op.sizes, **fields)
+
+
+def _is_zero(x: Tensor) -> bool:
+    return isinstance(op := x.value.owner, xla.ConstantOp) and not any(op.literal.content)
+
+
+@RULES.on(xla.ReinterpretOp)
+def _reinterpret(op: xla.ReinterpretOp, b: Builder, x: Tensor) -> Tensor | None:
+    """Leaves only the form of `bitcast_convert`, in which the narrower type has one more dimension."""
+    before, after = x.shape, op.shape
+    if before.dtype == after.dtype:
+        return x.reshape(after.dims)
+    narrow, wide = sorted((before, after), key=lambda shape: shape.dtype.itemsize)
+    parts = wide.dtype.itemsize // narrow.dtype.itemsize
+    dims = wide.dims + (parts,) * (parts > 1)
+    if narrow.dims == dims:
+        return None
+    assert math.prod(dims) == narrow.size
+    if narrow is before:
+        return b.op(xla.ReinterpretOp, [x.reshape(dims)], after)
+    return b.op(xla.ReinterpretOp, [x], after.with_dims(dims)).reshape(after.dims)

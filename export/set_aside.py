@@ -1,0 +1,45 @@
+"""Hides from the fusion passes the ops that no Pallas kernel could hold, so that XLA gets them as they were."""
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region
+from xdsl.rewriter import Rewriter
+
+from ..dialects import xla
+from ..dialects.modules import entry_function
+from ..passes.program import graph_blocks
+from .pallas.ops import TYPES
+from .portable import used_from_outside
+
+_MAY_FUSE = (
+    *(xla.ElementwiseOp, xla.IotaOp, xla.BroadcastOp, xla.ReshapeOp, xla.TransposeOp, xla.SliceOp, xla.ReverseOp),
+    *(xla.ConcatenateOp, xla.PadOp, xla.DynamicSliceOp, xla.DynamicUpdateSliceOp, xla.DotOp, xla.ReduceOp),
+)
+_EXPANDED_FOR_THE_DEVICE = (xla.NextAfterOp, xla.ReducePrecisionOp, xla.MulhiOp)
+
+
+def set_aside(module: ModuleOp) -> None:
+    """Each goes into an `xla.host` of its own, which no pass looks into, and which the writers dissolve."""
+    for block in list(graph_blocks(entry_function(module))):
+        for op in list(block.ops)[:-1]:
+            if not isinstance(op, xla.ConstantOp | xla.WhileOp | xla.CaseOp) and not _may_fuse(op):
+                _wrap(op)
+
+
+def _may_fuse(op: Operation) -> bool:
+    if not isinstance(op, _MAY_FUSE) or isinstance(op, _EXPANDED_FOR_THE_DEVICE):
+        return False
+    if (isinstance(op, xla.PadOp) and any(op.interior)) or (isinstance(op, xla.ReduceOp) and not op.combiner):
+        return False
+    if isinstance(op, xla.DotOp) and op.shape.kind != "f" and any(shape.dtype.itemsize > 1 for shape in op.shapes):
+        return False
+    return all(shape.dtype in TYPES and shape.size for shape in map(xla.shape_of, (*op.operands, *op.results)))
+
+
+def _wrap(op: Operation) -> None:
+    inputs = used_from_outside(op)
+    body = Block(arg_types=[value.type for value in inputs])
+    copy = op.clone(dict(zip(inputs, body.args)))
+    body.add_ops([copy, xla.YieldOp.build(copy.results)])
+    host = xla.HostOp.build(inputs, regions=[Region(body)], reasons=["it stays in XLA"])
+    host.location = copy.location = op.location
+    Rewriter.replace_op(op, host)
