@@ -204,6 +204,12 @@ class VmemArray:
         """`values` belong to `parts(spot)`. `count` limits the sublanes."""
         e.do("vst", self.pack(e, values), *self._store_access(e, spot, count))
 
+    def store_if(self, e: Emitter, condition: Affine, spot: Spot, values: Sequence[Word]) -> None:
+        """With no branch: where the condition is 0 and not 1, it stores no sublane."""
+        address, stride, most = self._store_access(e, spot, None)
+        count = e.word(condition * most) if isinstance(most, int) else e.pure("smul", most, e.word(condition))
+        e.do("vst", self.pack(e, values), address, stride, count)
+
     def merge(self, e: Emitter, spot: Spot, words: Word, bits: Word, count: Affine | None) -> None:
         """Stores only the given bits of the words."""
         access = self._store_access(e, spot, count)

@@ -37,11 +37,23 @@ class Sink(Protocol):
     leaves_chip: bool
     may_repeat: bool
 
-    def take(self, popped: Popped) -> None: ...
+    def take(self, popped: Popped, is_new: Callable[[], Affine]) -> None:
+        """`is_new` gives 0 for rows that an earlier group has had, and otherwise 1."""
 
 
 def _chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+class _Overlap(NamedTuple):
+    """A loop of rows whose last trip begins with some that the one before has had."""
+
+    loop: int
+    first: Affine
+    """The group's first index."""
+    repeated: int
+    trip: Affine
+    last_trip: int
 
 
 class _Group(NamedTuple):
@@ -51,6 +63,7 @@ class _Group(NamedTuple):
     row_tiles: list[Sequence[list[Point]]]
     """Each holds runs of registers that are packed together."""
     column_tiles: list[Sequence[Point]]
+    overlaps: list[_Overlap]
 
     def unit(self, batch: int, row_tile: int, column_tile: int) -> int:
         return (batch * len(self.row_tiles) + row_tile) * len(self.column_tiles) + column_tile
@@ -188,12 +201,14 @@ class Matmul:
         e, plan, row = self.e, self.plan, self.roles.row
         spans, packed = [*plan.batches, *plan.rows, plan.columns], self.product.packed
         units = [1] * (len(spans) - 2) + [SUBLANES * packed, LANES]
-        choices: list[list[Point]] = []
+        choices, overlaps = list[list[Point]](), list[_Overlap]()
         for loop, span, unit, digit in zip(
             self.loops, spans, units, digits_of(e, number, [span.trips for span in spans])
         ):
             first = e.minimum(digit * span.unrolled, span.size - span.unrolled)
             choices.append([{} if loop is None else {loop: (first + n) * unit} for n in range(span.unrolled)])
+            if loop is not None and (repeated := -span.size % span.unrolled):
+                overlaps.append(_Overlap(loop, first * unit, repeated * unit, digit, span.trips - 1))
 
         def points(choices: list[list[Point]]) -> list[Point]:
             return [{loop: index for part in parts for loop, index in part.items()} for parts in product(*choices)]
@@ -208,7 +223,15 @@ class Matmul:
         batches = len(plan.batches)
         runs = [run(point) for point in points(choices[batches:-1])]
         panels = e.chip.mxu_side // LANES
-        return _Group(points(choices[:batches]), _chunks(runs, plan.rows_per_tile), _chunks(choices[-1], panels))
+        tiles = _chunks(runs, plan.rows_per_tile), _chunks(choices[-1], panels)
+        return _Group(points(choices[:batches]), *tiles, overlaps)
+
+    def _is_new(self, group: _Group, piece: _Piece) -> Affine:
+        point, is_new = group.row_tiles[piece.row_tile][piece.run][0], Affine(1)
+        for loop, first, repeated, trip, last_trip in group.overlaps:
+            if (point[loop] - first).constant < repeated:
+                is_new = self.e.minimum(is_new, self.e.less(trip, last_trip))
+        return is_new
 
     def _push(self, group: _Group, number: Affine, operand_set: int) -> None:
         operands, lefts, rights = self.operands, self.lefts[operand_set], self.rights[operand_set]
@@ -248,8 +271,8 @@ class Matmul:
                         e.do("mclear", into=tile)
                 if beside and not isinstance(part.sums, int) and some[0] is rows[0]:
                     beside()
-                for row in popped:
-                    self.sink.take(row)
+                for row, pieces in zip(popped, some):
+                    self.sink.take(row, partial(self._is_new, group, pieces[0]))
 
     def _registers(self, group: _Group, piece: _Piece, pops: list[tuple[int, int, int, Register]]) -> Popped:
         """Adds to `pops` the unit, row and column that each comes from."""

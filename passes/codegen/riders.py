@@ -3,14 +3,17 @@
 Whatever needs a contraction through elementwise ops alone is done on the registers as they are popped.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import tpu, xla
+from ...support.affine import Affine
 from ...support.shapes import BF16
 from ..fusion.legality import HEAVY
 from ..matmul_cost import vector_cycles
+from ..memory.windows import may_share_with_an_input
 from .arrays import VmemArray
 from .body import Body
 from .cones import dependents, elementwise_cone, evaluate_through, pending_ops, users_of
@@ -47,6 +50,8 @@ class _Epilogue:
         refs = {op.ref for op in served if isinstance(op, tpu.WriteOp)}
         self.leaves_chip = any(isinstance(ref.owner, tpu.WindowOp) for ref in refs)
         self.may_repeat = not any(isinstance(use.operation, tpu.ReadOp) for ref in refs for use in ref.uses)
+        self.in_place = [body.refs[ref] for ref in refs if may_share_with_an_input(ref)]
+        """Rows that are computed again would have read their own result, so these keep the first."""
 
     def _temporary(self, op: xla.Op) -> VmemArray:
         """Packed if only dots read it."""
@@ -56,7 +61,7 @@ class _Epilogue:
             return body.arena.allocate(op.shape, column, row, packed=2)
         return body.temporary(op.shape, column, row, replicated=False)
 
-    def take(self, popped: Popped) -> None:
+    def take(self, popped: Popped, is_new: Callable[[], Affine]) -> None:
         body, e = self.body, self.body.e
         for run in popped:
             for spot, word in run:
@@ -68,7 +73,8 @@ class _Epilogue:
             ]
             for array, words in stores:
                 for first in range(0, len(run), array.packed):
-                    array.store(e, run[first][0], words[first : first + array.packed])
+                    store = partial(array.store_if, e, is_new()) if array in self.in_place else partial(array.store, e)
+                    store(run[first][0], words[first : first + array.packed])
         for reduction in self.reductions:
             for row in zip(*popped):
                 for spot, _ in row:

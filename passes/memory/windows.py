@@ -111,6 +111,14 @@ def may_overwrite(source: SSAValue, output: SSAValue, in_vmem: bool) -> bool:
     return alike and write.period == 1 and _is_pointwise(read, write)
 
 
+def may_share_with_an_input(ref: SSAValue) -> bool:
+    """Whether a launch may give the body the same bytes for this block as for one that it reads."""
+    if not (isinstance(write := ref.owner, tpu.WindowOp) and access_of(write) == "direct"):
+        return False
+    reads = [read for source in write.kernel.input_args for read in windows_on(source) if access_of(read) == "direct"]
+    return any(may_overwrite(read.array, write.array, in_vmem=True) for read in reads)
+
+
 def _is_pointwise(read: tpu.WindowOp, write: tpu.WindowOp) -> bool:
     """Whether all that is read goes through elementwise ops into one write of the whole block."""
     store = write.result.get_user_of_unique_use()

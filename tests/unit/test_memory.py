@@ -30,7 +30,8 @@ def random_options(rng):
         "vmem_bytes": rng.choice([1 << 18, 1 << 22]),
         "memory_policy": rng.choice(["speed", "balanced", "memory"]),
         "fusion": rng.random() < 0.5,
-        "buffering_depth": rng.choice([None, 3]),
+        "buffering_depth": rng.choice([None, None, 3, 8]),
+        "prefetch_depth": rng.choice([1, 2, 5]),
     }
 
 
@@ -81,6 +82,23 @@ def test_each_way_to_reach_an_array_in_vmem(dtype, view, access):
     assert [access_of(op) for op in windows if tpu.layout_of(op.array).space == "vmem"] == [access]
     array = np.random.default_rng(0).integers(-50, 50, x.dims).astype(x.dtype)
     assert_same(api.compile(module, **options, **QUICK).run(array).outputs, api.interpret(module, array))
+
+
+@pytest.mark.parametrize(("rows", "dtype"), [([2096], "f32"), ([37, 72], "bf16")])
+def test_a_matmul_that_adds_to_an_array_in_place_adds_to_each_row_once(rows, dtype):
+    """The rows make no equal groups, so the last group overlaps the one before."""
+    graph = api.Graph()
+    x, a, w = (graph.argument([*dims, 128], dtype) for dims in (rows, rows, [128]))
+
+    def step(i, carry):
+        return [carry + (a * i.astype(dtype).broadcast(a.dims, [])).dot(w, ([len(rows)], [0]), ([], []))]
+
+    (total,) = graph.for_loop(2, [x + x], step)
+    module = graph.finish(total + total)
+    inputs = [np.random.default_rng(0).integers(-1, 2, t.dims).astype(t.dtype) for t in (x, a, w)]
+    run = api.compile(module, memory_policy="memory", opt_level=1, jobs=1).run(*inputs)
+    assert_same(run.outputs, api.interpret(module, *inputs))
+    assert run.stats["memory"]["vmem"]["buffers"] == 1
 
 
 def layers(count):
