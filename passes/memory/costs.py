@@ -25,7 +25,6 @@ _ASSUMED_TRIPS = 16
 """Of a loop that is not counted."""
 _STEP_CYCLES = 80
 _COPIED_BYTES_PER_CYCLE = VREG_BYTES / 2
-_PASSES = {"default": 1, "high": 3, "highest": 6}
 _MARGIN_BYTES = 1 << 22
 """For spills, and for the temporaries that the guess overlooks."""
 
@@ -88,10 +87,9 @@ class KernelCosts:
     def _cycles(self, op: xla.Op) -> float:
         chip = self.chip
         if isinstance(op, xla.ContractionOp):
-            passes = 1 if op.shapes[0].dtype.itemsize < 4 else _PASSES[op.precision]
             streaming = flops(op) * chip.clock_ghz * 1e9 / chip.peak_flops
             latching = op.shapes[1].size / chip.mxu_side**2 * chip.mxu_latch_cycles / chip.mxus
-            return passes * max(streaming, latching)
+            return op.passes * max(streaming, latching)
         if isinstance(op, xla.ReductionOp):
             return flops(op) / (SUBLANES * LANES)
         if isinstance(op, xla.ElementwiseOp | tpu.ReadOp):

@@ -23,7 +23,6 @@ from .rewriting import collectives_of, feeding_matmuls, following_matmuls, kind_
 
 _LARGEST_RING = 8
 """The steps are unrolled."""
-_PASSES = {"default": 1, "high": 3, "highest": 6}
 
 
 @dataclass(frozen=True)
@@ -124,8 +123,7 @@ class _Ring:
         """Cycles as it is, and as a ring."""
         op, dot, chip, steps = self.op, self.dot, self.target.chip, self.size * len(directions)
         lhs, rhs, result = (Layout.of(shape).bytes for shape in (*dot.shapes, dot.shape))
-        passes = _PASSES[dot.precision] if dot.shapes[0].dtype == F32 else 1
-        matrix = passes * flops(dot) * chip.clock_ghz * 1e9 / chip.peak_flops / self.target.cores
+        matrix = dot.passes * flops(dot) * chip.clock_ghz * 1e9 / chip.peak_flops / self.target.cores
         whole = (lhs, rhs)[cut.side] if self.gathers else result
         flat = Shape((round_up(whole // 4, LANES * self.size),), F32)
         alone = Plan("reduce_scatter", flat, op.groups, 0, self.topology).tuned(chip, overlapped=False)

@@ -39,6 +39,9 @@ def random_options(rng, folder):
         "matmul_precision": rng.choice(["default", "default", "high", "highest"]),
         "partition": rng.choice(["auto", "device"]),
         "schedule": rng.choice(["auto", "list", "critical-path", "software-pipelining", "trace"]),
+        "memory_policy": rng.choice(["speed", "balanced", "memory"]),
+        "prefetch_depth": rng.choice([0, 1, 2, 2, 5]),
+        "buffering_depth": rng.choice([None, None, None, 2, 3, 4, 6, 8]),
     }
 
 
