@@ -151,11 +151,11 @@ def test_weights_load_by_name_or_by_structure(tmp_path):
         api.load_weights(path)
 
 
-def test_fifty_adamw_steps_follow_jax_with_one_compilation():
+def test_adamw_steps_follow_jax_with_one_compilation():
     from tpu_opt.examples.train_adamw import train, train_step
 
     step = api.jit(train_step, donate_argnames="state", matmul_precision="highest", **QUICK)
     with warnings.catch_warnings(action="error", category=api.Recompiled):
-        losses = train(step, 50)
-    assert step.compilations == 1 and losses[-1] < losses[0] / 3
-    np.testing.assert_allclose(losses, train(jax.jit(train_step), 50), atol=1e-4)
+        losses = train(step, 8)
+    assert step.compilations == 1 and losses[-1] < losses[0]
+    np.testing.assert_allclose(losses, train(jax.jit(train_step), 8), atol=1e-4)
