@@ -1,4 +1,4 @@
-"""No test sees the user's cache, or what another test compiled."""
+"""No test sees the user's cache or plug-ins, or what another test compiled."""
 
 from itertools import count
 
@@ -13,6 +13,8 @@ def cache_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TPU_OPT_CACHE_DIR", str(next(folders)))
         patch.delenv("TPU_OPT_CACHE_BYTES", raising=False)
+        patch.setenv("TPU_OPT_CRASH_DIR", str(parent / "crashes"))
+        patch.setenv("TPU_OPT_NO_PLUGINS", "1")
         yield folders
 
 

@@ -130,6 +130,7 @@ def _entry_points(folder):
 def test_an_installed_package_needs_no_flag(monkeypatch):
     _install("example", _entry_points(EXAMPLE))
     monkeypatch.syspath_prepend(os.getcwd())
+    monkeypatch.delenv("TPU_OPT_NO_PLUGINS")
     monkeypatch.setattr(plugins, "_installed", None)
     try:
         assert "xla.abs" in call("tpu-opt in.mlir --example-expand").out
