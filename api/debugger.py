@@ -12,7 +12,6 @@ from ..runtime.simulator.network import Network
 from ..runtime.simulator.simulation import quiet_arithmetic
 from ..runtime.simulator.stepping import SteppedRun
 from ..runtime.simulator.tables import register_id
-from ..runtime.transfer import checked_arguments
 from ..support.errors import Error, Position, nearest
 from ..support.shapes import Array, as_dtype
 from ..targets.instruction import Label, Register
@@ -48,7 +47,7 @@ class Debugger:
             raise Error("max_cycles must be a positive integer")
         self._simulator = simulator = executable._simulator  # pyright: ignore[reportPrivateUsage]
         self._kernels = {kernel.name: kernel for kernel in executable._kernels}  # pyright: ignore[reportPrivateUsage]
-        arguments = checked_arguments(arrays, executable.arguments)
+        arguments = executable._for_buffers(arrays)  # pyright: ignore[reportPrivateUsage]
         self._runs = simulator.loaded(SteppedRun, simulator.topology.chips, arguments, max_cycles)
         self._stops = Network([*self._runs], simulator.topology).stops()
         self._breakpoints: set[tuple[str, int]] = set()

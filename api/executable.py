@@ -10,6 +10,7 @@ from ..reports.kernels import kernel_statistics
 from ..reports.links import link_statistics
 from ..reports.statistics import static_statistics, timed_statistics
 from ..runtime.assembler import disassemble
+from ..runtime.directives import REPEATED
 from ..runtime.encoding import decode
 from ..runtime.image import Image
 from ..runtime.pod import whole_shapes
@@ -24,10 +25,6 @@ if TYPE_CHECKING:
     from ..runtime.simulator.activity import Activity
 
 File = str | os.PathLike[str]
-
-
-REPEATED = "repeated_arguments"
-"""In the metadata: the arguments that the last argument buffers hold further copies of."""
 
 
 class Run(NamedTuple):
@@ -63,7 +60,7 @@ class Executable:
         self, *arrays: Any, max_cycles: int = DEFAULT_MAX_CYCLES, per_kernel: bool = False, trace: File | None = None
     ) -> Run:
         """Runs the machine code on the simulator. The arrays are not changed. `trace` receives a timeline."""
-        return self._simulate(checked_arguments(arrays, self.arguments), max_cycles, None, per_kernel, trace)[0]
+        return self._simulate(self._for_buffers(arrays), max_cycles, None, per_kernel, trace)[0]
 
     def estimate(
         self,
@@ -95,6 +92,11 @@ class Executable:
 
         return Simulator(self._image, self._kernels)
 
+    def _for_buffers(self, arrays: Sequence[Any]) -> list[Array]:
+        """The caller's arrays, checked, and one for each argument buffer."""
+        arguments = checked_arguments(arrays, self.arguments)
+        return [*arguments, *(arguments[place] for place in self._image.metadata.get(REPEATED, ()))]
+
     def _simulate(
         self,
         arguments: list[Array] | None,
@@ -105,8 +107,6 @@ class Executable:
     ) -> tuple[Run, "Activity"]:
         if type(max_cycles) is not int or max_cycles < 1:
             raise Error("max_cycles must be a positive integer")
-        if arguments is not None:
-            arguments = [*arguments, *(arguments[place] for place in self._image.metadata.get(REPEATED, ()))]
         if not isinstance(trace, str | os.PathLike | None):
             raise Error("trace must be the path of the file to write")
         outcome = self._simulator.run(arguments, max_cycles, every_chip, timelines := None if trace is None else [])

@@ -23,8 +23,8 @@ from ..passes.options import Options
 from ..passes.pipeline import stage_of
 from ..passes.program import graph_blocks
 from ..passes.registry import PASSES
+from ..runtime.directives import REPEATED
 from ..runtime.image import Image
-from .executable import REPEATED
 
 Source = int | bytes
 """Where an argument's value comes from: the caller's argument at that place, or one element for all."""

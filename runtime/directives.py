@@ -8,6 +8,7 @@
 .live hbm 0 4096 4000 0 3                              likewise: offset, bytes, unpadded bytes, start and end
 .argument 8x128xf32 hbm at 0 [linear] [order=1,0]      also .result and .temporary
 .constant 2xi32 hbm at 512 content=0x0100000002000000
+.copies 0 2                                            the last .argument buffers repeat these arguments
 .segment TEXT                                          what a hostcall runs: IR, URL-encoded
 .topology 2x2 [symmetric]                              for several chips
 .split argument 0 32x128 4:1 -                         the whole array, and the size:stride digits of each dimension
@@ -30,7 +31,9 @@ from .image import ROLES, Buffer, Image
 from .pod import pod_of
 from .segments import read_segment
 
-_NAMES = ("target", "cores", "memory", "figures", "pattern", "live", "segment", "topology", "split", *ROLES)
+REPEATED = "repeated_arguments"
+"""In the metadata: the arguments that the last argument buffers hold further copies of."""
+_NAMES = ("target", "cores", "memory", "figures", "pattern", "live", "copies", "segment", "topology", "split", *ROLES)
 _FIGURES = ("flops", "int8_flops", "spills", "collectives")
 _SIZES = ("offset", "bytes", "unpadded_bytes")
 _BUFFER = re.compile(
@@ -56,6 +59,8 @@ def directives_of(image: Image) -> Iterator[str]:
         content = f" content=0x{buffer.content.hex()}" if buffer.role == "constant" else ""
         place = f"{buffer.space} at {buffer.offset}{' linear' * buffer.linear}"
         yield f".{buffer.role} {buffer.shape} {place}{order}{content}"
+    if copies := image.metadata.get(REPEATED):
+        yield " ".join(map(str, [".copies", *copies]))
     for text in image.segments:
         yield f".segment {quote_plus(text, safe='<>()[]{}=,:#^' + chr(34))}"
     if pod := pod_of(image):
@@ -79,7 +84,7 @@ class Header:
         self.segments: list[str] = []
         self.memory: dict[str, int] = {}
         self.figures: dict[str, int] = {}
-        self.plan: dict[str, Any] = {"patterns": {}, "buffers": []}
+        self.plan: dict[str, Any] = {"patterns": {}, "buffers": [], REPEATED: []}
         self.pod: dict[str, Any] = {}
         self.splits: dict[tuple[str, int], Any] = {}
         for (name, *words), position in directives:
@@ -96,6 +101,7 @@ class Header:
         try:
             if self.memory.get("host", 0) > 1 << ADDRESS_BITS:  # the chip limits the other memories
                 raise Error(f"an address cannot reach {self.memory['host']} bytes of host memory")
+            self._check_copies()
             pod_of(self.image(b""))
         except Error as error:
             raise Error(error.message, directives[0].position if directives else None) from None
@@ -121,6 +127,8 @@ class Header:
             if space not in SPACES or not all(abs(number) < 1 << ADDRESS_BITS for number in numbers):
                 raise ValueError(name)
             self.plan["buffers"].append({"space": space, **dict(zip(_SIZES, numbers)), "live": numbers[-2:]})
+        elif name == "copies":
+            self.plan[REPEATED] = [*map(int, words)]
         elif name == "segment":
             (text,) = map(unquote_plus, words)
             self._add_segment(text)
@@ -147,6 +155,12 @@ class Header:
             )
         else:
             raise ValueError(name)
+
+    def _check_copies(self) -> None:
+        shapes, copies = self._shapes("argument"), self.plan[REPEATED]
+        own = len(shapes) - len(copies)
+        if not all(0 <= place < own and shapes[place] == shapes[own + n] for n, place in enumerate(copies)):
+            raise Error(".copies must name an earlier argument of the same shape for each of the last ones")
 
     def _add_segment(self, text: str) -> None:
         try:
