@@ -6,11 +6,11 @@ the network must not reach a caller who uses JAX on a real TPU.
 
 import importlib.util
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 from ..support.errors import Error
+from ..support.watchdog import run_child
 
 OFFLINE = {  # or else libtpu, where it is installed, asks a cloud metadata server where it runs
     "TPU_SKIP_MDS_QUERY": "true",
@@ -58,7 +58,7 @@ def run_jaxlib(task: str, content: bytes, description: str, failure: str) -> str
         notes = ["install it with 'pip install jaxlib', or give the program as text with static shapes"]
         raise Error(f"this is {description}, and reading that needs jaxlib", notes=notes)
     command = [sys.executable, "-P", str(Path(__file__).with_name("jaxlib_printer.py")), task]
-    child = subprocess.run(command, input=content, capture_output=True, env=os.environ | OFFLINE)
+    child = run_child(command, content, os.environ | OFFLINE)
     if child.returncode or not child.stdout:
         reasons = [line[:600] for line in child.stderr.decode(errors="replace").splitlines() if line.strip()][-1:]
         raise Error(failure, notes=reasons)

@@ -1,9 +1,11 @@
 """Stopping work from outside, in whichever thread it runs, and without signals."""
 
 import ctypes
+import subprocess
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -50,6 +52,22 @@ def run_watched(work: Callable[[], T], check: Callable[[], Exception | None]) ->
             raise
         disarm()
         raise reason from None
+
+
+def run_child(command: list[str], given: bytes, environment: Mapping[str, str]) -> subprocess.CompletedProcess[bytes]:
+    """Like `subprocess.run`, but it waits in ticks, so that a watchdog can stop it. That ends the child too."""
+    answers: list[bytes] = []
+    pipe = subprocess.PIPE
+    child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment)
+    talker = threading.Thread(target=lambda: answers.extend(child.communicate(given)), daemon=True)
+    try:
+        talker.start()
+        while talker.is_alive():
+            time.sleep(TICK_SECONDS)
+    finally:
+        child.kill()
+        child.wait()
+    return subprocess.CompletedProcess(command, child.returncode, *answers)
 
 
 def _is_importing(thread: int) -> bool:
