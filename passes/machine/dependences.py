@@ -152,7 +152,7 @@ class DependenceGraph:
     def _carried_by_registers(self, pinned: Collection[Register]) -> Iterator[CarriedEdge]:
         unwritten = set(pinned)
         for number, instruction in enumerate(self.instructions):
-            for register in unwritten.intersection(instruction.reads):
+            for register in sorted(unwritten.intersection(instruction.reads)):
                 source = self._writer[register]
                 yield CarriedEdge(source, number, self._true_latency(source, instruction, register), 1)
             if (result := instruction.result) and result in unwritten:
