@@ -58,6 +58,7 @@ class _Call:
 
     text: str
     names: tuple[str | None, ...]
+    training: tuple[str, ...]
     leaves: tuple[Any, ...] = field(compare=False)
     structure: Any = field(compare=False)
 
@@ -119,10 +120,11 @@ class TorchModule:
         named = [(path[0].key + self._trees.keystr(path[1:]), leaf) for path, leaf in paths]
         tensors = {n: self._as_array(x) for n, x in named if isinstance(x, self._torch.Tensor | np.ndarray)}
         words = [name if name in tensors else f"{name}={leaf!r}" for name, leaf in named]
-        training = [name or "the module" for name, part in self._module.named_modules() if part.training]
+        training = tuple(name for name, part in self._module.named_modules() if part.training)
         text = f"({', '.join(words)})" + f" with {len(training)} part(s) training" * bool(training)
         names = tuple(name if name in tensors else None for name, _ in named)
-        return _Call(text, names, tuple(None if n in tensors else x for n, x in named), structure), tensors
+        leaves = tuple(None if name in tensors else leaf for name, leaf in named)
+        return _Call(text, names, training, leaves, structure), tensors
 
     def _traced(self, weights: Any, call: _Call, tensors: dict[str, Any]) -> Any:
         leaves = [leaf if name is None else tensors[name] for name, leaf in zip(call.names, call.leaves)]

@@ -40,6 +40,19 @@ def test_inputs_and_results_keep_their_structure():
         torch.testing.assert_close(compiled(x, extra, 2.0)["y"], net(x, extra, 2.0)["y"])
 
 
+def test_it_matters_which_parts_are_training():
+    class Mode(torch.nn.Module):
+        def forward(self, x):
+            return x * 2 if self.training else x + 1
+
+    net, x = torch.nn.Sequential(Mode(), Mode()).eval(), torch.ones(4)
+    compiled = api.from_torch(net, x, explain_recompiles=False, **EXACT)
+    for part in net:
+        net.eval()
+        part.train()
+        torch.testing.assert_close(compiled(x), net(x))
+
+
 def test_bf16_weights_load_without_compiling(tmp_path):
     first, second, x = Net().bfloat16().eval(), Net().bfloat16().eval(), torch.randn(4, 16).bfloat16()
     compiled = api.from_torch(first, x, dynamic_dims={"x": 0}, buckets=[8], **EXACT)
