@@ -292,7 +292,7 @@ def _portable_text(source: Any) -> Text:
 
 def _portable_options(options: Options) -> Options:
     """The programs already fill the processors, and a worker may have another working folder."""
-    paths = {name: getattr(options, name) for name in ("target", "dump_dir", "cache_dir")}
+    paths = {name: getattr(options, name) for name in ("target", "dump_dir", "cache_dir", "tuning_file")}
     if options.target in chip_names() or not os.path.exists(options.target or ""):
         del paths["target"]
     absolute = {name: os.path.abspath(os.path.expanduser(path)) for name, path in paths.items() if path}

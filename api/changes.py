@@ -15,6 +15,7 @@ from ..dialects.modules import entry_function, new_context
 from ..passes.machine.blocks import codes_of
 from ..passes.options import Options
 from ..passes.registry import PASSES
+from ..targets.chip import differences
 from .cache import Cache
 from .lifting import lift_scalars
 from .sources import Text, opened, text_of
@@ -221,7 +222,11 @@ def explain(module: ModuleOp, file: str, options: Options, cache: Cache | None, 
     if cache is None:
         warnings.warn(Recompiled(f"'{file}' is compiled every time, as the cache is not in use"), stacklevel=1)
         return
-    now = outline(module, options.affecting_code() | {"the chip": tpu.target_of(module).chip.name}, file)
+    if codes_of(module):  # there is no graph to compare, which must not stop the compilation
+        return
+    chip = tpu.target_of(module).chip
+    own = {f"the chip's {key}": str(value) for key, value in differences(chip)[1].items() if key != "name"}
+    now = outline(module, options.affecting_code() | {"the chip": chip.name} | own, file)
     recent = [Outline(structure, settings, [Node(*n) for n in nodes]) for structure, settings, nodes in cache.recent()]
     if not is_hit and any(old[:2] == now[:2] for old in recent):
         found = ["the program is the same, but the compiler or its source locations changed, or its entry was evicted"]

@@ -1,5 +1,6 @@
 """One compilation, from a source through the cache and the driver to an executable."""
 
+import warnings
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
@@ -72,8 +73,11 @@ class Compilation:
 
     def _from_source(self) -> Image:
         source, options = self.source, self.options
+        if options.tuning_file and not options.tunes:
+            warnings.warn("tuning_file is not read, as autotuning is off; set autotune, or opt_level 3", stacklevel=1)
         cache = None if options.tunes and options.tuning_file else self._cache  # the file's content shapes the code
         if isinstance(source, Text) and is_assembly(source.content):
+            refuse_shapes(options, "assembly")
             return assemble(*source, load_chip(options.target) if options.target else None, options.num_cores)
         if isinstance(source, Text):
             self.source = source = specialized(source, options)

@@ -53,7 +53,7 @@ class _Traced(NamedTuple):
     text: Text
 
 
-_latest: WeakKeyDictionary[Any, dict[str, _Traced]] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[Any, dict[Any, _Traced]] = WeakKeyDictionary()
 """By code object, so that a closure which is made afresh for each step is still recognized."""
 
 
@@ -68,19 +68,23 @@ class Jitted:
             raise Error(f"jit needs a function or a jax.export.Exported, not a {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         for_jax = {name: settings.pop(name) for name in _FOR_JAX if name in settings}
-        self._warns = settings.pop("explain_recompiles", True)
-        self.options = Options.of(**settings)
+        self._warns = Options(explain_recompiles=settings.pop("explain_recompiles", True)).explain_recompiles
+        self.options = Options.of(**settings, explain_recompiles=False)
         self._name = self._exported.fun_name if self._exported else getattr(function, "__name__", "the function")
         self._jitted = self._jax.jit(function, keep_unused=True, **for_jax)
         self._parameters = _positional_names(function)
         self._static = self._static_parameters(for_jax.get("static_argnums"), for_jax.get("static_argnames"))
+        if not isinstance(dynamic_dims, Mapping | None):
+            raise Error("dynamic_dims must give the dimensions by parameter", notes=["as in dynamic_dims={'x': 0}"])
         self._dynamic = {name: _items(dims) for name, dims in (dynamic_dims or {}).items()}
         if self.options.shapes:
             raise Error("jit takes the shapes from the arguments, so the option 'shapes' cannot apply")
         if bool(self._dynamic) != bool(self.options.buckets) and (self._dynamic or not self._exported):
             raise Error("dynamic_dims and buckets go together", notes=["as in dynamic_dims={'x': 0}, buckets='pow2'"])
-        code = getattr(function, "__code__", None) if inspect.isfunction(function) else None
-        self._history = {} if code is None else _latest.setdefault(code, {})
+        # Whatever jax.grad and the like give has one code object. They tell what they did in its docstring.
+        inner = inspect.unwrap(function)
+        self._history = _latest.setdefault(inner.__code__, {}) if inspect.isfunction(inner) else {}
+        self._variant = (function.__doc__, repr(self.options))
         self._executables: dict[Any, Executable] = {}
         self.executable: Executable | None = None
         """The one that was used last."""
@@ -142,7 +146,7 @@ class Jitted:
         now, options = _Traced(arrays, statics, text_of(lowered)), replace(self.options, buckets=())
         compilation = Compilation(now.text, options)
         executable = compilation.run()
-        before, self._history[repr(options)] = self._history.get(repr(options)), now
+        before, self._history[self._variant] = self._history.get(self._variant), now
         self.compilations += compilation.ran_passes
         if before and compilation.ran_passes and (found := _changes(before, now, options)):
             self.changes = found

@@ -26,12 +26,12 @@ def specialized(text: Text, options: Options) -> Text:
 def for_arguments(
     text: Text, options: Options, arrays: list[Array] | None
 ) -> tuple[Text, list[Array] | None, list[Dims] | None]:
-    """Specializes a polymorphic program for the arrays, unless `shapes` decides.
+    """Specializes a polymorphic program for the arrays, unless `shapes` gives others.
 
     Also gives the padded arrays, and what to cut the results to, if anything.
     """
     declared = declared_dims(*text)
-    if arrays is None or options.shapes:
+    if arrays is None or (options.shapes and _argument_dims(declared, options) != [x.shape for x in arrays]):
         return specialized(text, options), arrays, None
     if len(arrays) != len(declared):
         raise Error(f"the program takes {len(declared)} arguments, but got {len(arrays)}")

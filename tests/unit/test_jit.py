@@ -55,6 +55,18 @@ def scaled(rate, **options):
     return api.jit(lambda x: x * rate + 2.0, **QUICK, **options)
 
 
+def test_gradients_of_two_functions_are_no_recompilation():
+    def scaled(factor):
+        return lambda x: x * factor
+
+    with warnings.catch_warnings(action="error"):
+        assert api.jit(jax.grad(lambda x: x * x), **QUICK)(3.0) == 6
+        assert api.jit(jax.grad(scaled(2.0)), **QUICK)(3.0) == 2
+        assert api.jit(scaled(2.0), **QUICK)(3.0) == 6
+    with pytest.warns(api.Recompiled, match="from 2.0 to 4.0"):
+        assert api.jit(jax.grad(scaled(4.0)), **QUICK)(3.0) == 4
+
+
 def test_a_changed_constant_is_traced_to_its_line_or_lifted():
     scaled(0.5)(X)
     line = scaled.__code__.co_firstlineno + 1
@@ -83,6 +95,8 @@ def test_buckets_pad_with_zeros_and_cut_the_results():
         (lambda: api.jit(3), "needs a function"),
         (lambda: api.jit(jnp.sin, taget="v4"), "did you mean 'target'"),
         (lambda: api.jit(jnp.sin, buckets="pow2"), "go together"),
+        (lambda: api.jit(jnp.sin, dynamic_dims=[0], buckets="pow2"), "by parameter"),
+        (lambda: api.jit(jnp.sin, explain_recompiles="no"), "of type bool"),
         (lambda: api.jit(lambda xs: xs, dynamic_dims={"x": 0}, buckets=[4])(X), "did you mean 'xs'"),
         (lambda: api.jit(lambda x: x, dynamic_dims={"x": 2}, buckets=[4])(X), "dimension 2 of 'x'"),
         (lambda: jax.grad(api.jit(jnp.sin))(1.0), "cannot trace through"),
@@ -113,6 +127,7 @@ def test_an_export_is_specialized_from_the_arguments(exported, tmp_path):
     flags = [f"--inputs={inputs}", "--buckets=8", "--check", "-O1", "-o", str(tmp_path / "out.npz")]
     assert run.main([str(source), *flags]) == 0
     assert np.array_equal(np.load(tmp_path / "out.npz")["out0"], expected(3))
+    assert run.main([str(source), "--shapes=3x4,3", *flags]) == 0
 
 
 def test_an_export_is_specialized_from_shapes(exported):

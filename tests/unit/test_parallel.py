@@ -14,8 +14,10 @@ import pytest
 from cache_support import PROGRAM, Crash, Spin, assert_right
 from test_kernels import many_live_vectors
 from tpu_opt import api
+from tpu_opt.api import batch as batch_module
 from tpu_opt.api import kernel_workers, kernels
 from tpu_opt.dialects import tpu
+from tpu_opt.support.watchdog import run_child, run_watched
 from tpu_opt.support.workers import Worker, WorkerLost
 from tpu_opt.targets.chip import load_chip
 from tpu_opt.tools import compile
@@ -176,6 +178,22 @@ def test_failures_of_every_kind_lose_no_other_job(capsys):
         assert part in error
     assert good.result().to_bytes() == api.compile(many_kernels(), cache=False).to_bytes()
     assert "1/5 done, 4 failed" in capsys.readouterr().err
+
+
+def test_a_watchdog_ends_a_child_that_the_work_waits_for(tmp_path):
+    command = ["sh", "-c", 'echo $$ > "$0.new"; mv "$0.new" "$0"; exec sleep 600', str(pid := tmp_path / "pid")]
+    with pytest.raises(api.Timeout):
+        run_watched(lambda: run_child(command, b"", os.environ), lambda: api.Timeout("late") if pid.exists() else None)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(pid.read_text()), 0)
+    assert run_child(["cat"], bytes(1 << 20), os.environ).stdout == bytes(1 << 20)
+
+
+def test_an_executor_with_another_working_folder_gets_whole_paths(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = batch_module._portable_options(api.Options(tuning_file="records", dump_dir="dumps", target="v4"))
+    assert (options.tuning_file, options.dump_dir) == (str(tmp_path / "records"), str(tmp_path / "dumps"))
+    assert options.target == "v4"
 
 
 def test_threads_compile_side_by_side():

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from tpu_opt import api
 from tpu_opt.tools import compile as tool
+from tpu_opt.tools import opt
 
 X, M = np.arange(8, dtype=np.float32), np.ones(8, np.float32)
 LIFTING = {"lift_scalars": True, "opt_level": 1, "jobs": 1}
@@ -53,6 +54,19 @@ def test_steps_that_differ_in_their_scalars_share_one_entry(tmp_path):
         assert api.diff(steps[0][0], text, lift_scalars=True) == []
         hashes.add(executable.metadata["hash"])
     assert (api.cache_info().misses, api.cache_info().hits, len(hashes)) == (1, 4, 5)
+
+
+def test_a_scalar_that_is_used_twice_survives_assembly_and_stepping():
+    executable, arguments = api.compile(update(1, 1, 2), **LIFTING), (X, np.float32(0.5), M)
+    again = api.compile(executable.assembly())
+    assert again.arguments == executable.arguments
+    assert np.array_equal(again.run(*arguments).outputs[0], X / 2 + 0.5)
+    debugger = api.Debugger(executable, *arguments)
+    debugger.resume()
+    assert np.array_equal(debugger.outputs[0], X / 2 + 0.5)
+    for wrong in ("0", "3", "-1", "1 1 1 1 1"):
+        with pytest.raises(api.Error, match="must name an earlier argument"):
+            api.compile(executable.assembly().replace(".copies 1", f".copies {wrong}"))
 
 
 def test_lifting_reaches_into_loops_and_keeps_what_shapes_the_code():
@@ -104,6 +118,25 @@ def test_only_a_miss_is_explained():
         api.compile(update(0.75, 1, 2), **options)
     with pytest.warns(api.Recompiled, match="the chip changed from v5e to v4"):
         api.compile(update(0.75, 1, 2), target="v4", **options)
+
+
+def test_an_edited_chip_file_is_named_and_machine_code_still_compiles(tmp_path, capsys):
+    options = {"explain_recompiles": True, "opt_level": 0, "jobs": 1}
+    (chip := tmp_path / "chip.toml").write_text('base = "v5e"\npcie_gb_per_s = 1.0\n')
+    api.compile(update(0.5, 1, 2), target=chip, **options)
+    chip.write_text('base = "v5e"\npcie_gb_per_s = 2.0\n')
+    with pytest.warns(api.Recompiled, match="the chip's pcie_gb_per_s changed from 1.0 to 2.0"):
+        api.compile(update(0.5, 1, 2), target=chip, **options)
+    (source := tmp_path / "in.hlo").write_text(update(0.5, 1, 2))
+    assert opt.main([str(source), "--stage=lowered", "-O0"]) == 0
+    assert api.compile(capsys.readouterr().out, **options).results[0].dims == (8,)
+
+
+def test_an_option_that_cannot_apply_says_so(tmp_path):
+    with pytest.warns(UserWarning, match="tuning_file is not read"):
+        executable = api.compile(update(0.5, 1, 2), opt_level=0, tuning_file=tmp_path / "records")
+    with pytest.raises(api.Error, match="'shapes' cannot apply"):
+        api.compile(executable.assembly(), shapes="8")
 
 
 def test_the_environment_gives_options_and_lists_the_rest():
