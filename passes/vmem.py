@@ -4,10 +4,11 @@ import math
 
 from xdsl.ir import Operation
 
+from ..dialects import tpu
 from ..dialects.locations import error_at
 from ..support.errors import Error
 from ..support.shapes import Shape, ceil_div, round_up
-from ..targets.chip import LANES, ROW_BYTES, SUBLANES
+from ..targets.chip import LANES, ROW_BYTES, SUBLANES, Chip
 from ..targets.layout import rows_per_word, tile_rows
 
 SPILL_ALLOWANCE_SHARE = 0.125
@@ -35,6 +36,12 @@ def block_bytes(shape: Shape, linear: bool = False) -> int:
         return panels * ROW_BYTES
     packed = 1 if linear else rows_per_word(shape)
     return math.prod(shape.dims[:-2]) * panels * padded_rows(shape, packed) // packed * ROW_BYTES
+
+
+def deepest(kernel: tpu.KernelOp, chip: Chip) -> int:
+    """The most steps that it can have under way. Each slot takes a semaphore, of which kernels have the lower half."""
+    windows = sum(isinstance(op, tpu.WindowOp) for op in kernel.body.ops)
+    return max((chip.semaphores // 2 - 1) // max(windows, 1), 2)
 
 
 class ArenaOverflow(Error):

@@ -17,6 +17,7 @@ from ..graph.dead_code import remove_dead_code
 from ..partition import estimates
 from ..structure import structure_key
 from ..trip_counts import Repeats
+from ..vmem import deepest
 from .demand import Demand
 from .kernel_builder import KernelBuilder, Launcher
 from .kernel_cost import estimate
@@ -85,11 +86,8 @@ def _forced(fusion: xla.FusionOp, space: Space, given: tuple[int, ...]) -> tuple
 
 
 def _pass_on_choices(fusion: xla.FusionOp, kernel: tpu.KernelOp, target: tpu.Target) -> None:
-    """Each slot of a window takes a semaphore, of which kernels have the lower half."""
     if fusion.depth and not fusion.vmem_bytes:
-        windows = sum(isinstance(op, tpu.WindowOp) for op in kernel.body.ops)
-        most = max((target.chip.semaphores // 2 - 1) // max(windows, 1), 2)
-        kernel.properties["depth"] = xla.FieldAttr(min(fusion.depth, most))
+        kernel.properties["depth"] = xla.FieldAttr(min(fusion.depth, deepest(kernel, target.chip)))
     if fusion.schedule != "auto":
         kernel.properties["schedule"] = xla.FieldAttr(fusion.schedule)
 

@@ -11,6 +11,7 @@ from ...dialects import tpu, xla
 from ...dialects.modules import entry_function
 from ..remarks import remark
 from ..structure import structure_key
+from ..vmem import deepest
 from .aliasing import Liveness
 from .costs import Costs, KernelCosts, spaces_of
 from .windows import slot_bytes, slots_of
@@ -100,7 +101,8 @@ def lay_out_kernels(module: ModuleOp, liveness: Liveness, depth: int | None) -> 
         end = min((int(lowest[liveness.times[launch]]) for launch in launches[name]), default=capacity)
         if depth is not None and "depth" not in kernel.properties and launches[name]:
             launch = launches[name][0]
-            if (chosen := depth or _best_depth(costs.of(launch), spaces_of(launch), end)) != kernel.depth:
+            wanted = depth or _best_depth(costs.of(launch), spaces_of(launch), end)
+            if (chosen := min(wanted, deepest(kernel, costs.target.chip))) != kernel.depth:
                 kernel.properties["depth"] = xla.FieldAttr(chosen)
                 remark(kernel, "applied", f"{name} keeps {chosen} steps under way")
         kernel.properties["arena"] = xla.FieldAttr((_place_blocks(kernel), end))
@@ -111,11 +113,7 @@ def _best_depth(costs: KernelCosts, spaces: list[str], room: int) -> int:
     best = 2
     for depth in _DEPTHS:
         if _WORTH_A_SLOT * costs.time(spaces, depth).cycles < costs.time(spaces, best).cycles:
-            has_semaphores = depth * len(costs.windows) < costs.chip.semaphores // 2
-            if (
-                depth <= costs.steps
-                and has_semaphores
-                and costs.block_bytes(spaces, depth) + 2 * costs.arena_bytes <= room
-            ):
+            fits = costs.block_bytes(spaces, depth) + 2 * costs.arena_bytes <= room
+            if fits and depth <= min(costs.steps, deepest(costs.kernel, costs.chip)):
                 best = depth
     return best

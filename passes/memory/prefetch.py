@@ -182,8 +182,9 @@ class _Prefetcher:
             else:
                 first = path
                 for _ in range(self.depth - 1):
-                    if first.before and first.before.choice and not first.before.choice.time.copying:
-                        first = first.before
+                    if not (first.before and first.before.choice) or first.before.choice.time.copying:
+                        break
+                    first = first.before
                 engine_free = max(engine_free, first.began + self.chip.cycles(self.chip.dma_latency_us))
                 engine_free += choice.transfer
                 began = max(began, engine_free)

@@ -196,3 +196,15 @@ def test_short_steps_get_more_slots():
     module, options = graph.finish(x + x), {"vmem_bytes": 1 << 19, **QUICK}
     cycles = [api.compile(module, buffering_depth=depth, **options).estimate()["cycles"] for depth in (2, None)]
     assert cycles[1] < cycles[0]
+
+
+def test_a_depth_is_cut_to_the_semaphores_that_the_chip_has():
+    graph = api.Graph()
+    terms = [graph.argument([2048, 1024]) for _ in range(40)]
+    module = planned(graph.finish(sum(terms[1:], terms[0])), buffering_depth=8, opt_level=1)
+    assert [kernel.depth for kernel in tpu.kernels_of(module).values()] == [3]
+
+
+def test_prefetching_may_start_any_number_of_launches_ahead():
+    module = planned(layers(3), fusion=False, prefetch_depth=10**30, hbm_limit=10**30)
+    assert any(isinstance(op, tpu.StartCopyOp) for op in module.walk())
