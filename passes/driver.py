@@ -1,5 +1,6 @@
 """Runs passes. Verification, dumps, profiles, crash reports, the timeout and retries live here, for every pass."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -173,7 +174,7 @@ class Driver:
         self._optimized = module
 
     def _run_until_kernels_fit(self, stages: Sequence[str], module: ModuleOp, options: Options) -> ModuleOp:
-        retries, done = _MOST_RETRIES, len(self.passes)
+        retries, done, earlier = _MOST_RETRIES, len(self.passes), dict[str, int]()
         while True:
             attempt = module.clone()
             if retries == _MOST_RETRIES and module is self._last_dumped:
@@ -182,7 +183,7 @@ class Driver:
                 self.run_stages(stages, attempt, options)
                 return attempt
             except ArenaOverflow as overflow:
-                if not (retries and _allow_less(module, overflow.needs)):
+                if not (retries and _allow_less(module, overflow.needs, earlier)):
                     raise
                 retries -= 1
                 del self.passes[done:]
@@ -202,11 +203,13 @@ def _is_fused(module: ModuleOp) -> bool:
     return any(isinstance(op, xla.FusionOp) for op in module.walk())
 
 
-def _allow_less(module: ModuleOp, needs: dict[str, int]) -> bool:
+def _allow_less(module: ModuleOp, needs: dict[str, int], earlier: dict[str, int]) -> bool:
     """Lowers the VMEM that tiling may plan with, for the fusions that overran. Tiling splits those that cannot.
 
+    One whose need has not fallen since its `earlier` overrun is split here: smaller tiles do not spare it spills.
     A kernel that only the arrays in VMEM have crowded out keeps its tiles, and planning leaves it more.
     """
+    from .fusion.tile import can_split, split
     from .memory.on_chip import reserve_arenas
 
     limit = tpu.target_of(module).vmem_bytes
@@ -214,6 +217,10 @@ def _allow_less(module: ModuleOp, needs: dict[str, int]) -> bool:
     needs = {label: need for label, need in needs.items() if need > limit or not reserved}
     fusions = [op for op in module.walk() if isinstance(op, xla.FusionOp) and op.label in needs]
     for fusion in fusions:
+        if limit < needs[fusion.label] >= earlier.get(fusion.label, math.inf) and can_split(fusion):
+            split(fusion, tpu.target_of(module))
+            continue
         allowed = fusion.vmem_bytes or limit * (1 - SPILL_ALLOWANCE_SHARE)
         fusion.properties["vmem_bytes"] = xla.FieldAttr(int(allowed * max(min(limit / needs[fusion.label], 0.7), 0.4)))
+    earlier.update(needs)
     return reserved or bool(fusions)

@@ -22,6 +22,7 @@ from .demand import Demand
 from .kernel_builder import KernelBuilder, Launcher
 from .kernel_cost import estimate
 from .legality import is_splat
+from .loops.scan import holds_loop
 from .loops.tile_loops import loop_kernels
 from .outline import make_fusion
 from .space import Space
@@ -63,7 +64,7 @@ class Tile(ModulePass):
             if launcher := built[key]:
                 _launch(fusion, launcher.kernel, launcher.launch(fusion))
             else:
-                pending += reversed(_split(fusion, target))
+                pending += reversed(split(fusion, target))
 
     def _build(self, fusion: xla.FusionOp, target: tpu.Target) -> Launcher | None:
         space = Space.of(fusion)
@@ -126,7 +127,11 @@ def _replace(fusion: xla.FusionOp, ops: list[Operation], results: list[SSAValue]
     block.erase_op(fusion)
 
 
-def _split(fusion: xla.FusionOp, target: tpu.Target) -> list[xla.FusionOp]:
+def can_split(fusion: xla.FusionOp) -> bool:
+    return not holds_loop(fusion) and sum(not is_splat(op) for op in list(fusion.body.ops)[:-1]) > 1
+
+
+def split(fusion: xla.FusionOp, target: tpu.Target) -> list[xla.FusionOp]:
     """Gives the later half of the ops one fusion, and each value that they need from the earlier half another."""
     remove_dead_code(fusion)
     ops = list(fusion.body.ops)[:-1]

@@ -186,6 +186,15 @@ def test_a_kernel_whose_spills_overrun_is_tiled_again():
     assert stats["vmem_bytes"] <= 1 << 17
 
 
+def test_a_fusion_whose_spills_overrun_with_any_tile_is_split():
+    (module, x, expected), watcher, options = many_live_vectors(44, 8), Watcher(), api.Options(opt_level=1)
+    module = watcher.advance(module, "optimized", options)
+    tpu.set_target(module, tpu.Target.of(dataclasses.replace(load_chip("v5e"), vector_registers=8), 1, 1 << 17))
+    (result,), stats = api.compile(watcher.advance(module, "scheduled", options)).run(x)
+    np.testing.assert_array_equal(result, expected)
+    assert watcher.overflows and len(watcher.grids[0]) == 1 < stats["kernels"]
+
+
 def test_a_fusion_that_no_tile_fits_is_split():
     """Each window takes two semaphores, and this chip has too few for all the terms at once."""
     graph, x = api.Graph(), np.arange(40, dtype=np.float32).reshape(1, 40)
