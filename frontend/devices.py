@@ -36,6 +36,8 @@ class Devices:
         self.replicas, self.partitions = counts
         self.declared = (replicas, partitions) != (None, None)
         """If not, the first mesh or sharding says how many there are, or else the collectives do."""
+        self.has_manual_region = False
+        """One over axes of size 1 leaves no boundary in the IR."""
         self.meshes: dict[str, Mesh] = {}
         self.shardings: dict[SSAValue, Sharding] = {}
         for name, text in re.findall(r"([\w$.-]+)\s*=\s*#sdy\.mesh(<[^<>]*>)", str(meshes)):
@@ -98,7 +100,8 @@ class Devices:
         named = (chip for op in ops if isinstance(op, xla.CollectiveOp) for group in op.members for chip in group)
         chips = self.chips if self.declared else 1 + max(named, default=0)
         boundaries = [op for op in ops if isinstance(op, xla.BoundaryOp)]
-        per_chip = self.replicas > 1 or (not boundaries and not all(isinstance(op, xla.ShardOp) for op in ops))
+        is_global = self.has_manual_region or all(isinstance(op, xla.ShardOp) for op in ops)
+        per_chip = self.replicas > 1 or not is_global
         if chips > 1:
             pods.put(module, pods.CHIPS, chips)
         pods.check_chips(module)

@@ -125,10 +125,11 @@ def _manual_digits(op: ImportedOp, sharding: Sharding) -> Digits:
     if axes is not None and sharding.mesh:
         names = re.findall(r'"([^"]*)"', axes) if isinstance(axes, str) else axes
         return merged(sharding.mesh.digit(name) for name in names)
-    return sharding.manual or merged([(op.devices.partitions, 1)])
+    return merged([(op.devices.partitions, 1)]) if sharding.manual is None or sharding.mesh else sharding.manual
 
 
-def _crossed(kind: type[xla.BoundaryOp], x: Tensor, sharding: Sharding, manual: Digits) -> Tensor:
+def _crossed(op: ImportedOp, kind: type[xla.BoundaryOp], x: Tensor, sharding: Sharding, local: Sharding) -> Tensor:
+    manual, op.devices.has_manual_region = _manual_digits(op, local), True
     if not sharding.exact:
         raise Error("a manual region is not supported with devices out of order, or with unreduced axes")
     split = [
@@ -143,13 +144,8 @@ def _shardy_boundary(op: ImportedOp, side: str, tensors: list[Tensor]) -> list[T
     if len(shardings) != len(tensors):
         raise Error(f"'{op.name}' has {len(shardings)} {side}_shardings for {len(tensors)} values")
     if side == "in":
-        return [
-            _crossed(xla.ToLocalOp, op.devices.sharded(x, s), s, _manual_digits(op, s))
-            for x, s in zip(tensors, shardings)
-        ]
-    return [
-        op.devices.sharded(_crossed(xla.ToGlobalOp, x, s, _manual_digits(op, s)), s) for x, s in zip(tensors, shardings)
-    ]
+        return [_crossed(op, xla.ToLocalOp, op.devices.sharded(x, s), s, s) for x, s in zip(tensors, shardings)]
+    return [op.devices.sharded(_crossed(op, xla.ToGlobalOp, x, s, s), s) for x, s in zip(tensors, shardings)]
 
 
 @converts("sdy.manual_computation")
@@ -185,10 +181,10 @@ def _gspmd_sides(op: ImportedOp) -> tuple[Sharding, Sharding]:
 @converts("custom_call.SPMDFullToShardShape")
 def _full_to_shard(op: ImportedOp) -> Tensor:
     whole, local = _gspmd_sides(op)
-    return _crossed(xla.ToLocalOp, op.operand, whole, _manual_digits(op, local))
+    return _crossed(op, xla.ToLocalOp, op.operand, whole, local)
 
 
 @converts("custom_call.SPMDShardToFullShape")
 def _shard_to_full(op: ImportedOp) -> Tensor:
     local, whole = _gspmd_sides(op)
-    return _crossed(xla.ToGlobalOp, op.operand, whole, _manual_digits(op, local))
+    return _crossed(op, xla.ToGlobalOp, op.operand, whole, local)

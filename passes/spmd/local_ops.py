@@ -74,6 +74,8 @@ class LocalOp:
                 return self._same(operands, sizes=dims)
             case xla.ReduceOp() if self.partial:
                 return self._same([operands[0], self._once(operands[1], op.combiner)])
+            case xla.ReducingOp():
+                return self._same([self.r.with_clean_rows(parts[0]).tensor])
             case xla.GatherOp():
                 return [self._gather(op, *parts)]
             case xla.ScatterOp():

@@ -73,10 +73,16 @@ class Resharder:
         real = self.builder.iota(x.dims, dim) < part.dims[dim] - self.index(digits) * x.dims[dim]
         return part._replace(tensor=real.select(x, fill))
 
+    def with_clean_rows(self, part: Part) -> Part:
+        """For a sum over the chips. Compressed, a row shares one scale, which its padding must not decide."""
+        return (
+            self.masked(part, len(part.dims) - 1, 0) if len(part.dims) > 1 and part.tensor.shape.kind == "f" else part
+        )
+
     def reshard(self, part: Part, want: Split) -> Part:
         part = self._sliced(part, want)
         if part.partial:
-            part = self._sliced(self._reduced(part, want), want)
+            part = self._sliced(self._reduced(self.with_clean_rows(part), want), want)
         if part.split == want:
             return part
         if list(map(count, part.split)) == list(map(count, want)):

@@ -1,6 +1,6 @@
 """What the passes that rewrite collectives share."""
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 from xdsl.rewriter import Rewriter
 
 from ...dialects import xla
@@ -47,12 +47,24 @@ def unstacked(x: Tensor, dim: int) -> Tensor:
 
 
 def feeding_matmuls(function: Operation) -> set[SSAValue]:
-    """The values on which a dot or a convolution depends. All that a loop with one takes counts."""
+    """The values on which a dot or a convolution depends, be it in a later trip of a loop."""
+    pending = [x for op in function.walk() if isinstance(op, xla.ContractionOp) for x in op.operands]
     feeding: set[SSAValue] = set()
-    for op in function.walk(reverse=True):
-        if op is not function and (_has_matmul(op) or not feeding.isdisjoint(op.results)):
-            feeding.update(x for inner in op.walk() for x in inner.operands if inner is op or _is_outside(x, op))
+    while pending:
+        if (value := pending.pop()) not in feeding:
+            feeding.add(value)
+            pending += _sources(value)
     return feeding
+
+
+def _sources(value: SSAValue) -> list[SSAValue]:
+    assert isinstance(value, OpResult | BlockArgument)
+    op = value.op if isinstance(value, OpResult) else value.block.parent_op()
+    if isinstance(op, xla.WhileOp):
+        return [op.operands[value.index], xla.yielded(op.body)[value.index]]
+    if isinstance(op, xla.CaseOp):
+        return [*op.operands, *(xla.yielded(region.block)[value.index] for region in op.regions)]
+    return [x for inner in value.op.walk() for x in inner.operands] if isinstance(value, OpResult) else []
 
 
 def following_matmuls(function: Operation) -> set[SSAValue]:
@@ -66,7 +78,3 @@ def following_matmuls(function: Operation) -> set[SSAValue]:
 
 def _has_matmul(op: Operation) -> bool:
     return any(isinstance(inner, xla.ContractionOp) for inner in op.walk())
-
-
-def _is_outside(value: SSAValue, op: Operation) -> bool:
-    return not op.is_ancestor(value.owner)

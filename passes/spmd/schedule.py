@@ -48,7 +48,7 @@ class _Scheduler:
         """Semaphores for handshakes, from the last one downwards."""
         known: dict[Hashable, Transfer] = {}
         for op in collectives:
-            if (key := (op.name, op.shapes[0], op.shape, op.members)) not in known:
+            if (key := (op.name, op.shapes[0], op.shape, op.members, op.fields.get("split_dim"))) not in known:
                 plan = plan_of(op, topology)
                 if not plan.is_legal or op.fields.get("split_dim") != op.fields.get("concat_dim"):
                     raise error_at(

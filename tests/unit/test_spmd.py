@@ -166,6 +166,61 @@ def test_compression_stays_within_its_stated_error(format, sent):
     assert error.max() > 0 and (error <= bound).all()
 
 
+def test_padding_does_not_decide_the_scale_of_a_compressed_row():
+    whole = program(lambda g, x: [shard((1 / shard(x, [A], [], [B])).sum(0), [], [B])], (2, 64, 50))
+    compressed = after(whole, "spmd-partition", ("spmd-compress-gradients", {"format": "int8"}))
+    assert collectives(compressed)["all_to_all"] == 2
+    assert np.allclose(api.interpret(compressed, np.ones((2, 64, 50), np.float32))[0], 2)
+
+
+@pytest.mark.parametrize("trips_feed_each_other", [True, False])
+def test_activations_that_a_loop_carries_are_not_compressed(trips_feed_each_other):
+    def layers(g, x, w):
+        def layer(_, y):
+            return [shard(shard(y if trips_feed_each_other else x, [], [B]) @ shard(w, [B]))]
+
+        return g.for_loop(2, [x], layer)
+
+    parts = after(program(layers, (32, 48), (48, 48)), "spmd-partition", "spmd-compress-gradients")
+    sent = {op.shape.dtype.name for op in parts.walk() if isinstance(op, xla.ReducingOp)}
+    assert sent == {"float32" if trips_feed_each_other else "bfloat16"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        """%y = sdy.manual_computation(%x) in_shardings=[<@m, [{?}]>] out_shardings=[<@m, [{?}]>] manual_axes={"b"}
+        (%part: tensor<4xf32>) { GATHER sdy.return %all : tensor<4xf32> } : TYPE""",
+        """%whole = stablehlo.custom_call @Sharding(%x) {mhlo.sharding = "{replicated}"} : TYPE
+        %part = stablehlo.custom_call @SPMDFullToShardShape(%whole) LOCAL : TYPE
+        GATHER
+        %local = stablehlo.custom_call @Sharding(%all) LOCAL : TYPE
+        %y = stablehlo.custom_call @SPMDShardToFullShape(%local) {mhlo.sharding = "{devices=[2]<=[2]}"} : TYPE""",
+    ],
+    ids=["shardy", "gspmd"],
+)
+def test_a_manual_region_over_an_axis_of_one_chip(body):
+    gather = """%all = "stablehlo.all_gather"(%part) <{all_gather_dim = 0, use_global_device_ids,
+        channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>,
+        replica_groups = dense<[[0], [1]]> : tensor<2x1xi64>}> : TYPE"""
+    local = '{mhlo.sharding = "{devices=[1,1,2]<=[2] last_tile_dims={manual, replicated}}"}'
+    body = body.replace("GATHER", gather).replace("LOCAL", local).replace("TYPE", "(tensor<4xf32>) -> tensor<4xf32>")
+    text = f"""module attributes {{mhlo.num_partitions = 2 : i32}} {{ sdy.mesh @m = <["a"=2, "b"=1]>
+        func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {{ {body} return %y : tensor<4xf32> }} }}"""
+    x = np.arange(4, dtype=np.float32)
+    assert np.array_equal(api.interpret(after(read_text(text, "manual"), "spmd-partition"), x)[0], x)
+
+
+def test_all_to_alls_of_one_shape_keep_their_own_dimensions():
+    def exchanges(g, x):
+        ours = g.op(xla.ToLocalOp, [x], **(manual := {"split": [[(2, 1)], [], [], []], "manual": [(2, 1)]}))
+        swapped = (g.op(xla.AllToAllOp, [ours], groups=[[0, 1]], split_dim=d, concat_dim=d) for d in (0, 1))
+        return [g.op(xla.ToGlobalOp, [y], **manual) for y in swapped]
+
+    whole = program(exchanges, (48, 2, 8, 128), chips=2)
+    assert_same_values(whole, Driver().advance(whole.clone(), "planned", api.Options(opt_level=0)))
+
+
 def plain_step():
     graph = api.Graph()
     w, x = graph.argument((4, 8)), graph.argument((16, 4))
