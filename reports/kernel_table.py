@@ -6,6 +6,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from .summary import printable
+
 _HEADINGS = ("kernel", "runs", "us", "time", "MXU", "VPU", "HBM", "FLOP/B", "bundles", "vregs", "spills", "top stall")
 _UNLIMITED = 10_000
 """A row stays on one line, however narrow the terminal is."""
@@ -16,7 +18,7 @@ def print_kernels(rows: list[dict[str, Any]], stream: TextIO) -> None:
     for heading in (*_HEADINGS, "source"):
         table.add_column(heading, justify="left" if heading in ("kernel", "top stall", "source") else "right")
     for row in rows:
-        table.add_row(*map(Text, _cells(row, total)))
+        table.add_row(*(Text(printable(cell)) for cell in _cells(row, total)))
     Console(file=stream, width=_UNLIMITED).print(table)
 
 

@@ -10,6 +10,7 @@ from ..runtime.encoding import encode
 from ..runtime.image import Image
 from ..runtime.program import ENTRY, Kernel
 from ..targets.instruction import Label
+from .statistics import hbm_gb_per_s
 
 if TYPE_CHECKING:
     from ..runtime.simulator.activity import Activity, Launch
@@ -57,7 +58,7 @@ def _timed(image: Image, launches: "list[Launch]", flops_per_launch: int) -> dic
     busy = {unit: n / counts[unit] for unit, n in _summed(each.units for each in launches).items()}
     busy |= {slot: n / chip.slots(slot) for slot, n in _summed(each.slots for each in launches).items()}
     utilisation = {name: cycles / max(core_cycles, 1) for name, cycles in busy.items()}
-    bandwidth = chip.hbm_gb_per_s * 1e3 * (1 if chip.cores_share_bandwidth else cores / chip.cores)
+    bandwidth = hbm_gb_per_s(chip, cores) * 1e3
     return {
         "launches": runs,
         "cycles": core_cycles / cores,

@@ -7,6 +7,7 @@ from ..dialects.locations import positions
 from ..runtime.image import Image
 from ..runtime.program import ENTRY, Kernel
 from ..runtime.segments import segments_of
+from ..targets.chip import Chip
 from .memory import memory_statistics
 
 
@@ -56,11 +57,16 @@ def timed_statistics(image: Image, cycles: int, hbm_bytes: int, data_dependent: 
     }
 
 
+def hbm_gb_per_s(chip: Chip, cores: int) -> float:
+    """HBM's peak, for the cores in use."""
+    return chip.hbm_gb_per_s * (1 if chip.cores_share_bandwidth else cores / chip.cores)
+
+
 def _roofline_microseconds(image: Image, hbm_bytes: int) -> float:
     """Arguments and results must cross HBM's pins once, unless the program does not even move that much."""
     chip, ends = image.chip, image.with_role("argument") + image.with_role("result")
     compulsory = min(hbm_bytes, sum(buffer.shape.size * buffer.shape.dtype.itemsize for buffer in ends))
-    bandwidth = chip.hbm_gb_per_s * 1e9 * (1 if chip.cores_share_bandwidth else image.cores / chip.cores)
+    bandwidth = hbm_gb_per_s(chip, image.cores) * 1e9
     int8_flops = image.metadata.get("int8_flops", 0)
     as_bf16 = image.metadata.get("flops", 0) - int8_flops + int8_flops / max(chip.mxu_int8_rate, 1)
     return 1e6 * max(as_bf16 / (chip.peak_flops * image.cores), compulsory / bandwidth)

@@ -1,5 +1,6 @@
 """A few lines for the terminal."""
 
+from collections.abc import Iterable
 from typing import Any, TextIO
 
 from rich.console import Console
@@ -29,12 +30,10 @@ def print_summary(stats: dict[str, Any], stream: TextIO) -> None:
         )
     if stats["host_ops"]:
         rows["host"] = f"{stats['host_ops']} op(s) in {stats['host_segments']} segment(s)"
-    console = Console(file=stream, soft_wrap=True)
-    for name, value in rows.items():
-        console.print(Text.assemble((f"{name:16}", "bold"), value))
+    _print_rows(rows.items(), stream)
     for placed in stats["host_placements"]:
         where = f" at {placed['location']}" if placed["location"] else ""
-        console.print(Text(f"{'':18}{placed['op']}{where}: {placed['reason']}"))
+        _print_rows([("", f"  {placed['op']}{where}: {placed['reason']}")], stream)
 
 
 def print_findings(figures: dict[str, Any], stream: TextIO) -> None:
@@ -43,6 +42,15 @@ def print_findings(figures: dict[str, Any], stream: TextIO) -> None:
     shares = {bound: time / stats["microseconds"] for bound, time in figures["bounds"].items()}
     rows = [("bound by", ", ".join(f"{bound} {share:.0%}" for bound, share in shares.items() if share >= 0.005))]
     rows += [("advice", advice["finding"]) for advice in figures["advice"][:_MOST_ADVICE]]
+    _print_rows(rows, stream)
+
+
+def _print_rows(rows: Iterable[tuple[str, str]], stream: TextIO) -> None:
     console = Console(file=stream, soft_wrap=True)
     for name, value in rows:
-        console.print(Text.assemble((f"{name:16}", "bold"), "".join(c if c.isprintable() else " " for c in value)))
+        console.print(Text.assemble((f"{name:16}", "bold"), printable(value)))
+
+
+def printable(text: str) -> str:
+    """The program's names may hold control characters, which a terminal would obey."""
+    return "".join(character if character.isprintable() else " " for character in text)

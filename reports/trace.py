@@ -77,7 +77,7 @@ class _Writer:
             name = "several" if what == MIXED else namer(what)
             args = {"cycles": busy} | ({"bytes": size} if size else {}) | ({"merged": count} if count > 1 else {})
             first, last = self._nanoseconds(start), self._nanoseconds(end)
-            yield {"name": name, "ts": first / 1000, "dur": (last - first) / 1000, "args": args}
+            yield {"name": name, "ts": _microseconds(first), "dur": _microseconds(last - first), "args": args}
 
     def _counters(self, core: int, samples: list[tuple[int, Array]]) -> Iterator[Event]:
         chip = self.image.chip
@@ -99,9 +99,15 @@ class _Writer:
             previous = None
             for start, level in [*levels, (samples[-1][0], 0)]:
                 if level != previous:
-                    time = self._nanoseconds(start) / 1000
+                    time = _microseconds(self._nanoseconds(start))
                     yield {"name": f"core {core} {unit}", "ts": time, "args": {"% busy": level}}
                 previous = level
+
+
+def _microseconds(nanoseconds: int) -> float:
+    """Perfetto multiplies by 1000 and truncates, so it would read 1.001 as 1000 ns, and find that spans overlap."""
+    time = nanoseconds / 1000
+    return time if int(time * 1000) == nanoseconds else round(time + 1e-5, 5)
 
 
 def _link_tracks(uses: list[LinkUse], most: int) -> Iterator[tuple[str, Track, Callable[[int], str]]]:

@@ -75,6 +75,16 @@ class Parser(argparse.ArgumentParser):
         flagged = {name: value for name, value in given.items() if value is not None}
         return args, (_from_environment(flagged) if args.env else {}) | flagged
 
+    def keep_apart(self, args: argparse.Namespace, *flags: str) -> None:
+        """The files that these flags write must replace neither an input nor another output."""
+        names = {flag: getattr(args, flag, None) for flag in ("input", "inputs", "options", "output", *flags)}
+        paths = {flag: os.path.realpath(name) for flag, name in names.items() if name and str(name) != "-"}
+        for flag in filter(names.get, flags):
+            path = paths.get(flag)
+            is_device = path and os.path.exists(path) and not os.path.isfile(path)
+            if not is_device and [*paths.values()].count(path) != 1:
+                self.error(f"--{flag} needs a file of its own, apart from the inputs and the other outputs")
+
     def read_input(self, name: str) -> tuple[bytes, str]:
         if name != "-":
             return read_bytes(Path(name)), name

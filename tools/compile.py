@@ -63,9 +63,14 @@ def _run(argv: Sequence[str] | None) -> int:
     return 0
 
 
-def _compile(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) -> bytes:
-    if args.emit in (None, "executable") and args.output is None and sys.stdout.isatty():
+def _refuse_a_terminal(parser: Parser, args: argparse.Namespace) -> None:
+    if args.output is None and sys.stdout.isatty():
         parser.error("an executable is binary: name a file with -o, or use --emit=asm")
+
+
+def _compile(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) -> bytes:
+    if args.emit in (None, "executable"):
+        _refuse_a_terminal(parser, args)
     if args.emit == "hlo" and (flags := shaping_flags(options)):
         parser.error(f"--emit=hlo writes the program as it was read, so {flags[0]} cannot apply; tpu-opt runs passes")
     content, file = parser.read_input(args.input)
@@ -85,10 +90,9 @@ def _report(parser: Parser, args: argparse.Namespace, options: dict[str, Any]) -
 
     if args.emit in ("hlo", "env", *EXPORTS):
         parser.error(f"--emit={args.emit} compiles nothing, so there is no report")
-    if args.emit == "executable" and args.output is None and sys.stdout.isatty():
-        parser.error("an executable is binary: name a file with -o, or use --emit=asm")
-    if args.report.resolve() in {Path(name).resolve() for name in (args.input, args.output) if name}:
-        parser.error("--report needs a file of its own, apart from the input and -o")
+    if args.emit == "executable":
+        _refuse_a_terminal(parser, args)
+    parser.keep_apart(args, "report")
     content, file = parser.read_input(args.input)
     if is_executable(content):
         raise api.Error(f"'{file}' is already compiled, and a report needs the program's source")

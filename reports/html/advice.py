@@ -45,7 +45,7 @@ def _padding(e: Evidence) -> Iterator[Advice]:
     for space, held in e.memory["spaces"].items():
         alike = defaultdict[tuple[int, int], list[dict[str, Any]]](list)
         for row in held["buffers"]:
-            if row["padded"]:
+            if row["padded"] and row["bytes"]:
                 pairs: list[tuple[int, int]] = row["padded"]
                 alike[max(pairs, key=lambda pair: pair[1] / max(pair[0], 1))].append(row)
         for (size, padded), rows in alike.items():

@@ -111,6 +111,8 @@ def _attach(steps: list[Step], remarks: Iterable[Remark]) -> None:
             found = [step]
         elif remark.source == "xla-match-patterns" and " overlaps " in remark.message:
             found = []  # a better pattern has the ops, so nothing was refused
+        elif remark.source == "spmd-schedule":  # a collective may have the location of its operand
+            found = [step for step in found if step.kind == "collective"]
         elif remark.source == "tpu-insert-copies":
             copies = (step for step in found if isinstance(step.op, xla.CopyOp))
             found = [step for step in copies if remark.message.startswith(f"{described(step.op.results[0])} ")]

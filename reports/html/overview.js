@@ -46,6 +46,7 @@ function problem() {
 }
 
 function adviceList() {
+  if (!report.memory.moments) return note("The input is already machine code, and advice needs the program's ops.");
   if (!report.advice.length) return note("Nothing that the report looks for costs as much as 2% of the time or memory.");
   return html("ol", { class: "card advice" }, report.advice.map((each) =>
     html("li", {}, html("span", { class: "badge", title: "Of the time or memory that is at stake" }, percent(Math.min(each.share, 1))),

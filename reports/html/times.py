@@ -10,6 +10,7 @@ from ...passes.partition.estimates import flops
 from ...passes.trip_counts import Repeats
 from ...runtime.program import ENTRY
 from ...runtime.simulator.activity import Launch
+from ..statistics import hbm_gb_per_s
 from .graph import Step, op_names
 from .places import NOWHERE, Places
 
@@ -19,9 +20,7 @@ _LEAST_SHARE_OF_A_BOUND = 0.5
 
 
 def bytes_per_microsecond(target: tpu.Target) -> float:
-    """HBM's peak, for the cores in use."""
-    chip = target.chip
-    return chip.hbm_gb_per_s * 1e3 * (1 if chip.cores_share_bandwidth else target.cores / chip.cores)
+    return hbm_gb_per_s(target.chip, target.cores) * 1e3
 
 
 def kernel_times(row: Row, target: tpu.Target) -> Row:

@@ -1,5 +1,6 @@
 """The report: its figures, its command, and its page in a browser."""
 
+import io
 import json
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from tpu_opt import api
 from tpu_opt.api.sources import Text
 from tpu_opt.reports.html import page
 from tpu_opt.reports.html.places import Places
+from tpu_opt.reports.kernel_table import print_kernels
+from tpu_opt.reports.summary import print_findings
 from tpu_opt.support.errors import Position
 from tpu_opt.tools import compile
 
@@ -69,6 +72,13 @@ def test_advice_names_the_padded_dimension_and_the_host_op(report):
     assert "is padded to" in findings and "xla.cholesky runs on the host" in findings
 
 
+def test_names_cannot_steer_the_terminal(report):
+    figures = json.loads(json.dumps(report.figures).replace("<!--", "\\u001b[2J"))
+    for show, part in ((print_findings, figures), (print_kernels, figures["kernels"])):
+        show(part, stream := io.StringIO())
+        assert "[2J" in stream.getvalue() and "\x1b[2J" not in stream.getvalue()
+
+
 def test_a_source_line_is_the_innermost_frame_outside_libraries():
     places = Places()
     frames = [
@@ -86,6 +96,18 @@ def test_a_built_module_is_its_own_source_and_keeps_its_weights_to_itself():
     assert "xla.multiply" in report.figures["lines"][0]["text"]
     assert report.figures["advice"] and any("130 is padded to 256" in a["finding"] for a in report.figures["advice"])
     assert "xla.constant ... :" in str(report._listings) and "dense<" not in str(report._listings)
+
+
+def test_a_program_of_empty_arrays_has_a_report():
+    graph = api.Graph()
+    assert api.report(graph.finish(graph.argument([0, 3]).tanh())).figures["advice"] == []
+
+
+def test_the_reason_for_a_collective_is_given_for_no_kernel():
+    graph = api.Graph()
+    module = graph.finish(graph.argument([16, 128]).tanh().sum(0))
+    steps = api.report(module, num_chips=2, batch_arguments=[0], opt_level=1).figures["graph"]
+    assert {step["kind"] for step in steps for _, text in step["reasons"] if "step(s)" in text} == {"collective"}
 
 
 def test_a_program_that_does_not_fit_has_its_memory_and_graph(too_large, report):

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from tpu_opt import api
+from tpu_opt.reports import trace
 from tpu_opt.runtime.simulator import timeline
 from tpu_opt.tools import run
 
@@ -27,8 +28,29 @@ def tracks_in(path):
     for event in (event for event in events if event["ph"] != "M"):
         tracks[event["pid"] - 1, names[event["tid"]] if event["ph"] == "X" else event["name"]].append(event)
     for events in tracks.values():  # Perfetto drops spans that overlap on one track
-        assert all(a["ts"] + a.get("dur", 0) <= b["ts"] + 1e-9 for a, b in pairwise(events))
+        assert all(as_read(a["ts"]) + as_read(a.get("dur", 0)) <= as_read(b["ts"]) for a, b in pairwise(events))
     return tracks
+
+
+def as_read(microseconds):
+    """In nanoseconds, as Perfetto's JSON importer converts them."""
+    return int(microseconds * 1000.0)
+
+
+def test_perfetto_reads_every_time_to_the_nanosecond():
+    times = [*range(5000), *range(10**12, 10**12 + 5000), *range(2**20 * 1000, 2**20 * 1000 + 5000)]
+    assert [as_read(json.loads(json.dumps(trace._microseconds(time)))) for time in times] == times
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--trace=./m.mlir", "--stats=m.mlir", "--trace=t --stats=t", "--trace=t -o t", "--trace=-", "--trace=a.npz"],
+)
+def test_a_timeline_or_the_statistics_replace_no_other_file(flags, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit, match="2"):
+        run.main(["m.mlir", "--inputs=a.npz", *flags.split()])
+    assert "needs a file of its own" in capsys.readouterr().err
 
 
 def total(tracks, chip, name, key):
