@@ -1,6 +1,6 @@
 """Rewrites as tables of small functions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -66,13 +66,26 @@ class Rules:
                 while trial.last_op:
                     trial.erase_op(trial.last_op)
                 continue
-            values = [result.value for result in ([results] if isinstance(results, Tensor) else results)]
-            assert list(map(xla.shape_of, values)) == list(map(xla.shape_of, op.results)), rule
+            values = _replacements(op, getattr(rule, "__name__", ""), results)
             new_ops = [trial.detach_op(new) for new in list(trial.ops)]
             Rewriter.replace_op(op, new_ops, values)
             _erase_unused([x.value for x in operands])
             return new_ops
         return None
+
+
+def _replacements(op: Operation, rule: str, results: Any) -> list[SSAValue]:
+    tensors = list(results) if isinstance(results, Iterable) and not isinstance(results, Tensor) else [results]
+    if not all(isinstance(tensor, Tensor) for tensor in tensors):
+        raise TypeError(f"the rule {rule} must give a Tensor for each result of {op.name}, or None, not {results!r}")
+    values = [tensor.value for tensor in tensors]
+    if any(value.owner is op for value in values):
+        raise ValueError(f"the rule {rule} gives the result of {op.name} itself; None leaves an op as it is")
+    given, needed = (list(map(xla.shape_of, each)) for each in (values, op.results))
+    if given != needed:
+        given, needed = (", ".join(map(str, shapes)) or "nothing" for shapes in (given, needed))
+        raise TypeError(f"the rule {rule} gives {given} for {op.name}, which gave {needed}")
+    return values
 
 
 def _erase_unused(values: list[SSAValue]) -> None:

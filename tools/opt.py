@@ -175,6 +175,8 @@ def _check_workbench_flags(parser: Parser, args: argparse.Namespace) -> None:
         parser.error("--reduce-match is for --reduce")
     if args.reduce and has_passes:
         parser.error("--reduce takes either a command or passes to run, not both")
+    if args.reduce and args.emit != "ir":
+        parser.error("--reduce prints IR, so --emit belongs in its command")
     if args.reduce is not None and (args.split_input_file or args.verify_diagnostics or args.inputs):
         parser.error("--reduce changes one program's arguments, so it takes no --inputs and no lit test's flags")
     try:

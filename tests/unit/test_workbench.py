@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from tool_support import call
 from tpu_opt import api
+from tpu_opt.api.passes import MachinePass, Rules, xla
 from tpu_opt.dialects.modules import print_module
 from tpu_opt.examples import transformer_block
 from tpu_opt.frontend.reader import read_text
@@ -123,6 +124,32 @@ def test_a_crash_names_the_pass_and_saves_a_program_that_repeats_it(place):
         assert ops_of(call(f"{command} --reduce").out) == 1
 
 
+@pytest.mark.parametrize(
+    ("gives", "message"),
+    [
+        (lambda op, builder, x: 1.0, "must give a Tensor for each result of xla.tanh, or None, not 1.0"),
+        (lambda op, builder, x: x.sum(0), "gives 128xf32 for xla.tanh, which gave 8x128xf32"),
+        (lambda op, builder, x: builder.wrap(op.results), "gives the result of xla.tanh itself"),
+    ],
+)
+def test_a_rule_that_gives_the_wrong_thing_is_told_so(gives, message):
+    graph, rules = api.Graph(), Rules()
+    rules.on(xla.TanhOp)(gives)
+    with pytest.raises((TypeError, ValueError), match=f"the rule <lambda> {message}"):
+        rules.apply(graph.finish(graph.argument([8, 128]).tanh()))
+
+
+def test_a_machine_pass_that_gives_no_blocks_is_told_so():
+    class Forgetful(MachinePass):
+        name = "forgetful"
+
+        def improve(self, blocks, chip):
+            pass
+
+    with pytest.raises(api.PassCrash, match="must give the list of blocks"):
+        api.compile(Path("softmax.mlir"), opt_level=0, extra_passes=[(Forgetful(), "after tpu-lower")])
+
+
 def test_in_python_a_crash_is_no_users_error():
     api.load_plugin("faulty.py")
     try:
@@ -156,6 +183,7 @@ def test_text_that_cannot_be_read_is_reduced_by_lines():
         ("--reduce=false --reduce-match=word", 1, "but not with 'word'"),
         ("--reduce=false --reduce-match='('", 2, "regular expression"),
         ("--reduce=false --xla-cse", 2, "not both"),
+        ("--reduce=false --emit=hlo", 2, "belongs in its command"),
         ("--check-values", 2, "needs passes"),
         ("--xla-cse --seed=1", 2, "are for --check-values"),
     ],

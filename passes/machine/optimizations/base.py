@@ -35,6 +35,8 @@ class MachinePass(ModulePass):
             old = read_blocks(code)
             if (new := self.improve(old, chip)) == old:
                 continue
+            if new is None:
+                raise TypeError("improve must give the list of blocks, even if it changes none")
             new = tidied(new, old)
             try:
                 if self.check:
