@@ -121,7 +121,7 @@ def _place(op: Operation, value: SSAValue) -> tuple[str, int]:
         spaces = ("hbm",) if tpu.is_scalar(xla.shape_of(value)) else ("hbm", "vmem", "cmem")
     else:
         spaces = ("hbm",)
-    if storage.space not in spaces or storage.offset < 0:
+    if storage.space is None or storage.space not in spaces or storage.offset < 0:
         raise error_at(
             op, f"'{op.name}' needs a buffer in {' or '.join(spaces).upper().replace('OR', 'or')} for its {value.type}"
         )

@@ -13,12 +13,12 @@ def body_ops(block: Block) -> list[Operation]:
     return [inner for op in block.ops for inner in [op, *(body_ops(op.body) if isinstance(op, tpu.NestOp) else ())]]
 
 
-def loops_around(op: Operation) -> list[Operation]:
+def loops_around(op: Operation) -> list[tpu.LoopOp]:
     """Outermost first."""
     around = op.parent_op()
     if not isinstance(around, tpu.NestOp):
         return []
-    return loops_around(around) + [around] * isinstance(around, tpu.LoopOp)
+    return loops_around(around) + ([around] if isinstance(around, tpu.LoopOp) else [])
 
 
 def _elementwise_cone(value: SSAValue) -> set[Operation]:

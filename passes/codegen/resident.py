@@ -81,7 +81,7 @@ def copy_window(e: Emitter, block: VmemArray, resident: Resident, to_block: bool
             unrolled.append([(n * outer * span.step, n * own) for n in range(copies)])
         done = loops.enter_context(e.loop(e.ceil_div(rows, SUBLANES * groups))) * (SUBLANES * groups)
         there, here = there + done * (row_step * ROW_BYTES), here + done * ROW_BYTES
-        for group, *offsets in product(range(0, SUBLANES * groups, SUBLANES), *unrolled):
+        for group, offsets in product(range(0, SUBLANES * groups, SUBLANES), product(*unrolled)):
             left = rows - done - group
             count = SUBLANES if e.bounds(left)[0] >= SUBLANES else e.word(e.maximum(left, 0))
             far = there + group * row_step * ROW_BYTES + sum(offset for offset, _ in offsets)

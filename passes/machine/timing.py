@@ -63,7 +63,7 @@ class Timeline:
         if result and result.file == "m":
             reads = reads[:-1] if instruction.opcode.updates or instruction.guard else reads
             time = max(time, (self._filled if instruction.opcode.unit else self._held).get(result, 0))
-        elif result in ready:
+        elif result and result in ready:
             time = max(time, ready[result] - latency + 1)
         for register in reads:
             if ready.get(register, 0) > time:

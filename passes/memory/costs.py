@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from ...dialects import tpu, xla
 from ...support.shapes import F32, Shape, ceil_div, round_up
@@ -64,7 +64,7 @@ class KernelCosts:
         self._margin = min(_MARGIN_BYTES, target.vmem_bytes // 16)
         self._times: dict[tuple[tuple[str, ...], int], Time] = {}
         self.step_cycles = float(_STEP_CYCLES)
-        arguments = {argument: argument.index for argument in kernel.body.args}
+        arguments: dict[SSAValue, int] = {argument: argument.index for argument in kernel.body.args}
         for op in kernel.body.walk():
             if isinstance(op, tpu.WindowOp):
                 slots: dict[Access, int] = {a: slots_for(op, a, kernel.depth) for a in ("direct", "copy", "dma")}

@@ -34,7 +34,7 @@ def _reachable(blocks: list[BasicBlock]) -> list[BasicBlock]:
 def _without_overwritten(block: BasicBlock, leaving: set[Register]) -> BasicBlock:
     live, kept = set(leaving), []
     for instruction in reversed(block.instructions):
-        if instruction.result in live:
+        if instruction.result and instruction.result in live:
             live.remove(instruction.result)
         elif is_removable(instruction):
             continue

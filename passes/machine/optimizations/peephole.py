@@ -65,7 +65,7 @@ def _coalesced(code: list[Instruction], single: set[Register], reads: Counter[Re
     last_touched: dict[Register, int] = {}
     for instruction in code:
         source, result = (instruction.reads or [None])[0], instruction.result
-        if instruction.opcode.name in _COPIES and result and source in single and reads[source] == 1:
+        if instruction.opcode.name in _COPIES and result and source and source in single and reads[source] == 1:
             at = last_touched.get(source)
             if (
                 at is not None

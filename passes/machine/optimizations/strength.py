@@ -36,7 +36,7 @@ class _Loop:
     def __init__(self, body: list[Instruction], names: Names, chip: Chip) -> None:
         self.names, self.most_bases = names, chip.address_registers // 2
         writes = Counter(instruction.result for instruction in body)
-        self.counters = {i.result for i in body if writes[i.result] == 1 and step_of(i) is not None}
+        self.counters = {i.result for i in body if i.result and writes[i.result] == 1 and step_of(i) is not None}
         self.forms: dict[Register | None, Affine | None] = dict.fromkeys(writes.keys() - self.counters)
         """The registers that the loop writes, by invariants and the counters' first values; None where unknown."""
         self.bases: dict[tuple, Register] = {}
