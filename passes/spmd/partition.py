@@ -161,7 +161,11 @@ class _Partitioner:
         factors = self.propagation.factors[op]
         if factors is None or (isinstance(op, xla.ConstantOp) and not _is_generated(op.result)):
             factors = Factors(*([(None,) * xla.shape_of(x).rank for x in side] for side in (op.operands, op.results)))
-        if not isinstance(op, xla.AnnotationOp | xla.ConstantOp):
+        if isinstance(op, xla.ToLocalOp):
+            for dim, (manual, digits) in enumerate(zip(op.split, self.parts[op.operand].split)):
+                if count(digits) > count(manual) > 1:
+                    remark(op, "missed", f"dimension {dim} enters a manual region, and is replicated on its other axes")
+        elif not isinstance(op, xla.AnnotationOp | xla.ConstantOp):
             self._remark_on_whole_dims(op, factors)
         return self._built(op, self._best_choice(op, factors))
 

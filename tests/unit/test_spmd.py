@@ -129,6 +129,18 @@ def test_a_dimension_without_a_rule_is_replicated_with_a_remark():
     assert [(r.kind, "dimension 0 of operand 0" in r.message) for r in remarks] == [("missed", True)]
 
 
+@pytest.mark.parametrize(("split", "expected"), [(([A, B], []), ["missed"]), (([A], [B]), [])])
+def test_automatic_axes_that_a_manual_region_loses_get_a_remark(split, expected):
+    def region(g, x):
+        manual = {"split": [[A], []], "manual": [A]}
+        return [g.op(xla.ToGlobalOp, [-g.op(xla.ToLocalOp, [shard(x, *split)], **manual)], **manual)]
+
+    whole = program(region, (6, 6))
+    with api.collect_remarks() as remarks:
+        assert_same_values(whole, after(whole, "spmd-partition"))
+    assert [r.kind for r in remarks] == expected
+
+
 def test_fully_sharded_training_moves_only_weights_and_their_gradients():
     text = MODELS["llama_training_step"](8, 1, 64, s=512, d=256, f=512, v=1024, k=1, g=2, h=128)
     parts = after(read_text(text, "llama"), "spmd-partition")
