@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..frontend.polymorphic import Dims, declared_dims, is_polymorphic, refined
+from ..frontend.polymorphic import Dims, declared_dims, first_dynamic, is_polymorphic, refined
 from ..passes.options import Options
 from ..passes.shape_options import bucket_for, given_shapes
 from ..support.errors import Error
@@ -20,7 +20,13 @@ def specialized(text: Text, options: Options) -> Text:
     if not is_polymorphic(text.content):
         refuse_shapes(options, f"'{text.file}'")
         return text
-    return Text(refined(*text, _in_buckets(declared_dims(*text), options)).text, f"{text.file} (specialized)")
+    try:
+        dims = _in_buckets(declared_dims(*text), options)
+    except Error as error:
+        error.position = error.position or first_dynamic(*text)
+        error.quote(text.file, text.content)
+        raise
+    return Text(refined(*text, dims).text, f"{text.file} (specialized)")
 
 
 def for_arguments(

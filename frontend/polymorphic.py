@@ -5,10 +5,12 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from ..support.errors import Position
 from .binary import run_jaxlib
 
 Dims = tuple[int, ...]
 _STRING_COMMENT_OR_DYNAMIC = re.compile(r'//[^\n]*|"(?:[^"\\\n]++|\\.)*+"|(tensor<(?:\s*\d+\s*x)*+\s*\?)')
+_OWN_OP = re.compile(r"= (?:xla|tpu)\.[a-z_]+ ")
 
 
 class Refined(NamedTuple):
@@ -17,7 +19,15 @@ class Refined(NamedTuple):
 
 
 def is_polymorphic(text: str) -> bool:
-    return "?" in text and any(found[1] for found in _STRING_COMMENT_OR_DYNAMIC.finditer(text))
+    """Our own IR never is: its reader says where a dynamic dimension stands."""
+    return first_dynamic(text, "") is not None and not _OWN_OP.search(text)
+
+
+def first_dynamic(text: str, file: str) -> Position | None:
+    matches = _STRING_COMMENT_OR_DYNAMIC.finditer(text) if "?" in text else ()
+    if (at := next((found.start() for found in matches if found[1]), None)) is None:
+        return None
+    return Position(file, text.count("\n", 0, at) + 1, at - text.rfind("\n", 0, at))
 
 
 @lru_cache(4)

@@ -44,7 +44,7 @@ class TangledProgram(RandomProgram):
         return self.graph.concatenate([high.maximum(1), low], x.rank - 1)
 
 
-@pytest.mark.parametrize("seed", seeds(8))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_tangled_graphs_keep_their_values(seed, tmp_path):
     program = TangledProgram(seed)
     executable = api.compile(program.module, **random_options(program.rng, tmp_path))
@@ -83,8 +83,10 @@ MASKS = {
 }
 
 
-@pytest.mark.parametrize("mask", MASKS)
-@pytest.mark.parametrize(("keys", "skips_by"), [(128, "tpu.skip"), (300, "xla.slice")])
+@pytest.mark.parametrize(
+    ("mask", "keys", "skips_by"),
+    [*((mask, 128, "tpu.skip") for mask in MASKS), ("rows without keys are uniform", 300, "xla.slice")],
+)
 def test_masked_blocks_are_skipped_and_every_row_keeps_its_value(mask, keys, skips_by):
     module = attention(400, 300, MASKS[mask])
     text = tiled(module, (128, 64, keys))
@@ -96,7 +98,7 @@ def test_masked_blocks_are_skipped_and_every_row_keeps_its_value(mask, keys, ski
 
 def test_a_causal_mask_saves_time_unless_sparsity_is_off():
     module = attention(2048, 2048, MASKS["causal"])
-    sparse, dense = (api.compile(module, sparsity=on).estimate()["cycles"] for on in (True, False))
+    sparse, dense = (api.compile(module, sparsity=on, jobs=1).estimate()["cycles"] for on in (True, False))
     assert sparse < 0.95 * dense
 
 

@@ -85,6 +85,7 @@ def test_the_caller_takes_over_from_a_worker_that_dies(monkeypatch):
 
     expected = api.compile(many_kernels(), cache=False).to_bytes()
     monkeypatch.setattr(kernel_workers, "Worker", Dying)
+    monkeypatch.setattr(kernels.plugins, "reach_other_processes", lambda: True)  # whatever other tests registered
     monkeypatch.setattr(kernel_workers.Helpers, "start", start_and_wait)
     monkeypatch.setattr(kernels, "SECONDS_PER_WORKER", 1e-6)
     assert api.compile(many_kernels(), jobs=2).to_bytes() == expected
