@@ -1,6 +1,7 @@
 """Takes out of the entry function what only our own device knows: fusions, placement, layouts and a few ops."""
 
 import math
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
@@ -84,7 +85,7 @@ def _take(op: xla.TakeOp, b: Builder, x: Tensor, *starts: Tensor) -> Tensor:
         zero = b.constant(0, x.dtype)
         x = b.op(xla.PadOp, [x, zero], low=margins, high=margins, interior=[0] * rank)
     columns = [(start + margin if margin else start).reshape((*batch, 1)) for start, margin in zip(starts, margins)]
-    fields = {"offset_dims": range(len(batch), len(batch) + rank), "start_index_map": range(rank)}
+    fields: dict[str, Any] = {"offset_dims": range(len(batch), len(batch) + rank), "start_index_map": range(rank)}
     indices = b.concatenate(columns, len(batch))
     return b.op(xla.GatherOp, [x, indices], index_vector_dim=len(batch), slice_sizes=op.sizes, **fields)
 

@@ -21,8 +21,10 @@ class Body(Ops):
         super().__init__(Code())
         self.scratch: list[Value] = []
         self._values: dict[SSAValue, Value] = {}
-        self._windows = {window.op.result: window for window in windows}
-        self._refs = {w.op.result: Value(name, w.array.dtype, w.axes, w.dims) for w, name in windows.items()}
+        self._windows: dict[SSAValue, Window] = {window.op.result: window for window in windows}
+        self._refs: dict[SSAValue, Value] = {
+            w.op.result: Value(name, w.array.dtype, w.axes, w.dims) for w, name in windows.items()
+        }
         self._backing: dict[SSAValue, Value] = {}
         """The block that goes on holding a value, with the value's labels."""
         self._places = {op: place for place, op in enumerate(kernel.walk())}

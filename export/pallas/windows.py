@@ -27,7 +27,8 @@ class _Axis(NamedTuple):
     """The window's dimension that runs along it."""
     extent: int
     size: int
-    index: Affine = Affine()
+    block: Affine = Affine()
+    """Which block the step sees."""
 
     def suits(self, granule: int) -> bool:
         return self.size == self.extent or self.size % granule == 0
@@ -94,7 +95,7 @@ class Window:
             if granules and not axis.suits(granules[0]):
                 count = ceil_div(axis.extent, axis.size)
                 self._margins[d] = (self._margins[d][0], self._margins[d][1] + count * axis.size - axis.extent)
-                self._cut[d] = [_Axis(None, count, 1, axis.index), _Axis(d, axis.size, axis.size)]
+                self._cut[d] = [_Axis(None, count, 1, axis.block), _Axis(d, axis.size, axis.size)]
                 front.insert(0, (d, 0))
                 if axis.size == 1:
                     continue
@@ -138,8 +139,8 @@ class Window:
         names = {place: Affine.of(name_of(index)) for place, index in enumerate(self.op.indices)}
         indices = []
         for axis in self._axes:
-            index = str(axis.index.substitute(names))
-            is_dynamic = not all(map(math.isfinite, axis.index.bounds(self._range)))
+            index = str(axis.block.substitute(names))
+            is_dynamic = not all(map(math.isfinite, axis.block.bounds(self._range)))
             indices.append(f"jnp.clip({index}, 0, {axis.extent - 1})" if is_dynamic else index)
         return f"pl.BlockSpec({tuple_text(sizes)}, lambda {', '.join(parameters)}: {tuple_text(indices)})"
 

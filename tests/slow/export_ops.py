@@ -57,7 +57,7 @@ def one_layer(stack, x):
 
 def shifted(x):
     padded = jnp.pad(x, ((3, 0), (0, 0)))
-    return [padded[:-3] * padded[3:], jnp.concatenate([-x[:, 64:], x[:, :64]], 1)]
+    return [jnp.tanh(padded[:-3]), jnp.concatenate([-x[:, 64:], x[:, :64]], 1)]
 
 
 CASES = {
