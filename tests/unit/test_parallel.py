@@ -72,20 +72,19 @@ def test_the_caller_takes_over_from_a_worker_that_dies(monkeypatch):
 
         def call(self, function, *arguments):
             Dying.calls += 1
-            if arguments:
+            if function is kernel_workers._compile_text:
                 raise WorkerLost("killed")
-            return function()
+            return function(*arguments)
 
         def stop(self):
             pass
 
     def start_and_wait(self, count, start=kernel_workers.Helpers.start):
         start(self, count)
-        wait_until(lambda: Dying.calls == 2)
+        wait_until(lambda: Dying.calls == 3)
 
     expected = api.compile(many_kernels(), cache=False).to_bytes()
     monkeypatch.setattr(kernel_workers, "Worker", Dying)
-    monkeypatch.setattr(kernels.plugins, "reach_other_processes", lambda: True)  # whatever other tests registered
     monkeypatch.setattr(kernel_workers.Helpers, "start", start_and_wait)
     monkeypatch.setattr(kernels, "SECONDS_PER_WORKER", 1e-6)
     assert api.compile(many_kernels(), jobs=2).to_bytes() == expected
