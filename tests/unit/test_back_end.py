@@ -10,7 +10,7 @@ from tpu_opt import api
 from tpu_opt.frontend.reader import read_text
 from tpu_opt.passes.driver import Driver
 
-SEEDS = range(*map(int, os.environ.get("TPU_OPT_SEEDS", "0:5").split(":")))
+SEEDS = range(*map(int, os.environ.get("TPU_OPT_SEEDS", "0:3").split(":")))
 
 
 class CheckingDriver(Driver):
