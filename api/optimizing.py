@@ -1,17 +1,28 @@
 """`optimize`: a JAX function that uses our kernels, through Pallas. See docs/export.md."""
 
 import functools
+import os
+import sys
 import warnings
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 from ..export.pipeline import check_options
 from ..passes.options import Options
 from ..support.errors import Error
-from ..support.extras import import_extra
 from .exporting import Names, choice_of, export
+from .jax_function import import_jax
 
 _FOR_JAX = ("static_argnums", "static_argnames", "donate_argnums", "donate_argnames")
+
+
+def import_jax_for_tpu() -> Any:
+    """Loading libtpu asks a cloud's metadata server, so that is left to the user's own choice of platform."""
+    is_chosen = sys.modules["jax"].config.jax_platforms if "jax" in sys.modules else os.environ.get("JAX_PLATFORMS")
+    if find_spec("libtpu") and not is_chosen:
+        warnings.warn("JAX is kept on the CPU, unless it has started; set JAX_PLATFORMS=tpu to use a TPU", stacklevel=3)
+    return import_jax()
 
 
 def optimize(
@@ -29,7 +40,7 @@ def optimize(
     for_jax = {name: options.pop(name) for name in _FOR_JAX if name in options}
     settings, choice = Options.of(**options), choice_of(to_pallas, to_xla)
     check_options("pallas", settings)
-    jax = import_extra("jax", "jax")
+    jax = import_jax_for_tpu()
     name = getattr(function, "__name__", "the function")
 
     def kernels_for(original: Callable[..., Any], arrays: list[Any]) -> Callable[..., Any]:

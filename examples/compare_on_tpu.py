@@ -1,6 +1,6 @@
 """Times a program on a real TPU, as XLA compiles it and with our Pallas kernels, and compares the results.
 
-python -m tpu_opt.examples.compare_on_tpu model.mlir [--target v6e] [--to-pallas NAMES] [--to-xla NAMES]
+JAX_PLATFORMS=tpu python -m tpu_opt.examples.compare_on_tpu model.mlir [--target v6e] [--to-pallas NAMES] [--to-xla NAMES]
 
 With JAX_PLATFORMS=cpu and --interpret it runs anywhere, but then the times mean nothing.
 """
@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from .. import api
-from ..support.extras import import_extra
+from ..api.optimizing import import_jax_for_tpu
 from ..tools.common import exit_status
 
 
@@ -41,9 +41,11 @@ def median_seconds(run: Callable[[], Any], wait: Callable[[Any], Any], calls: in
 
 
 def compare(args: argparse.Namespace) -> int:
-    jax = import_extra("jax", "jax")
+    jax = import_jax_for_tpu()
     if jax.default_backend() != "tpu" and not args.interpret:
-        raise api.Error("JAX finds no TPU", notes=["--interpret compares the results without one"])
+        raise api.Error(
+            "JAX finds no TPU", notes=["set JAX_PLATFORMS=tpu; --interpret compares the results without one"]
+        )
     choice = {"to_pallas": args.to_pallas, "to_xla": args.to_xla}
     plain = load(api.export(args.program, "pallas", opt_level=0, to_xla="*"))
     ours = load(api.export(args.program, "pallas", target=args.target, **choice))
