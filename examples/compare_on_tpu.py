@@ -1,6 +1,8 @@
 """Times a program on a real TPU, as XLA compiles it and with our Pallas kernels, and compares the results.
 
-JAX_PLATFORMS=tpu python -m tpu_opt.examples.compare_on_tpu model.mlir [--target v6e] [--to-pallas NAMES] [--to-xla NAMES]
+Set JAX_PLATFORMS=tpu, then:
+
+python -m tpu_opt.examples.compare_on_tpu model.mlir [--target v6e] [--to-pallas NAMES] [--to-xla NAMES]
 
 With JAX_PLATFORMS=cpu and --interpret it runs anywhere, but then the times mean nothing.
 """

@@ -154,8 +154,10 @@ def _devices(text: str) -> Array:
             shape, sizes, order = (_numbers(part or "") for part in match.groups())
             if 0 < math.prod(sizes) <= MOST_CHIPS:
                 return np.arange(math.prod(sizes)).reshape(sizes).transpose(order or range(len(sizes))).reshape(shape)
-        elif (devices := np.reshape(*map(_numbers, text.split("]", 1)[::-1]))).size:
-            return devices
+        else:
+            dims, listed = map(_numbers, text.split("]", 1))
+            if (devices := np.reshape(listed, dims)).size:
+                return devices
     except (ValueError, TypeError):
         pass
     raise Error(f"'{text[:60]}' is no list of devices")

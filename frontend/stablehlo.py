@@ -68,8 +68,8 @@ class _Reader:
         while len(ops) == 1 and ops[0].name == "builtin.module" and ops[0].regions:
             header = flattened(ops[0].attributes)
             with self.blaming(ops[0]):
-                counts = (header.get(f"mhlo.num_{what}") for what in ("replicas", "partitions"))
-                self.devices = Devices(*counts, header.get("xla.sdy.meshes"))
+                replicas, partitions = (header.get(f"mhlo.num_{what}") for what in ("replicas", "partitions"))
+                self.devices = Devices(replicas, partitions, header.get("xla.sdy.meshes"))
             ops = ops[0].regions[0].ops
         for op in ops:
             if op.name == "sdy.mesh":

@@ -179,9 +179,9 @@ def _definitions(module: ModuleType) -> Iterator[Any]:
         return kind.__module__.partition(".")[0] == module.__name__.partition(".")[0]
 
     for value in list(vars(module).values()):
-        is_pass = isinstance(value, type) and issubclass(value, ModulePass) and "name" in vars(value)
+        is_pass = isinstance(value, type) and issubclass(value, ModulePass) and "name" in vars(value) and is_own(value)
         is_dialect = isinstance(value, Dialect) and any(map(is_own, (*value.operations, *value.attributes)))
-        if (is_pass and is_own(value)) or is_dialect:
+        if is_pass or is_dialect:
             yield value
 
 

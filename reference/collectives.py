@@ -48,12 +48,12 @@ def exchange(op: Exchange, operands: dict[int, Array]) -> list[Array]:
         case "all_gather":
             return [np.concatenate(arrays, fields["dim"])] * size
         case "all_to_all":
-            split, concat = (fields.get(key, fields.get("dim")) for key in ("split_dim", "concat_dim"))
+            split, concat = (fields[key if key in fields else "dim"] for key in ("split_dim", "concat_dim"))
             return [np.concatenate(parts, concat) for parts in zip(*(np.split(x, size, split) for x in arrays))]
         case "collective_broadcast":
             return [arrays[0] if tuple(operands) in fields["groups"] else zeros] * size
         case "collective_permute":
-            sources = {target: source for source, target in fields.get("pairs", fields.get("groups"))}
+            sources = {target: source for source, target in fields["pairs" if "pairs" in fields else "groups"]}
             return [operands[sources[chip]] if chip in sources else zeros for chip in operands]
     assert isinstance(op, xla.ReducingOp | tpu.CollectiveOp)
     total = _combined(op, arrays)

@@ -17,8 +17,8 @@ _EXPECTED = ("expected-error", "expected-error-re")
 
 def run_lines(content: str) -> list[str]:
     """The commands, with continued lines joined."""
-    joined = "\n".join(line.strip() for line in re.findall(r"\bRUN:(.*)", content))
-    return joined.replace("\\\n", " ").splitlines()
+    joined = "\n".join(found[1].strip() for found in re.finditer(r"\bRUN:(.*)", content))
+    return list[str](joined.replace("\\\n", " ").splitlines())
 
 
 def prefixes_of(command: str) -> list[str]:

@@ -18,7 +18,8 @@ from ..frontend.builder import Builder
 from ..passes.graph.dead_code import is_pure
 from ..passes.registry import PASSES
 
-P, T = TypeVar("P"), TypeVar("T")
+P = TypeVar("P")
+T = TypeVar("T")
 Test = Callable[[str], bool]
 
 

@@ -74,8 +74,8 @@ class _Reader:
             raise self.error("there is more than one ENTRY computation", others[0].name)
         called, header = self.survey(entry), self.document.attributes
         with self.blaming(entry.name):
-            counts = (header.integer(key, None) for key in ("replica_count", "num_partitions"))
-            self.devices = Devices(*counts, header.text("frontend_attributes", "").replace('\\"', '"'))
+            replicas, partitions = (header.integer(key, None) for key in ("replica_count", "num_partitions"))
+            self.devices = Devices(replicas, partitions, header.text("frontend_attributes", "").replace('\\"', '"'))
         for computation in computations:
             if computation is entry or computation.name in called:
                 self.functions[computation.name] = self.function(computation, computation is entry)

@@ -106,7 +106,7 @@ class _Legalizer:
         if isinstance(self.op, xla.AllReduceOp):  # the order is free, and the sorted one is more often regular
             groups = tuple(sorted(tuple(sorted(group)) for group in groups))
         fields = self.op.fields | {"groups": groups} | dict.fromkeys(("dim", "split_dim", "concat_dim"), dim)
-        return self.builder.op(kind, [x], **{key: value for key, value in fields.items() if key in kind.FIELDS})
+        return self.builder.op(kind, [x], None, **{key: value for key, value in fields.items() if key in kind.FIELDS})
 
     def _fits(self, kind: type[xla.GroupedOp], shape: Shape, dim: int = 0) -> bool:
         pieces = pieces_of(kind_of(kind), shape, dim, self.size)

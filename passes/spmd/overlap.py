@@ -63,7 +63,7 @@ class _Memory:
     """The bytes of the values that these ops have made, and that are still needed."""
 
     def __init__(self, ops: list[Operation]) -> None:
-        self.sizes = {x: tpu.layout_of(x).bytes for op in ops if not is_view(op) for x in op.results}
+        self.sizes: dict[object, int] = {x: tpu.layout_of(x).bytes for op in ops if not is_view(op) for x in op.results}
         self.unread = Counter(viewed(use_of) for op in ops for x in op.results for use_of in [x] * x.uses.get_length())
         self.live = 0
 
@@ -83,7 +83,9 @@ class Overlap:
         self.ops, self.transfers, self.pool, self.chip = ops, transfers, pool, costs.target.chip
         self.launch = self.chip.cycles(self.chip.launch_us)
         self.places = {op: place for place, op in enumerate(ops)}
-        self.times = {op: costs.of(op).time(spaces_of(op)).cycles for op in ops if isinstance(op, tpu.LaunchOp)}
+        self.times: dict[Operation, float] = {
+            op: costs.of(op).time(spaces_of(op)).cycles for op in ops if isinstance(op, tpu.LaunchOp)
+        }
         self.users: dict[Operation, list[Operation]] = defaultdict(list)
         self.waiting = Counter[Operation]()
         for op in ops:

@@ -160,7 +160,10 @@ class _Partitioner:
         self.matmuls += isinstance(op, xla.ContractionOp)
         factors = self.propagation.factors[op]
         if factors is None or (isinstance(op, xla.ConstantOp) and not _is_generated(op.result)):
-            factors = Factors(*([(None,) * xla.shape_of(x).rank for x in side] for side in (op.operands, op.results)))
+            unsplit: list[list[Labels]] = [
+                [(None,) * xla.shape_of(x).rank for x in side] for side in (op.operands, op.results)
+            ]
+            factors = Factors(unsplit[0], unsplit[1])
         if isinstance(op, xla.ToLocalOp):
             for dim, (manual, digits) in enumerate(zip(op.split, self.parts[op.operand].split)):
                 if count(digits) > count(manual) > 1:

@@ -182,7 +182,8 @@ class Network:
                 raise sender.trap(trap, run)
             stamps.append(stamp)
         if sender.cores:
-            copy_runs(*(run.memory(message.core, space) for run, space in zip((sender, receiver), spaces)), copy)
+            source, target = (run.memory(message.core, space) for run, space in zip((sender, receiver), spaces))
+            copy_runs(source, target, copy)
         message.granules, message.stamp = ceil_div(copy[3], engine.GRANULE) * math.prod(copy[4::3]), stamps[1]
         size, start = message.granules * engine.GRANULE, now + sender.timing.dma_latency
         if message.route:
