@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, TensorType
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
@@ -194,7 +194,7 @@ def _bypass(module: ModuleOp, ops: list[Operation]) -> None:
             _erase(op)
 
 
-_STEPS = (
+_STEPS: Sequence[tuple[Callable[..., Any], Callable[..., None]]] = (
     (_definitions, _erase_all),
     (_entry_ops, _cut),
     (_entry_results, _drop_results),

@@ -92,7 +92,7 @@ class Overlap:
             for maker in dict.fromkeys(x.owner for x in op.operands if x.owner in self.places):
                 self.users[maker].append(op)  # pyright: ignore[reportArgumentType]
                 self.waiting[op] += 1
-        self.starts = [0, *accumulate(self.times.get(op, 0) for op in ops)]
+        self.starts: list[float] = [0, *accumulate(self.times.get(op, 0) for op in ops)]
         self.early = self._release_times()
         self.memory, self.limit = _Memory(ops), self._memory_limit(room)
         self.queues: tuple[list[tuple[float, int]], ...] = ([], [])
@@ -152,7 +152,7 @@ class Overlap:
 
     def _offer(self, op: Operation) -> None:
         is_instant = op not in self.times and op not in self.transfers
-        time = -float("inf") if is_instant else self.early.get(op, self.starts[self.places[op]])
+        time: float = -float("inf") if is_instant else self.early.get(op, self.starts[self.places[op]])
         heappush(self.queues[is_instant or op not in self.early], (time, self.places[op]))
 
     def _next(self, oldest: Operation | None) -> Operation | None:
