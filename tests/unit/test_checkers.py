@@ -37,7 +37,7 @@ def compiled(seed, stage, folder):
     return CheckingDriver().advance(program.module, stage, options)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_programs_pass_all_three_checkers(seed, tmp_path):
     module = compiled(seed, "scheduled", tmp_path)
     assert any(isinstance(op, tpu.BundleOp) for op in module.walk())

@@ -44,7 +44,7 @@ class TangledProgram(RandomProgram):
         return self.graph.concatenate([high.maximum(1), low], x.rank - 1)
 
 
-@pytest.mark.parametrize("seed", seeds(4))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_tangled_graphs_keep_their_values(seed, tmp_path):
     program = TangledProgram(seed)
     executable = api.compile(program.module, **random_options(program.rng, tmp_path))

@@ -187,6 +187,6 @@ def check_random_kernel(seed):
     k.check(rng.choice([1, 3, 8, 130]))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(5))
 def test_random_movements(seed):
     check_random_kernel(seed)

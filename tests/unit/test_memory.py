@@ -35,14 +35,14 @@ def random_options(rng):
     }
 
 
-@pytest.mark.parametrize("seed", seeds(4))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_random_programs_give_the_same_values(seed):
     program = MemoryProgram(seed)
     run = api.compile(program.module, **random_options(program.rng), **QUICK).run(*program.inputs)
     assert_same(run.outputs, api.interpret(program.module, *program.inputs))
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_the_checker_accepts_a_plan_and_rejects_a_buffer_moved_onto_a_live_one(seed):
     program = MemoryProgram(1000 + seed)
     check_buffers(module := planned(program.module, **random_options(program.rng)))

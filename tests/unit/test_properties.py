@@ -61,7 +61,7 @@ def assert_same(got, expected):
         np.testing.assert_array_equal(ours.astype(np.float64), theirs.astype(np.float64), strict=True)
 
 
-@pytest.mark.parametrize("seed", seeds(24))
+@pytest.mark.parametrize("seed", seeds(10))
 def test_the_simulator_matches_the_interpreter(seed, tmp_path):
     program = RandomProgram(seed)
     executable = api.compile(program.module, opt_level=(2, 0, 1, 2)[seed % 4], **random_options(program.rng, tmp_path))

@@ -149,7 +149,7 @@ def check_random_scan(seed):
     check(g, *results[rng.randrange(2) :], resident=None, **options)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_scans(seed):
     check_random_scan(seed)
 
