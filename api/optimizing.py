@@ -66,7 +66,12 @@ def optimize(
         elif closed.effects:
             warnings.warn(f"'{name}' stays in XLA, as it has side effects", stacklevel=2)
         else:
-            run = _with_derivatives_of(original, kernels_for(original, arrays), closed.out_avals, jax)
+            try:
+                run = _with_derivatives_of(original, kernels_for(original, arrays), closed.out_avals, jax)
+            except Error as error:
+                if "custom call" not in error.message:
+                    raise
+                warnings.warn(f"'{name}' stays in XLA, as it has a custom call", stacklevel=2)
         return jax.tree.structure(results).unflatten(run(*arrays))
 
     return jax.jit(optimized, **for_jax)

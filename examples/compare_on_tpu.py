@@ -20,6 +20,9 @@ import numpy as np
 
 from .. import api
 from ..api.optimizing import import_jax_for_tpu
+from ..runtime.transfer import checked_arguments
+from ..support.shapes import Shape
+from ..tools.arrays import read_arguments
 from ..tools.common import exit_status
 
 
@@ -43,6 +46,8 @@ def median_seconds(run: Callable[[], Any], wait: Callable[[Any], Any], calls: in
 
 
 def compare(args: argparse.Namespace) -> int:
+    if args.calls < 1:
+        raise api.Error("--calls must be at least 1")
     jax = import_jax_for_tpu()
     if jax.default_backend() != "tpu" and not args.interpret:
         raise api.Error(
@@ -52,7 +57,8 @@ def compare(args: argparse.Namespace) -> int:
     plain = load(api.export(args.program, "pallas", opt_level=0, to_xla="*"))
     ours = load(api.export(args.program, "pallas", target=args.target, **choice))
     if args.inputs:
-        given = list(np.load(args.inputs).values())
+        shapes = [Shape(x.shape, x.dtype) for x in plain["ARGUMENTS"]]
+        given = checked_arguments(read_arguments(args.inputs), shapes)
     else:  # integers are 0, which is safe as an index
         normal = np.random.default_rng(0).standard_normal
         given = [normal(x.shape, np.float32) * 0.05 * (x.dtype.kind not in "biu") for x in plain["ARGUMENTS"]]
@@ -71,7 +77,7 @@ def compare(args: argparse.Namespace) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path)
-    parser.add_argument("--inputs", type=Path, help="an .npz file with the arguments, in order; random by default")
+    parser.add_argument("--inputs", type=Path, help="an .npz file with arg0, arg1, ...; random by default")
     parser.add_argument("--target", help="the chip that tiles are chosen for")
     parser.add_argument("--to-pallas", action="append", default=[], metavar="NAMES")
     parser.add_argument("--to-xla", action="append", default=[], metavar="NAMES")

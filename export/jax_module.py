@@ -2,7 +2,7 @@
 
 import itertools
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -88,8 +88,20 @@ def _shape_text(value: SSAValue) -> str:
 
 def _is_wide(op: Operation) -> bool:
     """Whether JAX would narrow its types, unless told not to."""
-    shapes = map(xla.shape_of, (*op.operands, *op.results))
-    return any(shape.dtype.itemsize > (8 if shape.kind == "c" else 4) for shape in shapes)
+    return any(map(_has_wide_type, (*op.operands, *op.results)))
+
+
+def _has_wide_type(value: SSAValue) -> bool:
+    shape = xla.shape_of(value)
+    return shape.dtype.itemsize > (8 if shape.kind == "c" else 4)
+
+
+def _width_checks(arguments: Sequence[SSAValue]) -> Iterator[str]:
+    """Without x64, `jax.jit` narrows an argument before `main` sees it, and says nothing."""
+    for place, argument in enumerate(arguments):
+        if _has_wide_type(argument):
+            yield f"if arg{place}.dtype != {dtype_text(xla.shape_of(argument).dtype)}:"
+            yield f'    raise TypeError("arg{place} needs all its bits: pass them, and enable jax_enable_x64")'
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
@@ -105,7 +117,11 @@ class _Writer:
     def main(self, block: Block) -> str:
         self.names.update((arg, f"arg{arg.index}") for arg in block.args)
         parameters = ", ".join([*self.use(block.args), "*", "interpret=False"])
-        body = [*self.statements(block), f"return {tuple_text(self.use(xla.yielded(block)))}"]
+        body = [
+            *_width_checks(block.args),
+            *self.statements(block),
+            f"return {tuple_text(self.use(xla.yielded(block)))}",
+        ]
         return "\n".join([f"def main({parameters}):", *_indented(body), ""])
 
     def use(self, values: Iterable[SSAValue]) -> list[str]:

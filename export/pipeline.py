@@ -28,6 +28,8 @@ _TILE_BYTES = 16 << 20
 
 
 def check_options(form: str, options: Options) -> None:
+    if options.opt_level == 3:
+        raise Error("opt_level 3 tunes kernels for the simulator, so it does not apply to an export")
     usable = _GRAPH_OPTIONS | (_KERNEL_OPTIONS if form == "pallas" else set())
     for option in fields(Options):
         is_idle = option.name not in usable if option.metadata["affects_code"] else option.name == "profile"

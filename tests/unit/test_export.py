@@ -134,3 +134,18 @@ def test_names_cannot_inject_code(tmp_path, capsys):
     assert not any(isinstance(node, ast.alias) and node.name == "evil" for node in ast.walk(tree))
     assert compile.main([str(source), "--emit=stablehlo"]) == 1
     assert "kernels cannot be written as StableHLO" in capsys.readouterr().err
+
+
+def test_a_narrowed_argument_is_refused():
+    graph = api.Graph()
+    x = graph.argument([2], "i64")
+    main = load(api.export(graph.finish(x + x), "pallas"))["main"]
+    with pytest.raises(TypeError, match="jax_enable_x64"):
+        jax.jit(main)(np.array([1 << 40, 1]))
+    with jax.enable_x64(True):
+        assert jax.jit(main)(np.array([1 << 40, 1]))[0].tolist() == [1 << 41, 2]
+
+
+def test_a_function_with_a_custom_call_stays_in_xla():
+    with pytest.warns(UserWarning, match="custom call"):
+        assert_close(api.optimize(jnp.linalg.qr)(normal(4, 4)), jnp.linalg.qr(normal(4, 4)))
