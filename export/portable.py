@@ -90,6 +90,13 @@ def _take(op: xla.TakeOp, b: Builder, x: Tensor, *starts: Tensor) -> Tensor:
     return b.op(xla.GatherOp, [x, indices], index_vector_dim=len(batch), slice_sizes=op.sizes, **fields)
 
 
+@RULES.on(xla.PutOp)
+def _put(op: xla.PutOp, b: Builder, x: Tensor, update: Tensor, *starts: Tensor) -> Tensor:
+    indices = b.concatenate([start.reshape((*start.dims, 1)) for start in starts], starts[0].rank)
+    overwrite = b.region([x.shape.with_dims(())] * 2, lambda _, new: new)
+    return b.ops(xla.ScatterOp, [x, indices, update], regions=[overwrite], **op.scatter_fields)[0]
+
+
 def _is_zero(x: Tensor) -> bool:
     return isinstance(op := x.value.owner, xla.ConstantOp) and not any(op.literal.content)
 

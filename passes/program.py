@@ -53,7 +53,7 @@ def runs_on_scalar_unit(op: Operation) -> bool:
 def uses_whole_buffer(use: Use) -> bool:
     """Whether the user passes the operand's buffer on, so that it must have the standard layout."""
     user = use.operation
-    if isinstance(user, xla.DynamicUpdateSliceOp):
+    if isinstance(user, xla.InPlaceOp):
         return use.index == 0
     if isinstance(user, xla.ReinterpretOp):
         return user.keeps_dims

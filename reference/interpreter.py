@@ -15,6 +15,7 @@ from ..dialects.locations import error_at
 from ..dialects.modules import entry_function, functions_of
 from ..support.shapes import Array
 from . import windows
+from .movement import put_rows
 from .registry import DEEPEST_CALLS, evaluate
 
 Values = MutableMapping[SSAValue, Any]
@@ -90,6 +91,9 @@ class _Interpreter:
                 return [operands[0].content]
             case tpu.WriteOp():
                 operands[1].write(operands[0], operands[2:])
+                return []
+            case tpu.PutOp():
+                put_rows(operands[1], operands[0], operands[2:])
                 return []
         return evaluate(op, operands)
 

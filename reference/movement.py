@@ -80,6 +80,24 @@ def _take(op: xla.TakeOp, x: Array, *starts: Array) -> Array:
     ]
 
 
+def put_rows(x: Array, rows: Array, starts: Sequence[Array]) -> None:
+    """In place, as `tpu.put` does."""
+    spanned, places = iter(range(max(start.ndim for start in starts), rows.ndim)), []
+    for start in starts:
+        first = start.astype(I64).reshape(start.shape + (1,) * (rows.ndim - start.ndim))
+        along = 0 if start.ndim else positions_along(next(spanned), rows.shape)
+        places.append(np.broadcast_to(first + along, rows.shape))
+    inside = np.logical_and.reduce([(place >= 0) & (place < n) for place, n in zip(places, x.shape)])
+    x[tuple(place[inside] for place in places)] = rows[inside]
+
+
+@meaning(xla.PutOp)
+def _put(op: xla.PutOp, x: Array, update: Array, *starts: Array) -> Array:
+    result, given = x.copy(), dict(zip(op.dims, starts))
+    put_rows(result, update, [given.get(d, np.zeros((), I64)) for d in range(x.ndim)])
+    return result
+
+
 @meaning(xla.GatherOp)
 def _gather(op: xla.GatherOp, x: Array, indices: Array) -> Array:
     dims = op.shape.dims

@@ -12,6 +12,7 @@ from .kernel_body import (
     GridIndexOp,
     LoopOp,
     NestOp,
+    PutOp,
     ReadOp,
     RefType,
     ScratchOp,

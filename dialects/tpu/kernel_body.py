@@ -234,6 +234,36 @@ class WriteOp(KernelBodyOp, name="tpu.write", variadic=True, has_results=False):
         return []
 
 
+class PutOp(KernelBodyOp, name="tpu.put", variadic=True, has_results=False):
+    """Copies rows to computed places of an output, which needs no window. There is a start for each of its dimensions.
+
+    The starts that are tensors have the value's first dimensions, and give each row's place. From a scalar start on,
+    a row spans the value's next dimension. What lies outside the array is dropped.
+    """
+
+    value = Operand(0)
+    array = Operand(1)
+
+    @property
+    def starts(self) -> Sequence[SSAValue]:
+        return self.operands[2:]
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        return max(shape.dims for shape in self.shapes[2:])
+
+    def infer(self) -> list[Shape]:
+        value, array, *starts = self.shapes
+        require(not self.parent or self.array in self.kernel.output_args, "must write to an output of the kernel")
+        require_lengths(array.rank, starts=starts)
+        alike = starts and self.batch and set(starts) <= {Shape((), I32), Shape(self.batch, I32)}
+        require(alike, "needs i32 starts that are scalars or of one shape, and not all scalars")
+        fits = value.dims[: len(self.batch)] == self.batch and value.dtype == array.dtype and value.size
+        spanned = sum(not start.dims for start in starts)
+        require(fits and value.rank == len(self.batch) + spanned, "needs one row for each set of starts")
+        return []
+
+
 class NestOp(KernelBodyOp, regions=1, has_results=False):
     """Holds more of the kernel's body, which sees the values around it and leaves its results in blocks."""
 

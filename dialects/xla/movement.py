@@ -6,7 +6,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from ...support.shapes import Shape, ceil_div
+from ...support.shapes import I32, Shape, ceil_div
 from .base import Op, Operand, describe, integer, integers, require, require_dims, require_lengths
 from .literal import Literal, LiteralAttr, parse_dense
 from .types import tensor_type
@@ -218,6 +218,43 @@ class TakeOp(Op, name="xla.take", variadic=True):
         require(len(set(starts)) == 1 and str(starts[0]).endswith("i32"), "needs i32 starts, all of one shape")
         require(min(self.sizes) >= 0, "has a negative size")
         return operand.with_dims(starts[0].dims + self.sizes)
+
+
+class PutOp(Op, name="xla.put", variadic=True):
+    """The plain form of scatter, which works in place: `operand[starts[b...], i...] = update[b..., i...]`.
+
+    There is one i32 start tensor for each of `dims`, all of one shape, and the update spans the other dimensions.
+    What lies outside the operand is dropped. Of two updates of one element, either may stay.
+    """
+
+    operand = Operand(0)
+    update = Operand(1)
+    dims = integers()
+
+    def infer(self) -> Shape:
+        operand, update, *starts = self.shapes
+        require_dims(self.dims, operand.rank, "dims")
+        require(self.dims and list(self.dims) == sorted(self.dims), "needs one or more dims, in order")
+        require_lengths(len(self.dims), starts=starts)
+        alike = len(set(starts)) == 1 and starts[0].dtype == I32 and starts[0].dims
+        require(alike, "needs i32 starts, all of one shape, which is not scalar")
+        wanted = operand.with_dims(starts[0].dims + tuple(n for d, n in enumerate(operand.dims) if d not in self.dims))
+        require(update == wanted, f"needs an update of tensor<{wanted}>")
+        return operand
+
+    @property
+    def scatter_fields(self) -> dict[str, object]:
+        """Of the `xla.scatter` that does the same, with the starts joined along a new last dimension."""
+        batch = self.shapes[2].rank
+        return {
+            "update_window_dims": range(batch, self.shapes[1].rank),
+            "inserted_window_dims": self.dims,
+            "scatter_dims_to_operand_dims": self.dims,
+            "index_vector_dim": batch,
+        }
+
+
+InPlaceOp = DynamicUpdateSliceOp | PutOp
 
 
 class GatherOp(Op, name="xla.gather"):

@@ -214,6 +214,20 @@ def _reinterpret(op: xla.ReinterpretOp, out: Output, operands: list[str]) -> str
     return result if after == op.shape else out.emit(op.shape, "reshape", [result])
 
 
+@_spells(xla.PutOp)
+def _put(op: xla.PutOp, out: Output, operands: list[str]) -> str:
+    (array, update, *starts), index = operands, op.shapes[2]
+    overwrite = Block(arg_types=[xla.tensor_type(op.shape.with_dims(()))] * 2)
+    overwrite.add_op(xla.YieldOp.build(overwrite.args[1:]))
+    operands = [array, _index_vectors(out, starts, index), update]
+    return out.emit(op.shape, "scatter", operands, **op.scatter_fields, to_apply=out.scalar_function(overwrite))
+
+
+def _index_vectors(out: Output, starts: Sequence[str], index: Shape) -> str:
+    columns = [out.emit(index.with_dims((*index.dims, 1)), "reshape", [x]) for x in starts]
+    return out.emit(index.with_dims((*index.dims, len(starts))), "concatenate", columns, dimensions=[index.rank])
+
+
 @_spells(xla.TakeOp)
 def _take(op: xla.TakeOp, out: Output, operands: list[str]) -> str:
     """A gather would shift a window that hangs over an edge, so the operand is padded until none does."""
@@ -224,12 +238,10 @@ def _take(op: xla.TakeOp, out: Output, operands: list[str]) -> str:
         padded = shape.with_dims(map(sum, zip(low, shape.dims, high)))
         array = out.emit(padded, "pad", [array, _full(out, 0, shape.with_dims(()))], padding=_by_dimension(low, high))
     shifted = [out.emit(index, "add", [x, _full(out, n, index)]) if n else x for x, n in zip(starts, low)]
-    columns = [out.emit(index.with_dims((*index.dims, 1)), "reshape", [x]) for x in shifted]
-    vectors = out.emit(index.with_dims((*index.dims, shape.rank)), "concatenate", columns, dimensions=[index.rank])
     return out.emit(
         op.shape,
         "gather",
-        [array, vectors],
+        [array, _index_vectors(out, shifted, index)],
         offset_dims=range(index.rank, op.shape.rank),
         collapsed_slice_dims=(),
         start_index_map=range(shape.rank),

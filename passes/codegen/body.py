@@ -93,6 +93,9 @@ class Body:
                     self.keep(op.result, self._copy(array, array.sublane) if op in self.stages.snapshots else array)
             elif isinstance(op, tpu.WriteOp) and op is self.stages.groups[op][-1]:
                 self._write(self.stages.groups[op], write)
+            elif isinstance(op, tpu.PutOp):
+                with self.stage():
+                    PRIMITIVES[tpu.PutOp](self, op, None)
             elif isinstance(op, tpu.NestOp):
                 self._nest(op, write)
         self.depth = outer_depth

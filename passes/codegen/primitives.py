@@ -1,7 +1,9 @@
-"""Joins the block primitives to the body: writes, which may absorb a matmul, and gathers."""
+"""Joins the block primitives to the body: writes, which may absorb a matmul, gathers and scatters."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from xdsl.ir import Block, BlockArgument, SSAValue
 
@@ -9,6 +11,7 @@ from ...dialects import tpu, xla
 from ...dialects.locations import error_at
 from ...support.affine import Affine
 from ...targets.instruction import Address, Register
+from ...targets.layout import Stride
 from ..vmem import ARGUMENT_BYTES
 from .arrays import Spot, VmemArray, widest
 from .body import PRIMITIVES, Body
@@ -51,10 +54,48 @@ def _lower_take(body: Body, op: xla.TakeOp, _lane: int | None) -> list[VmemArray
     return [array]
 
 
+def _lower_put(body: Body, op: tpu.PutOp, _lane: int | None) -> list[VmemArray]:
+    """The rows are laid out with one element to a word, and each gets a copy of its own."""
+    e, value, batch, layout = body.e, xla.shape_of(op.value), len(op.batch), tpu.layout_of(op.array)
+    is_spanned = [not xla.shape_of(start).dims for start in op.starts]
+    lane = value.rank - 1
+    rows = body.arena.allocate(value, lane, widest(range(lane), value.dims), replicated=False)
+    body.fill(rows, partial(body.evaluate, op.value), body.stages.work(op.value))
+    for d in (d for d, spans in enumerate(is_spanned) if not spans):
+        rows = _with_unit_dim(rows, batch + d)
+    corner = {start: body.index(start) for start, spans in zip(op.starts, is_spanned) if spans}
+    semaphore = Affine(e.chip.semaphores - 1)
+    with sweep(e, plan_axes(range(batch), op.batch, None, None, 1)) as (point,):
+        spot = Spot.of(op.batch, in_order(point, batch), None, None)
+
+        def place(start: SSAValue, size: int) -> Affine:
+            """Any that lies outside becomes `size`, so that no arithmetic on it wraps."""
+            word = e.pure("sminu", e.scalar(body.evaluate(start, spot)), size)
+            e.ranges[word] = (0, size)
+            return Affine.of(word)
+
+        starts = [corner[x] if x in corner else place(x, n) for x, n in zip(op.starts, layout.shape.dims)]
+        box = tuple(map(tpu.Span, starts, rows.shape.dims[batch:]))
+        start_transfer(e, Transfer(load_argument(e, op.array), layout, box, rows, semaphore, to_vmem=False), spot.start)
+    e.do("dmawait", semaphore.constant)
+    return []
+
+
+def _with_unit_dim(array: VmemArray, dim: int) -> VmemArray:
+    """Only for DMA, which goes by the strides."""
+
+    def inserted(items: tuple[Any, ...], item: Any) -> tuple[Any, ...]:
+        return (*items[:dim], item, *items[dim:])
+
+    shape, strides = array.shape.with_dims(inserted(array.shape.dims, 1)), inserted(array.strides, Stride((), 0))
+    return replace(array, shape=shape, strides=strides, limits=inserted(array.limits, 1), lane=None, row=None)
+
+
 PRIMITIVES.update({
     xla.ReduceOp: lower_reduce,
     xla.ReduceWindowOp: lower_reduction,
     xla.DotOp: lower_contraction,
     xla.ConvolutionOp: lower_contraction,
     xla.TakeOp: _lower_take,
+    tpu.PutOp: _lower_put,
 })  # fmt: skip

@@ -128,6 +128,9 @@ class Demand:
         self.is_split = any(n > 1 for n in self.grid[len(space.dims) :])
         """Whether the heroes' reduction runs over several grid steps."""
         self.boxes: dict[SSAValue, dict[Box, None]] = {root: {self.root_box(root): None} for root in space.maps}
+        if isinstance(space.update, xla.PutOp):
+            for start in space.update.operands[2:]:
+                self.boxes.setdefault(start, {})[self.root_box(space.roots[0])[: xla.shape_of(start).rank]] = None
         self.work: list[tuple[xla.Op, Box, list[Box | None]]] = []
         """Each op with a box of its results, and the boxes of its operands."""
         for op, results, operands, is_elementwise in space.backwards:
@@ -154,7 +157,7 @@ class Demand:
 
     def output_box(self, root: SSAValue) -> Box:
         update = self.space.update
-        if update is None:
+        if not isinstance(update, xla.DynamicUpdateSliceOp):
             return self.root_box(root)
         box = []
         for span, start, n, size in zip(self.root_box(root), update.operands[2:], update.shape.dims, self.space.dims):

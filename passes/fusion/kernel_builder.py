@@ -64,7 +64,9 @@ class KernelBuilder(Blocks):
     def build(self) -> Launcher:
         demand, label = self.demand, self.fusion.label
         sequential = [loop for loop in self.axes if loop >= len(self.space.dims)]
-        if sequential:
+        if isinstance(self.space.update, xla.PutOp):
+            self._put(self.space.update)
+        elif sequential:
             self._accumulate(sequential)
         elif forms := live_ranges(demand):
             for form, used in forms:
@@ -86,7 +88,7 @@ class KernelBuilder(Blocks):
         aliases = (self._aliased_input(self.space.update),) if self.space.update else ()
         return Launcher(kernel, self.inputs, aliases)
 
-    def _aliased_input(self, update: xla.DynamicUpdateSliceOp) -> int:
+    def _aliased_input(self, update: xla.InPlaceOp) -> int:
         """If the kernel also reads the array, that is passed twice, and planning gives one of the two a copy."""
         if not isinstance(update.operand, BlockArgument):
             raise error_at(update, "the array that a fusion updates must be one of its operands")
@@ -95,6 +97,20 @@ class KernelBuilder(Blocks):
             return arg.index
         self.inputs.append(self.inputs[arg.index])
         return self.body.insert_arg(arg.type, len(self.inputs) - 1).index
+
+    def _put(self, op: xla.PutOp) -> None:
+        """Rows beyond the end of the update get a place outside the array."""
+        if any(operand not in self.space.inputs for operand in op.operands):
+            raise error_at(op, "the operands of xla.put must be computed outside its fusion")
+        box, batch = self.demand.root_box(op.update), op.shapes[2].dims
+        places = [self.block(start, box[: len(batch)]) for start in op.operands[2:]]
+        for d, (span, n) in enumerate(zip(box, batch)):
+            if n % span.size:
+                places[0] = (self._positions(places[0].dims, d, span) < n).select(places[0], -1)
+        zero = self.builder.constant(0, I32)
+        corner = (zero if isinstance(at := self._offset(span.start), int) else at for span in box[len(batch) :])
+        starts = [places.pop(0) if d in op.dims else next(corner) for d in range(op.shape.rank)]
+        self.builder.ops(tpu.PutOp, [self.block(op.update, box), *self.builder.wrap(self.outputs), *starts])
 
     def _write_results(self, wanted: Iterable[SSAValue]) -> None:
         values = {root: self.block(root, self.demand.root_box(root)) for root in wanted}

@@ -32,7 +32,8 @@ def windows(demand: Demand) -> Iterator[tuple[Shape, Box, bool]]:
         if not tpu.is_scalar(shape := xla.shape_of(value)):
             yield from ((shape, box, False) for box in demand.fetched[value])
     for root in space.roots:
-        yield space.update.shape if space.update else xla.shape_of(root), demand.output_box(root), True
+        array = space.update.result if isinstance(space.update, xla.DynamicUpdateSliceOp) else root
+        yield xla.shape_of(array), demand.output_box(root), True
 
 
 def _best_order(demand: Demand, moving: list[tuple[int, list[int]]]) -> tuple[int, tuple[int, ...]]:

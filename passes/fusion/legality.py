@@ -17,7 +17,7 @@ _MOST_LIVE_PER_REGISTER = 2
 
 SHIFTS = (xla.SliceOp, xla.DynamicSliceOp, xla.ReverseOp, xla.PadOp, xla.ConcatenateOp)
 HEAVY = (xla.ContractionOp, xla.ReductionOp, xla.TakeOp)
-INDEXED = (xla.TakeOp, xla.DynamicSliceOp, xla.DynamicUpdateSliceOp)
+INDEXED = (xla.TakeOp, xla.DynamicSliceOp, xla.InPlaceOp)
 
 
 def needs_kernel(op: Operation) -> bool:
@@ -27,7 +27,7 @@ def needs_kernel(op: Operation) -> bool:
         return op.kept_dims is not None or works_on_blocks(op)
     if isinstance(op, xla.TransposeOp):
         return not (tpu.storage_of(op.operand).order or tpu.storage_of(op.result).order)
-    kinds = (xla.ElementwiseOp, xla.BroadcastOp, xla.IotaOp, xla.DynamicUpdateSliceOp, *SHIFTS, *HEAVY)
+    kinds = (xla.ElementwiseOp, xla.BroadcastOp, xla.IotaOp, xla.InPlaceOp, *SHIFTS, *HEAVY)
     return isinstance(op, kinds) and not runs_on_scalar_unit(op)
 
 
@@ -54,14 +54,15 @@ def may_stay_a_view(op: Operation) -> bool:
 
 def stays_in_hbm(op: Operation, place: int) -> bool:
     """Whether the op works on that operand's buffer, even if the fusion also computes the same value."""
-    return place == 0 and isinstance(op, xla.TakeOp | xla.DynamicUpdateSliceOp)
+    return place == 0 and isinstance(op, xla.TakeOp | xla.InPlaceOp)
 
 
 def comes_from_outside(op: xla.Op, place: int) -> bool:
     """Whether a kernel needs that operand before it starts: a buffer that it works on, or the offset of a window."""
     if isinstance(op, xla.DynamicSliceOp | xla.DynamicUpdateSliceOp) and place >= op.ARITY:
         return not is_splat(op.operands[place].owner)
-    return stays_in_hbm(op, place)
+    # Rows to put are often made from the old ones, and a kernel that also read those would need a copy of the array.
+    return isinstance(op, xla.PutOp) or stays_in_hbm(op, place)
 
 
 def is_mask(op: Operation, depth: int = 4) -> bool:
@@ -85,7 +86,7 @@ def refusal(ops: Sequence[xla.Op], results: Collection[SSAValue], chip: Chip, mo
     """Why `ops`, which are in order, cannot be one kernel. Whether a tile fits is left to tiling."""
     if len(ops) > MOST_OPS or len(results) > MOST_RESULTS:
         return f"a fusion holds at most {MOST_OPS} ops and {MOST_RESULTS} results"
-    if any(isinstance(op, xla.DynamicUpdateSliceOp) and [*results] != [op.result] for op in ops):
+    if any(isinstance(op, xla.InPlaceOp) and [*results] != [op.result] for op in ops):
         return "an update in place must be the only result of its kernel"
     if sum(isinstance(op, xla.ContractionOp) for op in ops) > most_matmuls:
         return "matmuls share a kernel only for a pattern, or for an array too large to stay on the chip"

@@ -44,8 +44,8 @@ def _is_temporary(value: OpResult) -> bool:
     if not all(isinstance(use.operation, xla.FusionOp) for use in value.uses):
         return False
     users = [inner.operation for use in value.uses for inner in _argument(use).uses if inner.index == 0]
-    in_place = (xla.DynamicUpdateSliceOp, xla.TakeOp)
-    updates = isinstance(xla.yielded(value.op.regions[0].block)[value.index].owner, xla.DynamicUpdateSliceOp)
+    in_place = (xla.InPlaceOp, xla.TakeOp)
+    updates = isinstance(xla.yielded(value.op.regions[0].block)[value.index].owner, xla.InPlaceOp)
     return not updates and not any(isinstance(user, in_place) for user in users)
 
 

@@ -26,7 +26,7 @@ class Space:
         self.ops, self.roots = list(ops), list(roots)
         self.inputs = {value: place for place, value in enumerate(inputs)}
         last = self.roots[0].owner
-        self.update = last if isinstance(last, xla.DynamicUpdateSliceOp) and len(self.roots) == 1 else None
+        self.update = last if isinstance(last, xla.InPlaceOp) and len(self.roots) == 1 else None
         if self.update:
             self.ops.remove(self.update)
             self.roots = [self.update.update]

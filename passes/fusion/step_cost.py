@@ -78,6 +78,8 @@ class StepCost:
         """The epilogue's share is spread over the `serial_steps`."""
         chip, space, cycles, vmem = self.chip, self.space, 0.0, 0
         riding: dict[Place, float] = defaultdict(float)
+        if isinstance(put := space.update, xla.PutOp):
+            cycles, vmem = self._copying_rows(math.prod(demand.tile[: put.shapes[2].rank]), words_bytes(demand.tile))
         for op, box, needed in demand.work:
             once = serial_steps if op in space.epilogue else 1
             carrier = self.pushed.get(op) or (self.carriers.get(op) if once == 1 else None)
@@ -102,9 +104,7 @@ class StepCost:
         if isinstance(op, xla.ReductionOp):
             return self._reduction(demand, op, dims, inputs[0], chip)
         if isinstance(op, xla.TakeOp):
-            rows = math.prod(inputs[0])
-            waiting = max(rows / chip.dma_in_flight, 1) * chip.cycles(chip.dma_latency_us)
-            return Work(waiting, 2 * result + 2 * rows * ROW_BYTES)
+            return self._copying_rows(math.prod(inputs[0]), result)
         if isinstance(op, xla.ReshapeOp) and op.kept_dims is None:
             is_rotated = dims[-1] != inputs[0][-1] and (dims[-1] % LANES or inputs[0][-1] % LANES)
             return Work(registers(dims) * chip.xlu_cycles / chip.xlus / 2, result) if is_rotated else Work()
@@ -113,6 +113,10 @@ class StepCost:
             is_free = op in self.pushed or (isinstance(op, xla.BroadcastOp) and op.operand not in self.space.inputs)
             return Work() if is_free else Work(turned / VREG_BYTES * chip.xlu_cycles / chip.xlus, turned)
         return Work()
+
+    def _copying_rows(self, rows: int, size: int) -> Work:
+        waiting = max(rows / self.chip.dma_in_flight, 1) * self.chip.cycles(self.chip.dma_latency_us)
+        return Work(waiting, 2 * size + 2 * rows * ROW_BYTES)
 
     def _reduction(
         self, demand: Demand, op: xla.ReductionOp, dims: Sequence[int], block: Sequence[int], chip: Chip

@@ -59,7 +59,7 @@ class KernelCosts:
         """On each core."""
         self.windows: list[Window] = []
         self.gathered: dict[int, int] = {}
-        """The bytes that the body itself copies from an argument."""
+        """The bytes that the body itself copies from or to an argument."""
         self.scratch_bytes = 0
         self._margin = min(_MARGIN_BYTES, target.vmem_bytes // 16)
         self._times: dict[tuple[tuple[str, ...], int], Time] = {}
@@ -72,6 +72,8 @@ class KernelCosts:
                 self.windows.append(window)
             elif isinstance(op, tpu.BlockOp):
                 self.scratch_bytes += slot_bytes(op)
+            elif isinstance(op, tpu.PutOp):
+                self.gathered[arguments[op.array]] = steps * _words_bytes(op.shapes[0])
             elif isinstance(op, xla.Op) and op.results:
                 trips = math.prod(loop.trips or _ASSUMED_TRIPS for loop in loops_around(op))
                 self.step_cycles += trips * self._cycles(op)
@@ -82,7 +84,7 @@ class KernelCosts:
     def arena_bytes(self) -> int:
         """A guess at what lowering needs for temporaries and spills."""
         stages = Stages(self.kernel)
-        return self._margin + sum(_temporary_bytes(op, stages) for op in stages.ops if op.results) * 9 // 8
+        return self._margin + sum(_temporary_bytes(op, stages) for op in stages.ops) * 9 // 8
 
     def _cycles(self, op: xla.Op) -> float:
         chip = self.chip
@@ -158,6 +160,8 @@ def _words_bytes(shape: Shape) -> int:
 
 
 def _temporary_bytes(op: xla.Op, stages: Stages) -> int:
+    if isinstance(op, tpu.PutOp):
+        return _words_bytes(op.shapes[0]) + math.prod(op.batch) * len(op.starts) * ROW_BYTES
     if op in stages.stored or op in stages.snapshots:
         return _words_bytes(op.shape)
     if isinstance(op, xla.ContractionOp):

@@ -2,10 +2,14 @@ import itertools
 
 import numpy as np
 import pytest
-from indexing_support import check, integers, random
+from indexing_support import assert_equal, check, graph, integers, random
 from tpu_opt import api
 from tpu_opt.dialects import xla
+from tpu_opt.frontend.hlo import write_hlo
+from tpu_opt.passes.driver import Driver
+from tpu_opt.passes.fusion.tile import Tile
 from tpu_opt.passes.graph.expansions import scatter, select_and_scatter
+from xdsl.context import Context
 
 # The sizes of the operand, the indices and the updates, then the fields in their order.
 FORMS = {
@@ -55,20 +59,27 @@ def scatter_op(g, inputs, indices, updates, fields, combine):
 
 
 WAYS = [
-    ("_write_each", None, in_order),
-    ("_select_each", None, in_order),
-    ("_reduce_all", None, add),
-    ("_overwrite", "_last_by_comparing", overwrite),
-    ("_overwrite", "_last_by_sorting", overwrite),
-    ("_sort_and_scan", "_last_by_comparing", add),
+    ("_write_each", in_order),
+    ("_select_each", in_order),
+    ("_reduce_all", add),
+    ("_take_last", overwrite),
+    ("_put_last", overwrite),
+    ("_sort_and_put", overwrite),
+    ("_sort_and_put", add),
+    ("_put_in_rounds", in_order),
 ]
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize(("way", "search", "combine"), WAYS)
-def test_each_way_drops_what_does_not_fit_and_combines_duplicates_in_order(monkeypatch, form, way, search, combine):
+def force(monkeypatch, way):
     monkeypatch.setattr(scatter, "_ways", lambda _: {getattr(scatter, way): 0})
-    monkeypatch.setattr(scatter, "_searches", lambda _: {getattr(scatter, search): 0})
+
+
+@pytest.mark.parametrize(
+    ("form", "way", "combine"),
+    [(form, *way) for form in FORMS for way in WAYS if "put" not in way[0] or form not in ("whole operand", "scalar")],
+)
+def test_each_way_drops_what_does_not_fit_and_combines_duplicates_in_order(monkeypatch, form, way, combine):
+    force(monkeypatch, way)
     dims, index_dims, update_dims, fields = FORMS[form]
     x, updates = (np.asarray(np.round(random(*sizes) * 2)) for sizes in (dims, update_dims))
     updates = np.asarray(updates + 0.5)
@@ -77,8 +88,57 @@ def test_each_way_drops_what_does_not_fit_and_combines_duplicates_in_order(monke
         lambda g, x, i, u: scatter_op(g, [x], i, [u], fields, combine),
         [x, indices, updates],
         [scattered(x, indices, updates, fields, combine)],
-        simulate=form == "batched",
+        simulate=form == "batched" or way == "_put_last",
     )
+
+
+@pytest.mark.parametrize("combine", [add, np.maximum])
+def test_runs_of_one_target_may_cross_many_chunks(monkeypatch, combine):
+    force(monkeypatch, "_sort_and_put")
+    x, updates, fields = integers(-9, 9, 12, 3), integers(-99, 99, 203, 3), ([1], [0], [], [], [0], 1)
+    indices = np.where(integers(0, 2, 203, seed=1), 7, integers(-2, 14, 203)).astype(np.int32)
+    check(
+        lambda g, x, i, u: scatter_op(g, [x], i, [u], fields, add if combine is add else api.Tensor.maximum),
+        [x, indices, updates],
+        [scattered(x, indices, updates, fields, combine)],
+        simulate=False,
+    )
+
+
+def put(g, x, update, *starts):
+    return [g.op(xla.PutOp, [x, update, *starts], dims=[1])]
+
+
+@pytest.mark.parametrize(("dtype", "target"), [("bfloat16", "v4"), ("int8", "v5e"), ("float16", "v5e")])
+def test_a_put_in_ragged_tiles_writes_only_its_rows(dtype, target):
+    x, update = (integers(-99, 99, *dims).astype(dtype) for dims in ((2, 300, 130), (150, 2, 130)))
+    starts = np.random.default_rng(0).permutation(300)[:150].astype(np.int32)
+    starts[:4] = -1, 300, -(2**31), 2**31 - 1
+    expected = x.copy()
+    expected[:, starts[4:]] = update[4:].swapaxes(0, 1)
+    tiled = Driver().advance(graph(put, [x, update, starts]), "optimized", api.Options(target=target))
+    Tile(tile=(128, 1, 128)).apply(Context(), tiled)
+    assert_equal(api.interpret(tiled, x, update, starts), [expected])
+    assert_equal(api.compile(tiled, target=target).run(x, update, starts).outputs, [expected])
+
+
+def test_a_put_is_written_as_a_scatter():
+    arrays = [random(2, 5), random(3, 2), np.array([4, -1, 0], np.int32)]
+    expected = api.interpret(graph(put, arrays), *arrays)
+    for text in (write_hlo(graph(put, arrays)), api.export(graph(put, arrays), "stablehlo")):
+        assert_equal(api.interpret(text, *arrays), expected)
+
+
+def test_the_copies_follow_the_updates_and_not_the_rows():
+    def cycles(rows):
+        g = api.Graph()
+        indices, updates = g.argument([256], "i32"), g.argument([256, 128])
+        x = g.full(0, updates.shape.with_dims([rows, 128]))
+        module = g.finish(*scatter_op(g, [x], indices, [updates], ([1], [0], [], [], [0], 1), overwrite))
+        return api.compile(module).estimate()["cycles"]
+
+    filling = (1 << 16) * 512 / 450  # at HBM's bytes for each cycle
+    assert cycles(1 << 16) < filling + cycles(1 << 10)
 
 
 def test_variadic_scatter_with_indices_beyond_i32():

@@ -19,6 +19,10 @@ def computing(elements: int) -> int:
     return elements // 64
 
 
+def row_copy(elements: int) -> int:
+    return max(ROW_COPY, elements // 128)
+
+
 def streaming(elements: int) -> int:
     """A kernel that reads and writes them in HBM."""
     return KERNEL + elements // 64

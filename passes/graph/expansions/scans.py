@@ -11,6 +11,8 @@ from .table import RULES
 
 RADIX = 4
 """How many partial results one kernel combines."""
+CHUNK = 8
+"""How many neighbours `run_totals` compares with each other."""
 
 
 def shifted(x: Tensor, dim: int, distance: int, fill: Tensor | Scalar) -> Tensor:
@@ -36,6 +38,36 @@ def scan(totals: Sequence[Tensor], dim: int, extend: Callable[..., Sequence[Tens
         for distance in distances:
             totals = extend(totals, runs, distance)
     return totals
+
+
+def run_totals(keys: Tensor, rows: Tensor, combiner: type[xla.BinaryOp]) -> Tensor:
+    """Of sorted keys, the last row of each run becomes the run's total, unless the key is negative.
+
+    The keys' last dimension is cut into whole chunks. Only the runs that cross them take a scan, with one row for each.
+    """
+    builder, axis, neutral = rows.builder, keys.rank - 1, identity(combiner, rows.dtype)
+    assert neutral is not None
+    chunks, row = (*keys.dims[:axis], keys.dims[axis] // CHUNK), rows.dims[axis + 1 :]
+    keys, parts = keys.reshape((*chunks, CHUNK)), rows.reshape((*chunks, CHUNK, *row))
+
+    def spread(x: Tensor, dims: Sequence[int], new: int = axis + 1) -> Tensor:
+        """Along dimension `new`, and along the last ones."""
+        return x.broadcast(dims, [d + (d >= new) for d in range(x.rank)])
+
+    def where_equal(ours: Tensor, theirs: Tensor, x: Tensor) -> Tensor:
+        return ours.eq(theirs).broadcast(x.dims, range(ours.rank)).select(x, neutral)
+
+    def extend(totals: list[Tensor], runs: list[Tensor], distance: int) -> list[Tensor]:
+        earlier = where_equal(ends, shifted(ends, axis, distance, -1), shifted(runs[0], axis, distance, 0))
+        return [builder.op(combiner, [earlier, totals[0]])]
+
+    ends = keys.slice_in(axis + 1, CHUNK - 1, CHUNK).reshape(chunks)
+    tails = where_equal(keys, spread(ends, keys.dims), parts).reduce(combiner, axis + 1)
+    carried = spread(shifted(scan([tails], axis, extend)[0], axis, 1, 0), parts.dims)
+    carried = where_equal(keys, spread(shifted(ends, axis, 1, -1), keys.dims), carried)
+    pairs = (*chunks, CHUNK, CHUNK, *row)
+    within = spread(keys, pairs).eq(spread(keys, pairs, axis + 2)).select(spread(parts, pairs, axis + 2), neutral)
+    return builder.op(combiner, [carried, within.reduce(combiner, axis + 1)]).reshape(rows.dims)
 
 
 def _cumulative_dim(op: xla.ReduceWindowOp) -> int | None:

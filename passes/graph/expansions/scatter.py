@@ -1,5 +1,5 @@
-"""Scatters. No kernel writes to many computed places, so either each element of the result finds its updates,
-or a loop writes one window at a time. The rough costs decide.
+"""Scatters. Either each element of the result finds its updates, or the updates are put in place: all at once, when
+those of one row have been merged, or one window at a time. The rough costs decide.
 """
 
 import math
@@ -10,13 +10,16 @@ from ....dialects import xla
 from ....frontend.builder import Builder
 from ....frontend.tensor import Tensor, identity
 from ....support.shapes import BOOL, F32, I32, Shape
+from ....targets.chip import LANES
 from . import costs
 from .indexing import index_components, linear_index
-from .scans import scan, shifted
+from .scans import CHUNK, run_totals, shifted
 from .sort import sort_cycles
 from .table import RULES
 
 MOST_UNROLLED = 8
+_SPARE_ROUNDS = 4
+"""By how many the updates of the busiest row are taken to exceed the mean."""
 
 
 class _Scatter:
@@ -37,6 +40,7 @@ class _Scatter:
         self.numbered = [d for d in others if d not in self.whole]
         self.unwhole = [d for d in range(len(self.dims)) if d not in self.whole]
         self.batch = self.sizes(self.batching)
+        self.overwrites = tuple(xla.yielded(op.body)) == op.body.args[len(op.results) :]
         self.count = op.shapes[-1].size // math.prod(self.batch + self.sizes(self.whole))
 
     def sizes(self, dims: Sequence[int]) -> tuple[int, ...]:
@@ -123,36 +127,6 @@ def _reduce_all(s: _Scatter) -> list[Tensor]:
     return s.combined(touched, s.inputs, [total.astype(s.op.shape.dtype)])
 
 
-def _last_by_comparing(s: _Scatter, targets: Tensor) -> Tensor:
-    """For each row of the inputs, the place of the last target that names it, or -1."""
-    hits = s.hits(targets, s.unwhole)
-    return hits.select(s.builder.iota(hits.dims, 0), -1).max(0)
-
-
-def _last_by_sorting(s: _Scatter, targets: Tensor) -> Tensor:
-    """Sorted among the targets, a row's number comes right after its last one. A second sort brings that back."""
-    builder, axis, rows = s.builder, len(s.batch), math.prod(s.sizes(s.numbered))
-    numbers = builder.concatenate([targets, builder.iota((*s.batch, rows), axis)], axis)
-    numbers, origins = builder.sort([numbers, builder.iota(numbers.dims, axis)], axis, _ascending)
-    last = numbers.eq(shifted(numbers, axis, 1, -1)).select(shifted(origins, axis, 1, -1), -1)
-    last = builder.sort([origins, last], axis, _ascending)[1].slice_in(axis, s.count, s.count + rows)
-    order = [*s.batching, *s.numbered]
-    return last.reshape(s.sizes(order)).transpose(map(order.index, s.unwhole))
-
-
-def _ascending(a: Tensor, b: Tensor, *_: Tensor) -> Tensor:
-    return a < b
-
-
-def _searches(s: _Scatter) -> dict[Callable[[_Scatter, Tensor], Tensor], int]:
-    """The ways to find each row's last update, with their cycles."""
-    merged = Shape((*s.batch, s.count + math.prod(s.sizes(s.numbered))), I32)
-    return {
-        _last_by_comparing: costs.KERNEL + costs.computing(math.prod(s.sizes(s.unwhole)) * s.count),
-        _last_by_sorting: 2 * sort_cycles(merged, len(s.batch), 2),
-    }
-
-
 def _take_rows(s: _Scatter, rows: Tensor, places: Tensor, batch_dims: Sequence[int]) -> Tensor:
     """Gives the dimensions of `places`, among which are the batch's, then those of a row."""
     batch, row = [s.builder.iota(places.dims, d) for d in batch_dims], s.sizes(s.whole)
@@ -160,31 +134,66 @@ def _take_rows(s: _Scatter, rows: Tensor, places: Tensor, batch_dims: Sequence[i
     return s.builder.op(xla.TakeOp, [rows, *starts], sizes=(1,) * (len(batch) + 1) + row).reshape(places.dims + row)
 
 
-def _take_last(s: _Scatter, targets: Tensor, rows: Sequence[Tensor]) -> list[Tensor]:
+def _take_last(s: _Scatter) -> list[Tensor]:
     """Each row of the result fetches its last update."""
-    last, order = costs.cheapest(_searches(s))(s, targets), s.unwhole + s.whole
-    taken = [_take_rows(s, x, last.maximum(0), [s.unwhole.index(d) for d in s.batching]) for x in rows]
+    hits, order = s.hits(s.targets, s.unwhole), s.unwhole + s.whole
+    last = hits.select(s.builder.iota(hits.dims, 0), -1).max(0)
+    taken = [_take_rows(s, x, last.maximum(0), [s.unwhole.index(d) for d in s.batching]) for x in s.rows]
     news = [x.transpose(map(order.index, range(len(order)))) for x in taken]
     return s.combined((last >= 0).broadcast(s.dims, s.unwhole), s.inputs, news)
 
 
-def _overwrite(s: _Scatter) -> list[Tensor]:
-    return _take_last(s, s.targets, s.rows)
+def _put(s: _Scatter, arrays: Sequence[Tensor], targets: Tensor, rows: Sequence[Tensor]) -> list[Tensor]:
+    """Combines the rows with those that they go to. No two may have one target, other than -1."""
+    starts = {d: s.builder.iota(targets.dims, place) for place, d in enumerate(s.batching)}
+    for d in reversed(s.numbered[1:]):
+        starts[d], targets = targets % s.dims[d], (targets < 0).select(-1, targets / s.dims[d])
+    starts[s.numbered[0]] = targets
+    if not s.overwrites:
+        corner = [starts.get(d, targets.like(0)) for d in range(len(s.dims))]
+        sizes = [1 if d in starts else n for d, n in enumerate(s.dims)]
+        olds = [s.builder.op(xla.TakeOp, [x, *corner], sizes=sizes).reshape(rows[0].dims) for x in arrays]
+        rows = s.builder.apply(s.op.body, [*olds, *rows])
+    places = [starts[d] for d in s.unwhole]
+    return [s.builder.op(xla.PutOp, [x, new, *places], dims=s.unwhole) for x, new in zip(arrays, rows)]
 
 
-def _sort_and_scan(s: _Scatter) -> list[Tensor]:
-    """Brings the updates of a row together, and accumulates them into the last."""
-    builder, axis, combiner = s.builder, len(s.batch), s.op.combiner
-    assert combiner
-    targets, places = builder.sort([s.targets, builder.iota(s.targets.dims, axis)], axis, _ascending)
-    rows = _take_rows(s, s.rows[0], places, range(axis))
+def _put_last(s: _Scatter) -> list[Tensor]:
+    """Comparing all pairs shows which updates a later one overwrites."""
+    axis, pairs = len(s.batch), (*s.batch, s.count, s.count)
+    other, own = (s.targets.broadcast(pairs, [*range(axis), d]) for d in (axis, axis + 1))
+    is_later = s.builder.iota(pairs, axis) > s.builder.iota(pairs, axis + 1)
+    return _put(s, s.inputs, (other.eq(own) & is_later).reduce(xla.OrOp, axis).select(-1, s.targets), s.rows)
 
-    def extend(totals: list[Tensor], runs: list[Tensor], distance: int) -> list[Tensor]:
-        same_row = targets.eq(shifted(targets, axis, distance, -1)).broadcast(rows.dims, range(axis + 1))
-        return [same_row.select(builder.op(combiner, [shifted(runs[0], axis, distance, 0), totals[0]]), totals[0])]
 
-    (totals,) = scan([_widened(rows)], axis, extend)
-    return _take_last(s, targets, [totals.astype(rows.dtype)])
+def _sorted(s: _Scatter, multiple: int = 1) -> tuple[Tensor, list[Tensor]]:
+    """The targets and the rows, with those of one target together and still in their order."""
+    axis = len(s.batch)
+    targets, places = s.builder.sort([s.targets, s.builder.iota(s.targets.dims, axis)], axis, lambda a, b, *_: a < b)
+    if more := -s.count % multiple:
+        targets, places = (x.pad(fill, [0] * axis + [more], [0] * x.rank) for x, fill in ((targets, -1), (places, 0)))
+    return targets, [_take_rows(s, x, places, range(axis)) for x in s.rows]
+
+
+def _sort_and_put(s: _Scatter) -> list[Tensor]:
+    """Puts the last update of each row. Unless it overwrites the others, they are first accumulated into it."""
+    axis, (targets, rows) = len(s.batch), _sorted(s, 1 if s.overwrites else CHUNK)
+    if not s.overwrites:
+        assert s.op.combiner
+        rows = [run_totals(targets, _widened(rows[0]), s.op.combiner).astype(rows[0].dtype)]
+    return _put(s, s.inputs, targets.eq(shifted(targets, axis, -1, -1)).select(-1, targets), rows)
+
+
+def _put_in_rounds(s: _Scatter) -> list[Tensor]:
+    """For any function. Each round puts, for each row, the first of the updates that still wait."""
+    axis, (targets, rows) = len(s.batch), _sorted(s)
+
+    def one_round(_: Tensor, waiting: Tensor, *arrays: Tensor) -> list[Tensor]:
+        follows = waiting.eq(shifted(waiting, axis, 1, -1)) & (waiting >= 0)
+        updated = _put(s, arrays, follows.select(-1, waiting), rows)
+        return [follows.reduce(xla.OrOp, range(axis + 1)), follows.select(waiting, -1), *updated]
+
+    return s.builder.while_loop([s.builder.constant(True), targets, *s.inputs], lambda more, *_: more, one_round)[2:]
 
 
 def _write_each(s: _Scatter) -> list[Tensor]:
@@ -219,15 +228,27 @@ def _ways(s: _Scatter) -> dict[Callable[[_Scatter], list[Tensor]], int]:
     ways: dict[Callable[[_Scatter], list[Tensor]], int] = {_write_each: math.prod(s.index_dims) * each_window}
     if rows >= 1 << 31:
         return ways
-    taking = min(_searches(s).values()) + rows * costs.ROW_COPY + costs.streaming(size)
+    updates, is_associative = math.prod(s.batch) * s.count, identity(op.combiner, op.shape.dtype) is not None
+    row = s.sizes(s.whole)
+    # Without the last dimension, each element of a row is in a granule of its own.
+    one_row = costs.row_copy(math.prod(row) * (1 if len(s.dims) - 1 in s.whole else LANES))
     if s.count <= MOST_UNROLLED:
         ways[_select_each] = costs.streaming(size) + costs.computing(size * s.count)
-    if tuple(xla.yielded(op.body)) == op.body.args[len(op.results) :]:
-        ways[_overwrite] = taking
-    if identity(op.combiner, op.shape.dtype) is not None:  # all such ops are associative
+    if is_associative:
         ways[_reduce_all] = costs.streaming(size) + 2 * costs.computing(size * s.count)
-        sorting = sort_cycles(Shape((*s.batch, s.count), I32), len(s.batch), 2)
-        ways[_sort_and_scan] = sorting + s.count.bit_length() * costs.streaming(op.shapes[-1].size) + taking
+    if s.overwrites:
+        ways[_take_last] = costs.KERNEL + costs.computing(rows * s.count) + rows * one_row + costs.streaming(size)
+    if not s.numbered:
+        return ways
+    copying, a_pass = costs.KERNEL + updates * one_row, costs.streaming(op.shapes[-1].size)
+    sorting = sort_cycles(Shape((*s.batch, s.count), I32), len(s.batch), 2) + copying
+    if s.overwrites:
+        ways[_put_last] = costs.KERNEL + costs.computing(updates * s.count) + copying
+        ways[_sort_and_put] = sorting + copying
+    elif is_associative:
+        ways[_sort_and_put] = sorting + 4 * a_pass + 2 * copying
+    else:
+        ways[_put_in_rounds] = sorting + (_SPARE_ROUNDS + updates // rows) * (a_pass + 2 * copying)
     return ways
 
 

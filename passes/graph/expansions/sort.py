@@ -12,7 +12,7 @@ from ....support.shapes import I32, DType, Shape, kind, unsigned_like
 from . import costs
 from .table import RULES
 
-MOST_PAIRS_COUNTED = 1 << 21
+MOST_PAIRS_COUNTED = 1 << 24
 LONGEST_ALWAYS_COUNTED = 32
 """Up to either limit, comparing all pairs of a row beats the many kernels of a network."""
 MOST_ALWAYS_EXTRACTED = 4

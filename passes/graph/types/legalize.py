@@ -21,7 +21,7 @@ from .values import EMULATED, PAIRED, Held, from_buffer, from_literal, stored_ty
 
 _MOVES = (
     *(xla.BroadcastOp, xla.ReshapeOp, xla.TransposeOp, xla.SliceOp, xla.ReverseOp, xla.PadOp, xla.ConcatenateOp),
-    *(xla.DynamicSliceOp, xla.DynamicUpdateSliceOp, xla.TakeOp, xla.SelectOp),
+    *(xla.DynamicSliceOp, xla.DynamicUpdateSliceOp, xla.TakeOp, xla.PutOp, xla.SelectOp),
 )
 _NEED_NO_ROUNDING = (xla.AbsOp, xla.MaximumOp, xla.MinimumOp, xla.CopyOp)
 

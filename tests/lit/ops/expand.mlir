@@ -36,11 +36,11 @@ func.func @more_updates_are_reduced(%x: tensor<16x256xf32>, %i: tensor<20xi32>, 
   func.return %y : tensor<16x256xf32>
 }
 
-// CHECK-LABEL: @many_updates_are_sorted_and_taken
-// CHECK:         xla.while
+// CHECK-LABEL: @many_updates_are_sorted_and_put
 // CHECK:         xla.take
 // CHECK:         xla.take
-func.func @many_updates_are_sorted_and_taken(%x: tensor<50000x256xf32>, %i: tensor<4096xi32>, %u: tensor<4096x256xf32>) -> tensor<50000x256xf32> {
+// CHECK:         xla.put {{.*}} dims = [0]
+func.func @many_updates_are_sorted_and_put(%x: tensor<50000x256xf32>, %i: tensor<4096xi32>, %u: tensor<4096x256xf32>) -> tensor<50000x256xf32> {
   %y = xla.scatter %x, %i, %u, update_window_dims = [1], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1 : tensor<50000x256xf32>, tensor<4096xi32>, tensor<4096x256xf32> -> tensor<50000x256xf32> {
   ^bb0(%a: tensor<f32>, %b: tensor<f32>):
     %c = xla.add %a, %b : tensor<f32>
@@ -51,8 +51,9 @@ func.func @many_updates_are_sorted_and_taken(%x: tensor<50000x256xf32>, %i: tens
 
 // CHECK-LABEL: @updates_that_do_not_associate_go_in_order
 // CHECK:         xla.while
-// CHECK-NOT:     xla.take
-// CHECK:         xla.dynamic_update_slice
+// CHECK:         xla.take
+// CHECK:         xla.subtract
+// CHECK:         xla.put
 func.func @updates_that_do_not_associate_go_in_order(%x: tensor<50000x256xf32>, %i: tensor<4096xi32>, %u: tensor<4096x256xf32>) -> tensor<50000x256xf32> {
   %y = xla.scatter %x, %i, %u, update_window_dims = [1], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1 : tensor<50000x256xf32>, tensor<4096xi32>, tensor<4096x256xf32> -> tensor<50000x256xf32> {
   ^bb0(%a: tensor<f32>, %b: tensor<f32>):
