@@ -1,9 +1,8 @@
 """A compiled kernel as bytes: for the cache, and for the way back from a worker process."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
-
-from xdsl.ir import Block, Operation, Region
 
 from ..dialects import tpu, xla
 from ..runtime.encoding import decode, encode
@@ -15,24 +14,23 @@ Compiled = tpu.CodeOp | int
 
 
 def to_entry(compiled: Compiled) -> bytes:
-    """One line of JSON with the ops' fields, then the encoded instructions."""
+    """One line of JSON with the code's fields and the bundles' cycles, then the encoded instructions."""
     if isinstance(compiled, int):
         return f"{compiled}\n".encode()
-    ops: list[Any] = list(compiled.body.ops)
-    items = [op.instructions if isinstance(op, tpu.BundleOp) else Label(op.symbol) for op in ops]
-    fields = json.dumps([op.fields for op in (compiled, *ops)], separators=(",", ":"))
-    return fields.encode() + b"\n" + encode([Kernel("kernel", items)])
+    scheduled: Sequence[Any] = compiled.items
+    cycles = [item.cycle for item in scheduled if not isinstance(item, Label)]
+    items = [item if isinstance(item, Label) else item.instructions for item in scheduled]
+    head = json.dumps([compiled.fields, cycles], separators=(",", ":"))
+    return head.encode() + b"\n" + encode([Kernel("kernel", items)])
 
 
 def from_entry(entry: bytes) -> Compiled:
-    line, _, code = entry.partition(b"\n")
-    if isinstance(fields := json.loads(line), int):
-        return fields
-    ops: list[Operation] = []
-    for item, own in zip(decode(code)[0].items, fields[1:], strict=True):
-        ops.append(op := tpu.LabelOp.create() if isinstance(item, Label) else tpu.BundleOp.of(item, -1))
-        op.properties = _properties(own)
-    return tpu.CodeOp.create(properties=_properties(fields[0]), regions=[Region(Block(ops))])
+    line, _, encoded = entry.partition(b"\n")
+    if isinstance(head := json.loads(line), int):
+        return head
+    code, cycles = tpu.CodeOp.create(properties=_properties(head[0])), iter(head[1])
+    code.items = [x if isinstance(x, Label) else tpu.Bundled(x, next(cycles)) for x in decode(encoded)[0].items]
+    return code
 
 
 def _properties(fields: dict[str, Any]) -> dict[str, Any]:

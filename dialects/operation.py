@@ -1,14 +1,13 @@
 """The base of our ops: xDSL's `Operation`, with shorter paths for what passes do most. A test holds the two alike."""
 
 from abc import ABCMeta
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, Self
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Self
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 from xdsl.ir import Attribute, Block, Operation, OpResult, OpTrait, Region, SSAValue, SSAValues, Use
-
-_NO_VALUES: Any = SSAValues()
 
 
 class _Concrete(ABCMeta):
@@ -22,8 +21,49 @@ def _has_trait(kind: type[Operation], trait: Any) -> bool:
     return kind.get_trait(trait) is not None
 
 
+class _Result(OpResult[Any]):
+    """Hashes, compares and gives its type and its owner without a call to Python code."""
+
+    __hash__, __eq__ = object.__hash__, object.__eq__
+    type: Any = None
+    owner: Any = None
+
+    def __init__(self, type: Attribute, op: Operation, index: int) -> None:
+        self.first_use = self._name = None
+        self.type, self.op, self.owner, self.index = type, op, op, index
+
+    def _set_type(self, type: Attribute) -> None:
+        self.type = type
+
+    _type = property(attrgetter("type"), _set_type)  # pyright: ignore[reportAssignmentType]
+
+    def erase(self, safe_erase: bool = True) -> None:
+        if self.first_use is not None:
+            super().erase(safe_erase)
+
+
+class _Values(SSAValues[Any]):
+    __getitem__: Any = tuple.__getitem__
+
+
+class _Operands(_Values):
+    """The op's own tuple. xDSL makes a view of it at each access."""
+
+    op: "QuickOperation"
+
+    def __setitem__(self, place: int, value: SSAValue) -> None:
+        values, use = list(self.op._operands), self.op._operand_uses[place]
+        values[place].remove_use(use)
+        value.add_use(use)
+        values[place] = value
+        self.op._hold(values)
+
+
+_NO_VALUES: Any = _Values()
+
+
 class QuickOperation(Operation, metaclass=_Concrete):
-    __hash__ = object.__hash__
+    __hash__, __eq__ = object.__hash__, object.__eq__
 
     @classmethod
     def create(
@@ -38,12 +78,11 @@ class QuickOperation(Operation, metaclass=_Concrete):
         regions: Sequence[Region] = (),
     ) -> Self:
         op = cls.__new__(cls)
-        op._operands = values = SSAValues(operands) if operands else _NO_VALUES
-        op._operand_uses = uses = tuple([Use(op, place) for place in range(len(values))]) if values else ()
-        for value, use in zip(values, uses):
-            value.add_use(use)
-        results = [OpResult(type, op, place) for place, type in enumerate(result_types)] if result_types else None
-        op.results = SSAValues(results) if results else _NO_VALUES
+        op._operands, op._operand_uses, op.results = _NO_VALUES, (), _NO_VALUES
+        if operands:
+            op._set_operands(operands)
+        if result_types:
+            op._make_results(result_types)
         op.properties, op.attributes = dict(properties), dict(attributes)
         op.location, op.regions = UNKNOWN_LOC if location is None else location, ()
         op.parent = op._next_op = op._prev_op = None
@@ -53,9 +92,74 @@ class QuickOperation(Operation, metaclass=_Concrete):
             op.add_region(region)
         return op
 
+    def _make_results(self, types: Iterable[Attribute]) -> None:
+        self.results = _Values([_Result(type, self, place) for place, type in enumerate(types)])
+
+    def _hold(self, operands: Iterable[SSAValue]) -> None:
+        self._operands = held = _Operands(operands)
+        held.op = self
+
+    def _set_operands(self, operands: Iterable[SSAValue]) -> None:
+        for value, use in zip(self._operands, self._operand_uses):
+            value.remove_use(use)
+        self._hold(operands)
+        uses = []
+        for place, value in enumerate(self._operands):
+            value.add_use(use := Use(self, place))
+            uses.append(use)
+        self._operand_uses = tuple(uses)
+
+    if not TYPE_CHECKING:
+        operands = property(attrgetter("_operands"), _set_operands)
+        next_op, prev_op = property(attrgetter("_next_op")), property(attrgetter("_prev_op"))
+
     @classmethod
     def has_trait(cls, trait: type[OpTrait] | OpTrait, *, value_if_unregistered: bool = True) -> bool:
         return _has_trait(cls, trait)
 
+    def is_ancestor(self, op: Any) -> bool:
+        return super().is_ancestor(op) if self.regions else op is self
+
     def walk(self, *, reverse: bool = False, region_first: bool = False) -> Iterator[Operation]:
-        return super().walk(reverse=reverse, region_first=region_first) if self.regions else iter((self,))
+        if not self.regions:
+            return iter((self,))
+        return super().walk(reverse=reverse, region_first=region_first) if reverse or region_first else self._walk()
+
+    def _walk(self) -> Iterator[Operation]:
+        yield self
+        for region in self.regions:
+            block = region.first_block
+            while block is not None:
+                following = block.first_op
+                while (op := following) is not None:
+                    following = op._next_op  # the caller may erase the op
+                    if op.regions:
+                        yield from op.walk()
+                    else:
+                        yield op
+                block = block.next_block
+
+    def clone(
+        self,
+        value_mapper: dict[SSAValue, SSAValue] | None = None,
+        block_mapper: dict[Block, Block] | None = None,
+        *,
+        clone_name_hints: bool = True,
+        clone_operands: bool = True,
+    ) -> Self:
+        if self.regions or self._successors:
+            flags = {"clone_name_hints": clone_name_hints, "clone_operands": clone_operands}
+            return super().clone(value_mapper, block_mapper, **flags)
+        mapped = {} if value_mapper is None else value_mapper
+        op = self.create(
+            operands=[mapped.get(value, value) for value in self._operands] if clone_operands else (),
+            result_types=[result.type for result in self.results],
+            properties=self.properties,
+            attributes=self.attributes,
+            location=self.location,
+        )
+        for old, new in zip(self.results, op.results):
+            mapped[old] = new
+            if clone_name_hints and old._name:
+                new.name_hint = old._name
+        return op

@@ -31,9 +31,11 @@ def _verify_launches(module: ModuleOp) -> None:
 
 
 def _verify_op(op: Operation, visible: set[SSAValue], depth: int) -> None:
-    for place, operand in enumerate(op.operands):
-        if operand not in visible:
-            raise error_at(op, f"operand {place} of '{op.name}' is not defined before this use")
+    if not visible.issuperset(op.operands):
+        place = next(place for place, operand in enumerate(op.operands) if operand not in visible)
+        raise error_at(op, f"operand {place} of '{op.name}' is not defined before this use")
+    if isinstance(op, tpu.CodeOp) and op.has_sound_pending_items():
+        return
     for region in op.regions:
         if depth > DEEPEST_NESTING:
             raise error_at(op, f"regions are nested more than {DEEPEST_NESTING} deep")

@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 from ..dialects import tpu, xla
 from ..dialects.modules import new_context
 from ..support.errors import Error
+from ..targets.instruction import Instruction
 from .fusion.legality import needs_kernel
 from .machine.blocks import codes_of
 from .options import Options
@@ -157,10 +158,9 @@ def passes_for(stage: str, options: Options) -> list[ModulePass]:
 def stage_of(module: ModuleOp) -> str:
     """The last stage that the module has reached in full, by its content."""
     if codes := codes_of(module):
-        bundled = not any(isinstance(op, tpu.InstructionOp) for code in codes for op in code.body.ops)
-        physical = not any(
-            r.virtual for code in codes for op in code.instruction_ops() for r in op.instruction.registers
-        )
+        items = [item for code in codes for item in code.items]
+        bundled = not any(isinstance(item, Instruction) for item in items)
+        physical = not any(r.virtual for instruction in tpu.instructions_in(items) for r in instruction.registers)
         return "scheduled" if bundled and physical else "lowered"
     graph = [inner for op in module.ops if not isinstance(op, tpu.KernelOp) for inner in op.walk()]
     if any(tpu.storage_of(operand).space for op in graph for operand in op.operands):

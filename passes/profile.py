@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ..dialects import tpu
 
 
 class PassProfile(NamedTuple):
@@ -42,7 +45,13 @@ def profiled(name: str, module: ModuleOp, rows: list[PassProfile]) -> Iterator[N
 
 
 def _count(module: ModuleOp) -> int:
-    return sum(1 for _ in module.walk())
+    return 1 + sum(map(_size, module.ops))
+
+
+def _size(op: Operation) -> int:
+    if isinstance(op, tpu.CodeOp) and op.pending is not None:
+        return 1 + sum(1 + len(item.instructions) if isinstance(item, tpu.Bundled) else 1 for item in op.pending)
+    return sum(1 for _ in op.walk())
 
 
 def profile_table(rows: Sequence[PassProfile]) -> str:

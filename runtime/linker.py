@@ -49,7 +49,7 @@ def link(module: ModuleOp, metadata: dict[str, Any]) -> Image:
 def _instruction_positions(code: tpu.CodeOp) -> list[str]:
     """Only instructions that were read as text have them."""
     found = []
-    for op in code.instruction_ops():
+    for op in code.instruction_ops() if code.pending is None else ():
         if (position := next(positions(op.location), None)) is None:
             return []
         found.append(str(position))
@@ -69,17 +69,17 @@ def _pod_metadata(module: ModuleOp, table: list[tpu.BufferOp]) -> dict[str, Any]
 
 def _kernel(code: tpu.CodeOp, target: tpu.Target, names: set[str]) -> Kernel:
     items: list[Any] = []
-    for op in code.body.ops:
-        if isinstance(op, tpu.BundleOp):
-            items.append(bundle := op.instructions)
+    for place, item in enumerate(code.items):
+        if isinstance(item, tpu.Bundled):
+            items.append(bundle := item.instructions)
             try:
                 check_bundle(bundle, target.chip)
+                if bundle[-1].opcode.name == "call" and bundle[-1].operands[0].name not in names:
+                    raise Error(f"there is no kernel {bundle[-1].operands[0]}")
             except Error as error:
-                raise error_at(op, error.message) from None
-            if bundle[-1].opcode.name == "call" and bundle[-1].operands[0].name not in names:
-                raise error_at(op, f"there is no kernel {bundle[-1].operands[0]}")
-        elif isinstance(op, tpu.LabelOp):
-            items.append(Label(op.symbol))
+                raise error_at(list(code.body.ops)[place], error.message) from None
+        elif isinstance(item, Label):
+            items.append(item)
     return Kernel(code.symbol, items)
 
 

@@ -4,7 +4,19 @@ from xdsl.ir import Dialect
 
 from ..xla import Op
 from .box import Box, BoxAttr, Span
-from .code import INSTRUCTION_OPS, BufferOp, BundleOp, CodeOp, InstructionAttr, InstructionOp, LabelOp, SegmentOp
+from .code import (
+    INSTRUCTION_OPS,
+    BufferOp,
+    Bundled,
+    BundleOp,
+    CodeOp,
+    InstructionAttr,
+    InstructionOp,
+    Item,
+    LabelOp,
+    SegmentOp,
+    instructions_in,
+)
 from .collective import CollectiveOp
 from .kernel import KernelOp, LaunchOp, kernels_of
 from .kernel_body import (

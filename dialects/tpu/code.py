@@ -5,10 +5,10 @@ instructions all write a register more than once, and one form then serves befor
 """
 
 import re
-from collections.abc import Iterator
-from typing import Any, ClassVar, Self, cast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
-from xdsl.ir import Block, Data, OpTraits, Region
+from xdsl.ir import Block, Data, Operation, OpTraits, Region
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
@@ -17,7 +17,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...support.errors import Error
 from ...support.shapes import Shape
-from ...targets.instruction import Instruction, check_form
+from ...targets.instruction import Instruction, Label, check_form
 from ...targets.isa import OPCODES, Effect
 from ...targets.syntax import parse_instruction
 from ..operation import QuickOperation
@@ -150,6 +150,45 @@ class BundleOp(Op, name="tpu.bundle", regions=1, has_results=False):
         return []
 
 
+class Bundled(NamedTuple):
+    instructions: list[Instruction]
+    cycle: int = -1
+
+
+Item = Instruction | Label | Bundled
+"""What one op in a `tpu.code` says."""
+
+
+def _op_of(item: Item) -> Operation:
+    if isinstance(item, Label):
+        return LabelOp.create(properties={"symbol": FieldAttr(item.name)})
+    return BundleOp.of(*item) if isinstance(item, Bundled) else InstructionOp.of(item)
+
+
+def _item_of(op: Operation) -> Item:
+    if isinstance(op, BundleOp):
+        return Bundled(op.instructions, op.cycle)
+    require(isinstance(op, InstructionOp | LabelOp), "may hold only instructions, labels and bundles")
+    return op.instruction if isinstance(op, InstructionOp) else Label(cast(LabelOp, op).symbol)
+
+
+def instructions_in(items: Iterable[Item]) -> list[Instruction]:
+    found: list[Instruction] = []
+    for item in items:
+        if type(item) is Instruction:
+            found.append(item)
+        elif type(item) is Bundled:
+            found += item.instructions
+    return found
+
+
+def _verify_labels(items: Sequence[Item]) -> None:
+    labels = [item.name for item in items if type(item) is Label]
+    require(len(set(labels)) == len(labels), "defines a label twice")
+    missing = {i.target for i in instructions_in(items) if i.opcode.effect is Effect.BRANCH} - {None, *labels}
+    require(not missing, f"branches to @{min(map(str, missing), default='')}, which is no label of its own")
+
+
 def _is_profile(items: Any) -> bool:
     if type(items) is not tuple or len(items) % 2:
         return False
@@ -157,7 +196,11 @@ def _is_profile(items: Any) -> bool:
 
 
 class CodeOp(_NamedOp, name="tpu.code", regions=1):
-    """The machine code of a kernel, or of `main`, which launches the kernels."""
+    """The machine code of a kernel, or of `main`, which launches the kernels.
+
+    Making an op costs more than most passes spend on an instruction. So passes read and write `items`, and the ops
+    of the body are made from these only when something looks at the region.
+    """
 
     vmem = integers((0, 0))
     """The VMEM that is left for spills, as start and end. All below the start is in use."""
@@ -172,19 +215,56 @@ class CodeOp(_NamedOp, name="tpu.code", regions=1):
     schedule = choice(*SCHEDULES, default="auto")
     """The strategy that `tpu-schedule` takes for this code when its own is `auto`."""
 
+    pending: Sequence[Item] | None = None
+    """The items, while the body has no ops."""
+
+    @property
+    def items(self) -> Sequence[Item]:
+        return [*map(_item_of, self.body.ops)] if self.pending is None else self.pending
+
+    @items.setter
+    def items(self, items: Sequence[Item]) -> None:
+        self.pending = items
+
+    def _made_regions(self) -> tuple[Region, ...]:
+        if self.pending is not None:
+            self._set_regions((region := Region(Block(map(_op_of, self.pending))),))
+            region.parent = self
+        return self._regions
+
+    def _set_regions(self, regions: tuple[Region, ...]) -> None:
+        self._regions, self.pending = regions, None
+
+    if not TYPE_CHECKING:
+        regions = property(_made_regions, _set_regions)
+
+    def is_ancestor(self, op: Any) -> bool:
+        return super().is_ancestor(op) if self.pending is None else op is self
+
     def instruction_ops(self) -> Iterator[InstructionOp]:
         for op in self.body.ops:
             members = op.body.ops if isinstance(op, BundleOp) else [op]
             yield from (member for member in members if isinstance(member, InstructionOp))
 
+    def has_sound_pending_items(self) -> bool:
+        """If not, verifying the ops says what is wrong, and where."""
+        if self.pending is None:
+            return False
+        try:
+            CodeOp.create(properties=self.properties, regions=[Region(Block())]).verify_()
+            _verify_labels(self.pending)
+            for instruction in instructions_in(self.pending):
+                check_form(instruction)
+        except (VerifyException, Error):
+            return False
+        bundles = [item.instructions for item in self.pending if type(item) is Bundled]
+        has_early_branch = any(i.opcode.effect is Effect.BRANCH for bundle in bundles for i in bundle[:-1])
+        names = (item.name for item in self.pending if type(item) is Label)
+        return all(bundles) and not has_early_branch and all(map(_LABEL.fullmatch, names))
+
     def infer(self) -> list[Shape]:
         require(len(self.vmem) == len(self.smem) == 2, "needs a start and an end in vmem and in smem")
-        allowed = all(isinstance(op, InstructionOp | LabelOp | BundleOp) for op in self.body.ops)
-        require(allowed, "may hold only instructions, labels and bundles")
-        labels = [op.symbol for op in self.body.ops if isinstance(op, LabelOp)]
-        require(len(set(labels)) == len(labels), "defines a label twice")
-        missing = {op.instruction.target for op in self.instruction_ops()} - {None, *labels}
-        require(not missing, f"branches to @{min(map(str, missing), default='')}, which is no label of its own")
+        _verify_labels(self.items)
         return super().infer()
 
 

@@ -1,5 +1,6 @@
 """Where a tensor lives. This is the encoding of its type: `tensor<8x128xf32, #tpu.storage<hbm at 4096>>`."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import TensorType
@@ -68,13 +69,22 @@ def type_storage(type: Attribute) -> Storage:
 
 
 def storage_of(value: SSAValue) -> Storage:
-    return type_storage(value.type)
+    type: Any = value.type
+    try:
+        return type._storage
+    except AttributeError:  # kept on the type, as its shape is
+        return type.__dict__.setdefault("_storage", type_storage(type))
 
 
 def layout_of(value: SSAValue) -> Layout:
-    return storage_of(value).layout(shape_of(value))
+    type: Any = value.type
+    try:
+        return type._layout
+    except AttributeError:
+        return type.__dict__.setdefault("_layout", storage_of(value).layout(shape_of(value)))
 
 
+@lru_cache(1 << 14)
 def stored_type(shape: Shape, storage: Storage) -> TensorType:
     return tensor_type(shape, StorageAttr(storage) if storage != Storage() else None)
 

@@ -7,7 +7,7 @@ builder follow from that. IRDL is not used because it verifies an op in 60 µs.
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
-from xdsl.ir import Attribute, Block, Operation, OpResult, OpTraits, Region, SSAValue, SSAValues
+from xdsl.ir import Attribute, Block, Operation, OpResult, OpTraits, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, Pure
@@ -20,8 +20,7 @@ from .types import shape_of, tensor_type
 
 T = TypeVar("T")
 Ints = tuple[int, ...]
-_item: Any = tuple.__getitem__
-"""xDSL's tuples of values index in Python."""
+_ONLY_INT = frozenset([int])
 
 
 def require(condition: object, message: str) -> None:
@@ -61,7 +60,7 @@ class Field(Generic[T]):
 
 
 def _are_ints(value: Any) -> bool:
-    return type(value) is tuple and all(type(item) is int for item in value)
+    return type(value) is tuple and _ONLY_INT.issuperset(map(type, value))
 
 
 def integer(default: int | None = None) -> Field[int]:
@@ -91,11 +90,13 @@ class Operand:
         self.place = place
 
     def __get__(self, op: Any, owner: type) -> SSAValue:
-        return self if op is None else _item(op._operands, self.place)  # pyright: ignore[reportReturnType]
+        return self if op is None else op._operands[self.place]  # pyright: ignore[reportReturnType]
 
 
 def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple | range) else value
+    if not isinstance(value, (list, tuple, range)):
+        return value
+    return tuple(value if _ONLY_INT.issuperset(map(type, value)) else map(_frozen, value))
 
 
 class Op(QuickOperation):
@@ -140,7 +141,7 @@ class Op(QuickOperation):
 
     def _set_results(self, shapes: Shape | Sequence[Shape]) -> None:
         shapes = [shapes] if isinstance(shapes, Shape) else shapes
-        self.results = SSAValues(OpResult(tensor_type(shape), self, place) for place, shape in enumerate(shapes))
+        self._make_results(map(tensor_type, shapes))
 
     def infer(self) -> Shape | Sequence[Shape]:
         """Checks operands and fields, and gives the shapes that the results must have."""
@@ -148,18 +149,19 @@ class Op(QuickOperation):
 
     @property
     def result(self) -> OpResult:
-        return _item(self.results, 0)
+        return self.results[0]
 
     @property
     def shape(self) -> Shape:
         """Of the first result."""
-        require(self.results, "needs a result type")
-        return shape_of(_item(self.results, 0))
+        if not self.results:
+            raise VerifyException("needs a result type")
+        return shape_of(self.results[0])
 
     @property
     def shapes(self) -> list[Shape]:
         """Of the operands."""
-        return [shape_of(operand) for operand in self._operands]
+        return [*map(shape_of, self._operands)]
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -174,12 +176,14 @@ class Op(QuickOperation):
         count = len(self._operands)
         if count < self.ARITY or (count > self.ARITY and not self.VARIADIC):
             raise VerifyException(f"takes {'at least ' * self.VARIADIC}{self.ARITY} operands, not {count}")
-        if self.REGIONS not in (None, len(self.regions)) or not all(region.first_block for region in self.regions):
+        regions = self.regions
+        if self.REGIONS not in (None, len(regions)) or (regions and not all(region.first_block for region in regions)):
             raise VerifyException(f"needs {self.REGIONS or 'no'} region(s), none of them empty")
         for key, field in self.FIELDS.items():
             stored = self.properties.get(key)
             if stored is None:
-                require(field.default is not None, f"needs the field '{key}'")
+                if field.default is None:
+                    raise VerifyException(f"needs the field '{key}'")
             elif not (isinstance(stored, FieldAttr) and field.accepts(stored.data)):
                 given = value_text(stored.data) if isinstance(stored, FieldAttr) else stored
                 raise VerifyException(f"needs '{key}' to be {field.what}, not {given}")
@@ -188,7 +192,7 @@ class Op(QuickOperation):
         self._verify_form()
         inferred = self.infer()
         inferred = [inferred] if isinstance(inferred, Shape) else list(inferred)
-        declared = [shape_of(result) for result in self.results]
+        declared = [*map(shape_of, self.results)]
         if inferred != declared:
             raise VerifyException(f"gives {describe(inferred)}, but is declared to give {describe(declared)}")
 

@@ -49,6 +49,9 @@ class FieldAttr(Data[Any]):
 
     name = "xla.field"
 
+    def __post_init__(self) -> None:
+        """The op verifies its fields."""
+
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Any:
         with parser.in_angle_brackets():

@@ -45,4 +45,7 @@ def type_shape(type: Attribute) -> Shape:
 
 
 def shape_of(value: SSAValue) -> Shape:
-    return type_shape(value.type)
+    try:
+        return value.type._shape  # pyright: ignore[reportAttributeAccessIssue]
+    except AttributeError:
+        return type_shape(value.type)

@@ -4,11 +4,10 @@ import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count, groupby, islice
+from itertools import count, islice
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
 
 from ...dialects import tpu
 from ...targets.instruction import Instruction, Label, Register
@@ -46,14 +45,14 @@ def codes_of(module: ModuleOp) -> list[tpu.CodeOp]:
 
 
 def split_blocks(code: Iterable[Instruction | Label]) -> list[BasicBlock]:
-    blocks = [BasicBlock()]
+    blocks, branch = [block := BasicBlock()], Effect.BRANCH
     for item in code:
         if isinstance(item, Label):
-            blocks.append(BasicBlock(item.name))
+            blocks.append(block := BasicBlock(item.name))
         else:
-            blocks[-1].instructions.append(item)
-            if item.opcode.effect is Effect.BRANCH:
-                blocks.append(BasicBlock())
+            block.instructions.append(item)
+            if item.opcode.effect is branch:
+                blocks.append(block := BasicBlock())
     return [block for block in blocks if block.label or block.instructions]
 
 
@@ -82,17 +81,14 @@ def read_blocks(code: tpu.CodeOp, cycles: bool = False) -> list[BasicBlock]:
     """
     items: list[Instruction | Label] = []
     planned: list[int] = []
-    op = code.body.first_op
-    while op is not None:  # xDSL's iterator would take a fifth of the time
-        if isinstance(op, tpu.InstructionOp):
-            items.append(op.instruction)
-            planned.append(-1)
-        elif isinstance(op, tpu.BundleOp):
-            items += (members := op.instructions)
-            planned += [op.cycle] + [_SAME_BUNDLE] * (len(members) - 1)
-        elif isinstance(op, tpu.LabelOp):
-            items.append(Label(op.symbol))
-        op = op.next_op
+    for item in code.items:
+        if isinstance(item, tpu.Bundled):
+            items += item.instructions
+            planned += [item.cycle] + [_SAME_BUNDLE] * (len(item.instructions) - 1)
+        else:
+            items.append(item)
+            if cycles and isinstance(item, Instruction):
+                planned.append(-1)
     blocks, remaining = split_blocks(items), iter(planned)
     for block in blocks if cycles else ():
         block.cycles = _cycles(list(islice(remaining, len(block.instructions))))
@@ -110,35 +106,20 @@ def _cycles(planned: list[int]) -> list[int] | None:
 
 
 def write_blocks(code: tpu.CodeOp, blocks: list[BasicBlock]) -> None:
-    """Keeps the ops of instructions that stay, as making one costs more than most passes spend on it."""
-    body, old = code.body, list(code.body.ops)
-    places = {id(op.instruction): n for n, op in enumerate(old) if isinstance(op, tpu.InstructionOp)}
-    ops: list[Operation] = []
-    kept = [-1]
+    items: list[tpu.Item] = []
     for block in blocks:
         if block.label:
-            ops.append(tpu.LabelOp.build([], symbol=block.label))
-        if block.cycles is not None:
-            for cycle, members in groupby(zip(block.cycles, block.instructions), key=lambda pair: pair[0]):
-                ops.append(tpu.BundleOp.of([instruction for _, instruction in members], cycle))
+            items.append(Label(block.label))
+        if block.cycles is None:
+            items += block.instructions
             continue
-        for instruction in block.instructions:
-            if (place := places.get(id(instruction), -1)) > kept[-1]:
-                kept.append(place)
+        bundle = tpu.Bundled([], _SAME_BUNDLE)
+        for cycle, instruction in zip(block.cycles, block.instructions):
+            if cycle == bundle.cycle:
+                bundle.instructions.append(instruction)
             else:
-                place = -1
-            ops.append(old[place] if place >= 0 else tpu.InstructionOp.of(instruction))
-    if len(kept) == 1:
-        code.regions[0].detach_block(body)
-        code.regions[0].add_block(Block(ops))
-        return
-    for place in set(range(len(old))).difference(kept):
-        body.detach_op(old[place])
-    following = None
-    for op in reversed(ops):
-        if op.parent is None:
-            body.insert_op_before(op, following) if following else body.add_op(op)
-        following = op
+                items.append(bundle := tpu.Bundled([instruction], cycle))
+    code.items = items
 
 
 def successors(blocks: list[BasicBlock]) -> list[list[int]]:

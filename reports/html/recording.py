@@ -96,12 +96,5 @@ def _after(stage: str) -> Sequence[str]:
 
 
 def _items(code: tpu.CodeOp) -> Code:
-    items: Code = []
-    for op in code.body.ops:
-        if isinstance(op, tpu.LabelOp):
-            items.append(Label(op.symbol))
-        elif isinstance(op, tpu.BundleOp):
-            items.append(op.instructions)
-        elif isinstance(op, tpu.InstructionOp):
-            items.append([op.instruction])
-    return items
+    bundled = (tpu.Bundled([item]) if isinstance(item, Instruction) else item for item in code.items)
+    return [item if isinstance(item, Label) else item.instructions for item in bundled]
