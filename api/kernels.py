@@ -35,8 +35,10 @@ SECONDS_PER_WORKER = 2.0
 class KernelDriver(Driver):
     """Gives the same code as `Driver`. A retry compiles only the kernels that it changed."""
 
-    def __init__(self, cache: Cache | None = None) -> None:
+    def __init__(self, cache: Cache | None = None, entries: dict[str, bytes] | None = None) -> None:
         super().__init__()
+        self.entries = entries
+        """Kernels that it shares with other drivers of this compilation, with or without a cache."""
         self.share_of_kernels_done = 0.0
         self._cache = cache
         self._compiled: dict[str, Compiled] = {}
@@ -71,7 +73,7 @@ class KernelDriver(Driver):
             kernel.detach()
             if (key := keys[name]) in self._compiled or key in tasks:
                 continue
-            if self._cache and (entry := self._cache.kernel(key)):
+            if entry := (self.entries or {}).get(key) or (self._cache and self._cache.kernel(key)):
                 self._compiled[key] = from_entry(entry)
             else:
                 main = FuncOp(ENTRY, ((), ()))
@@ -106,6 +108,8 @@ class KernelDriver(Driver):
             nonlocal done
             self._compiled[task.key], done = compiled, done + task.size
             self.share_of_kernels_done = done / total
+            if self.entries is not None:
+                self.entries[task.key] = entry = entry or to_entry(compiled)
             if self._cache:
                 self._cache.keep_kernel(task.key, entry or to_entry(compiled))
 

@@ -1,5 +1,6 @@
 """What can be chosen for a kernel, and the candidates that are worth a trial."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...dialects import tpu, xla
@@ -40,6 +41,13 @@ def variants(best: Choice, options: Options) -> list[Choice]:
     """Other ways to run the same tiles, as far as the options leave them open."""
     if not options.pipelining:
         return []
-    depths = [] if options.buffering_depth else [best._replace(depth=depth) for depth in (3, 4)]
-    schedules = [best._replace(schedule="software-pipelining")] if options.schedule == "auto" else []
-    return [*depths[:1], *schedules, *depths[1:]]
+    depths = [] if options.buffering_depth else [best._replace(depth=3)]
+    return [*depths, best._replace(schedule="software-pipelining")] if options.schedule == "auto" else depths
+
+
+def follow_ups(best: Choice, timed: Mapping[Choice, int]) -> list[Choice]:
+    """More of the `variants` that gained."""
+    gaining = [choice for choice in timed if choice.tile == best.tile and timed[choice] < timed[Choice(best.tile)]]
+    depth, schedule = max((c.depth for c in gaining), default=0), max((c.schedule for c in gaining), default="auto")
+    both = Choice(best.tile, depth, schedule)
+    return [choice for choice in (both._replace(depth=4), both) if depth and choice not in timed]

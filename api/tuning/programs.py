@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp, NameLoc, StringAttr
 
-from ...dialects import xla
+from ...dialects import tpu, xla
 from ...passes.options import Options
 from ...runtime.linker import link
 from ...support.errors import Error
+from ...targets.chip import Chip
 from ..branch_profile import scheduled_by_profile
 from ..cache import Cache
 from ..executable import Executable
@@ -17,10 +18,18 @@ from ..kernels import KernelDriver
 from .choices import Choice
 
 
+class Share(NamedTuple):
+    """Of the kernels of one kind of fusion."""
+
+    cycles: float = 0
+    spare_cycles: float = 0
+    """The most that any choice could save."""
+    instructions: int = 0
+
+
 class Timing(NamedTuple):
     cycles: int
-    by_kind: dict[str, float]
-    """The cycles in the kernels of each kind of fusion."""
+    by_kind: dict[str, Share]
 
 
 def fusions_of(module: ModuleOp) -> list[xla.FusionOp]:
@@ -36,10 +45,15 @@ class _BackEnd(KernelDriver):
 
 
 def time_program(
-    module: ModuleOp, kinds: list[str], choices: Mapping[str, Choice], options: Options, cache: Cache | None
+    module: ModuleOp,
+    kinds: list[str],
+    choices: Mapping[str, Choice],
+    options: Options,
+    cache: Cache | None,
+    entries: dict[str, bytes],
 ) -> Timing | None:
     """`kinds` has a key for each fusion. None if the program cannot be built, or does not run to its end."""
-    copy, driver = module.clone(), _BackEnd(cache)
+    copy, driver = module.clone(), _BackEnd(cache, entries)
     for fusion, kind in zip(fusions_of(copy), kinds, strict=True):
         choices.get(kind, Choice()).write_to(fusion)
         fusion.location = NameLoc(StringAttr(kind), fusion.location)  # its launch inherits this
@@ -47,10 +61,22 @@ def time_program(
         stats = Executable(link(driver.finish(copy, options), {})).estimate(per_kernel=True)
     except Error:
         return None
-    cycles, shared_by = {row["name"]: row["cycles"] for row in stats["per_kernel"]}, Counter[str]()
+    rows, shared_by = {row["name"]: row for row in stats["per_kernel"]}, Counter[str]()
     shared_by.update(launch.kernel for launch in driver.launches)
-    by_kind = dict.fromkeys(kinds, 0.0)
+    by_kind, chip = dict.fromkeys(kinds, Share()), tpu.target_of(module).chip
     for launch in driver.launches:
-        if isinstance(place := launch.location, NameLoc) and place.desc.data in by_kind:
-            by_kind[place.desc.data] += cycles[launch.kernel] / shared_by[launch.kernel]
+        if isinstance(place := launch.location, NameLoc) and (so_far := by_kind.get(place.desc.data)):
+            row, launches = rows[launch.kernel], shared_by[launch.kernel]
+            by_kind[place.desc.data] = Share(
+                so_far.cycles + row["cycles"] / launches,
+                so_far.spare_cycles + _spare_cycles(row, chip) / launches,
+                max(so_far.instructions, row["instructions"]),
+            )
     return Timing(stats["cycles"], by_kind)
+
+
+def _spare_cycles(row: dict[str, Any], chip: Chip) -> float:
+    """Those beyond the launches' latency and the matmuls, vector work or copies, whichever take longest."""
+    busy = max(row["utilisation"].get(unit, 0) for unit in ("mxu", "vector", "eup"))
+    busy = max(busy, min(row["bandwidth_utilisation"] / chip.hbm_efficiency, 1))
+    return max(row["cycles"] * (1 - busy) - row["launches"] * chip.cycles(chip.launch_us + chip.dma_latency_us), 0)

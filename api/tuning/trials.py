@@ -13,7 +13,6 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from ...dialects import tpu, xla
 from ...dialects.modules import parse_module
 from ...passes import extensions
-from ...passes.driver import Driver
 from ...passes.options import Options
 from ...passes.pipeline import STAGES
 from ...runtime.linker import link
@@ -23,6 +22,7 @@ from ...support.watchdog import TICK_SECONDS
 from ...support.workers import Worker, WorkerLost, cpu_count
 from ..cache import compiler_key
 from ..executable import Executable
+from ..kernels import KernelDriver
 from .choices import Choice
 
 _TRIALS_PER_WORKER = 6
@@ -44,7 +44,7 @@ def alone(fusion: xla.FusionOp, target: tpu.Target) -> ModuleOp:
 def trial_options(options: Options) -> Options:
     """Of the user's options, those that matter to a kernel alone."""
     kept = {name: getattr(options, name) for name in _SHAPING_A_KERNEL}
-    return Options(opt_level=min(options.opt_level, 2), prefetch_depth=0, **kept)
+    return Options(opt_level=min(options.opt_level, 2), prefetch_depth=0, jobs=1, **kept)
 
 
 class Trial(NamedTuple):
@@ -53,20 +53,20 @@ class Trial(NamedTuple):
     choice: Choice
     options: Options
 
-    def cycles(self) -> int | None:
+    def cycles(self, entries: dict[str, bytes] | None = None) -> int | None:
         """Simulated. None if the choice cannot be built, as when it overruns VMEM."""
         with suppress(Error):
             module = parse_module(self.text, "<trial>")
             self.choice.write_to(next(op for op in module.walk() if isinstance(op, xla.FusionOp)))
-            Driver().run_stages(STAGES[STAGES.index("tiled") :], module, self.options)
+            KernelDriver(None, entries).run_stages(STAGES[STAGES.index("tiled") :], module, self.options)
             return Executable(link(module, {})).estimate()["cycles"]
 
 
 class Bench:
     """Runs trials. This process takes them from the front, and workers from the back."""
 
-    def __init__(self, jobs: int | None) -> None:
-        self._key = compiler_key()
+    def __init__(self, jobs: int | None, entries: dict[str, bytes]) -> None:
+        self._key, self._entries = compiler_key(), entries
         self._most_workers = (jobs or cpu_count()) - 1 if self._key and not extensions.registered else 0
         self._workers: list[Worker] = []
         self._pending: deque[Trial] = deque()
@@ -86,7 +86,7 @@ class Bench:
             with self._changed:
                 trial = self._pending.popleft() if self._pending else None
             if trial:
-                self._cycles[trial] = trial.cycles()
+                self._cycles[trial] = trial.cycles(self._entries)
             else:
                 time.sleep(TICK_SECONDS)
         return [self._cycles[trial] for trial in trials]

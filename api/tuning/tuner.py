@@ -2,7 +2,6 @@
 
 import contextvars
 import heapq
-from collections import Counter
 from contextlib import closing
 
 from xdsl.dialects.builtin import ModuleOp
@@ -13,10 +12,10 @@ from ...dialects.modules import print_module
 from ...passes import remarks
 from ...passes.driver import Driver
 from ...passes.options import Options
-from ...passes.trip_counts import Repeats
 from ...reports.figures import modelled_microseconds
 from ..cache import Cache
-from .choices import Choice, other_tiles, variants
+from ..kernels import KernelDriver
+from .choices import Choice, follow_ups, other_tiles, variants
 from .programs import Timing, fusions_of, time_program
 from .records import Record, Records
 from .trials import Bench, Trial, alone, trial_options
@@ -24,11 +23,13 @@ from .trials import Bench, Trial, alone, trial_options
 FEWEST_TRIALS, MOST_TRIALS = 4, 24
 """For a kernel that gets any."""
 _LEAST_MICROSECONDS = 5
-"""A launch that is shorter is mostly latency, which no choice changes."""
-_MICROSECONDS_PER_TRIAL = 4
-"""A short program has little to gain, so it gets less than the whole budget."""
+"""A program that is shorter is mostly latency, which no choice changes."""
+_MICROSECONDS_PER_TRIAL, _INSTRUCTIONS_PER_TRIAL = 1, 2000
+"""What a kernel must have to spare for each trial, under the default budget. A longer one needs more in proportion."""
 _LEAST_SHARE = 0.01
 _LEAST_GAIN = 1.005
+_TILES_AT_A_TIME, _CLOSE = 3, 1.03
+"""The search goes down the cost model's list for as long as it finds tiles that come this close to the best."""
 
 
 def tune(module: ModuleOp, options: Options, driver: Driver) -> None:
@@ -39,6 +40,8 @@ def tune(module: ModuleOp, options: Options, driver: Driver) -> None:
         if (modelled_microseconds(module) or 0) < _LEAST_MICROSECONDS:
             return
         tuner = _Tuner(module, options, cache, records)
+        if isinstance(driver, KernelDriver):
+            driver.entries = tuner.entries
         kept = contextvars.Context().run(tuner.run)  # where nobody collects the trials' remarks
     finally:
         if cache:
@@ -50,15 +53,15 @@ def tune(module: ModuleOp, options: Options, driver: Driver) -> None:
             _explain(tuner.examples[kind], record, kind in kept, kind in tuner.searched)
 
 
-def share_out(budget: int, cycles: dict[str, float]) -> dict[str, int]:
-    """Each trial goes to the kernel with the most cycles for each trial that it would then have."""
-    trials = dict.fromkeys(cycles, 0)
-    queue = sorted((-time / FEWEST_TRIALS, kind) for kind, time in cycles.items())
-    while queue:
+def share_out(budget: int, worth: dict[str, float]) -> dict[str, int]:
+    """`worth` is in trials, and no kernel gets more. Each goes where most is left for each that it would then have."""
+    trials = dict.fromkeys(worth, 0)
+    queue = sorted((-value / FEWEST_TRIALS, kind) for kind, value in worth.items())
+    while queue and queue[0][0] <= -1:
         _, kind = heapq.heappop(queue)
         if (more := 1 if trials[kind] else FEWEST_TRIALS) <= budget and trials[kind] < MOST_TRIALS:
             trials[kind], budget = trials[kind] + more, budget - more
-            heapq.heappush(queue, (-cycles[kind] / (trials[kind] + 1), kind))
+            heapq.heappush(queue, (-worth[kind] / (trials[kind] + 1), kind))
     return trials
 
 
@@ -76,18 +79,19 @@ class _Tuner:
                 self.examples.setdefault(kind, fusion)
         self.found: dict[str, Record] = {}
         self.searched: dict[str, int] = {}
+        self.entries: dict[str, bytes] = {}
+        """The kernels that have been compiled, for trials, whole programs and the final build alike."""
 
     def run(self) -> dict[str, Choice]:
         if (untuned := self._time({})) is None:
             return {}
-        earned = untuned.cycles // max(self.target.chip.cycles(_MICROSECONDS_PER_TRIAL), 1)
-        trials = share_out(min(self.options.tuning_budget, earned), self._worth_tuning(untuned))
+        trials = share_out(self.options.tuning_budget, self._worth(untuned))
         for kind in self.examples:
             if record := self.records.find(kind, trials.get(kind, 0)):
                 self.found[kind] = record
             elif trials.get(kind):
                 self.searched[kind] = trials[kind]
-        with closing(Bench(self.options.jobs)) as bench:
+        with closing(Bench(self.options.jobs, self.entries)) as bench:
             self._search(bench)
         return self._confirm({kind: r.choice for kind, r in self.found.items() if r.choice != Choice()}, untuned)
 
@@ -95,41 +99,47 @@ class _Tuner:
         return alone(fusion, self.target)
 
     def _time(self, choices: dict[str, Choice]) -> Timing | None:
-        return time_program(self.module, self.kinds, choices, self.options, self.cache)
+        return time_program(self.module, self.kinds, choices, self.options, self.cache, self.entries)
 
-    def _worth_tuning(self, untuned: Timing) -> dict[str, float]:
-        launches, repeats = Counter[str](), Repeats()
-        for fusion, kind in zip(self.fusions, self.kinds):
-            launches[kind] += repeats.of(fusion)
-        shortest = self.target.chip.cycles(_LEAST_MICROSECONDS)
+    def _worth(self, untuned: Timing) -> dict[str, float]:
+        """The trials that each kernel's spare time pays for. A budget above the default makes them cheaper."""
+        generosity = max(self.options.tuning_budget / Options.tuning_budget, 1)
+        price = self.target.chip.cycles(_MICROSECONDS_PER_TRIAL) / generosity
         return {
-            kind: cycles
-            for kind, cycles in untuned.by_kind.items()
-            if kind in self.examples and cycles >= max(_LEAST_SHARE * untuned.cycles, shortest * launches[kind])
+            kind: share.spare_cycles / max(price, 1) / max(share.instructions / _INSTRUCTIONS_PER_TRIAL, 1)
+            for kind, share in untuned.by_kind.items()
+            if kind in self.examples and share.spare_cycles >= _LEAST_SHARE * untuned.cycles
         }
 
     def _search(self, bench: Bench) -> None:
         """First the tiles, with the cost model's own among them. Then other ways to run the best."""
         texts = {kind: print_module(self._alone(self.examples[kind])) for kind in self.searched}
         cycles: dict[str, dict[Choice, int]] = {kind: {} for kind in self.searched}
+        left = dict(self.searched)
 
         def run(wave: dict[str, list[Choice]]) -> None:
-            pairs = [(kind, choice) for kind, choices in wave.items() for choice in choices]
+            pairs = [(kind, choice) for kind, choices in wave.items() for choice in choices[: left[kind]]]
             trials = [Trial(texts[kind], choice, self.trial_options) for kind, choice in pairs]
             for (kind, choice), measured in zip(pairs, bench.run(trials)):
+                left[kind] -= 1
                 if measured is not None:
                     cycles[kind][choice] = measured
 
         def best(kind: str) -> Choice:
             return min(cycles[kind], key=lambda choice: cycles[kind][choice] * _LEAST_GAIN ** len(choice.fields))
 
-        tiles: dict[str, list[Choice]] = {}
-        for kind, trials in self.searched.items():
-            saved = min(trials // 4, len(variants(Choice(), self.options)))
-            tiles[kind] = [Choice(), *other_tiles(self.examples[kind], self.target)][: trials - saved]
-        run(tiles)
-        timed = [kind for kind in self.searched if Choice() in cycles[kind]]
-        run({kind: variants(best(kind), self.options)[: self.searched[kind] - len(tiles[kind])] for kind in timed})
+        def is_close(kind: str, choice: Choice) -> bool:
+            return choice in cycles[kind] and cycles[kind][choice] <= _CLOSE * min(cycles[kind].values())
+
+        run({kind: [Choice()] for kind in self.searched})
+        timed = [kind for kind in self.searched if cycles[kind]]
+        untried = {kind: other_tiles(self.examples[kind], self.target)[: left[kind] * 3 // 4] for kind in timed}
+        while untried:
+            run(wave := {kind: tiles[:_TILES_AT_A_TIME] for kind, tiles in untried.items()})
+            promising = [kind for kind in wave if any(is_close(kind, choice) for choice in wave[kind])]
+            untried = {kind: untried[kind][_TILES_AT_A_TIME:] for kind in promising}
+        run({kind: variants(best(kind), self.options) for kind in timed})
+        run({kind: follow_ups(best(kind), cycles[kind]) for kind in timed})
         for kind in timed:
             names, times = (kind, self.target.chip.name, self.examples[kind].label), cycles[kind]
             self.found[kind] = Record(*names, self.searched[kind], best(kind), times[best(kind)], times[Choice()])
@@ -142,9 +152,9 @@ class _Tuner:
         outcomes = [(untuned.cycles, dict[str, Choice]())]
         if tuned := self._time(winners):
             outcomes.append((tuned.cycles, winners))
-            gains = {kind: untuned.by_kind[kind] - tuned.by_kind[kind] for kind in winners}
+            gains = {kind: untuned.by_kind[kind].cycles - tuned.by_kind[kind].cycles for kind in winners}
         else:
-            gains = {kind: untuned.by_kind[kind] for kind in winners}
+            gains = {kind: untuned.by_kind[kind].cycles for kind in winners}
         fewer = {kind: choice for kind, choice in winners.items() if gains[kind] > 0}
         if fewer and fewer != winners and (timing := self._time(fewer)):
             outcomes.append((timing.cycles, fewer))

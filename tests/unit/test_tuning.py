@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from tpu_opt import api
+from tpu_opt.api.kernels import KernelDriver
 from tpu_opt.api.tuning import trials, tuner
 from tpu_opt.api.tuning.choices import Choice
 from tpu_opt.api.tuning.records import Record, Records
@@ -60,13 +61,13 @@ def test_a_recorded_winner_that_loses_is_dropped(choice, monkeypatch):
     assert tuned().assembly() == tuned(opt_level=2).assembly()
 
 
-def test_the_cache_saves_the_trials_and_changes_nothing(tried, tmp_path):
+def test_the_cache_saves_the_trials_and_changes_nothing(tried, poor_model, tmp_path):
     first = tuned(cache=True, cache_dir=tmp_path)
     again = tuned(cache=True, cache_dir=tmp_path, host_gflops=7)  # another program key, and the same kernel
     assert len(tried) == 4 and again.assembly() == first.assembly()
 
 
-def test_workers_give_the_same_bytes(monkeypatch):
+def test_workers_give_the_same_bytes(monkeypatch, poor_model):
     monkeypatch.setattr(trials, "_TRIALS_PER_WORKER", 1)
     assert tuned(jobs=2).to_bytes() == tuned(jobs=1).to_bytes()
 
@@ -76,10 +77,23 @@ def test_a_small_program_gets_no_trials(tried):
     assert not tried
 
 
-def test_trials_go_to_the_slowest_kernels():
+def test_a_kernel_that_keeps_hbm_busy_gets_no_trials(tried):
+    api.compile(program(rows=65536), opt_level=3, cache=False)
+    assert not tried
+
+
+def test_no_kernel_is_compiled_twice(poor_model, monkeypatch):
+    compiled, compile_here = [], KernelDriver._compile_here
+    monkeypatch.setattr(KernelDriver, "_compile_here", lambda *a: compiled.append(a[1].key) or compile_here(*a))
+    tuned()
+    assert len(compiled) == len(set(compiled)) > 1
+
+
+def test_trials_go_where_most_can_be_gained():
     assert tuner.share_out(16, {"a": 300, "b": 100, "c": 10}) == {"a": 12, "b": 4, "c": 0}
-    assert tuner.share_out(3, {"a": 1}) == {"a": 0}
-    assert tuner.share_out(10**9, {"a": 1}) == {"a": tuner.MOST_TRIALS}
+    assert tuner.share_out(99, {"a": 7.5, "b": 3.9}) == {"a": 7, "b": 0}
+    assert tuner.share_out(3, {"a": 99}) == {"a": 0}
+    assert tuner.share_out(10**9, {"a": 99}) == {"a": tuner.MOST_TRIALS}
 
 
 def test_damaged_records_are_ignored(tmp_path):
