@@ -16,6 +16,7 @@ from ..runtime.image import Image
 from ..runtime.pod import whole_shapes
 from ..runtime.program import DEFAULT_MAX_CYCLES, Kernel
 from ..runtime.transfer import checked_arguments
+from ..support.collector import rare_garbage_collection
 from ..support.errors import Error
 from ..support.files import read_bytes, write_whole
 from ..support.shapes import Array, Shape
@@ -84,13 +85,15 @@ class Executable:
 
     @cached_property
     def _kernels(self) -> list[Kernel]:
-        return decode(self._image.code)
+        with rare_garbage_collection():
+            return decode(self._image.code)
 
     @cached_property
     def _simulator(self) -> "Simulator":
         from ..runtime.simulator import Simulator  # numba takes most of a second to import, and compiling needs none
 
-        return Simulator(self._image, self._kernels)
+        with rare_garbage_collection():
+            return Simulator(self._image, self._kernels)
 
     def _for_buffers(self, arrays: Sequence[Any]) -> list[Array]:
         """The caller's arrays, checked, and one for each argument buffer."""

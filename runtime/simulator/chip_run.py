@@ -14,12 +14,15 @@ from ..program import Trap
 from ..segments import segments_of
 from ..transfer import read_buffer, write_buffer
 from . import engine
-from .tables import Tables, register_id
+from .engine.cores import advance
+from .tables import Tables, register_id, timed_places
 from .timeline import Timeline
 from .values import POISON, Core, Step, poisoned
 
 _LATEST = 1 << 56
 _TRACE_WORDS = 1 << 17
+_RECORDED_ROWS = 1 << 20
+_SPENT_COLUMNS = engine.IN_SLOTS + len(SLOTS)
 _MOST_ORIGINS = 3
 _TRAPS = {
     engine.OUT_OF_BOUNDS: "access out of bounds, at address {detail}",
@@ -71,9 +74,10 @@ class ChipRun:
 
         machine = engine.Machine(
             cores=per_core(engine.CORE_COLUMNS),
-            **{name: per_core(engine.REGISTERS) for name in ("registers", "ready", "filled", "held")},
+            registers=per_core(engine.REGISTERS),
             marked=per_core(engine.REGISTERS, np.bool_),
-            units=per_core(1 + chip.xlus + chip.mxus),
+            times=per_core(3 * engine.REGISTERS + 1 + chip.xlus + chip.mxus),
+            timed=timed_places(chip),
             stack=per_core(engine.DEEPEST_CALLS),
             smem=np.full((cores, self.sizes["smem"] // 4), POISON, np.int32),
             smem_marked=per_core(self.sizes["smem"] // 4, np.bool_),
@@ -91,13 +95,19 @@ class ChipRun:
             bytes_per_cycle=bytes_per_cycle,
             segments=np.array(segments, np.int64).reshape(-1, 2),
             counters=np.zeros(engine.COUNTERS, np.int64),
-            spent=np.zeros((cores, self.tables.rows[-1, engine.SITE] + 1, engine.IN_SLOTS + len(SLOTS)), np.int64),
+            spent=np.zeros((cores, self.tables.rows[-1, engine.SITE] + 1, _SPENT_COLUMNS), np.int64),
             awaited_as=per_core(engine.REGISTERS) + engine.FOR_OPERAND,
             outcomes=np.zeros((len(self.tables.rows), 2), np.int64),
             log=np.zeros((0, 6), np.int64),
             trace=np.zeros(_TRACE_WORDS, np.int64),
             arguments=np.zeros(16, np.int64),
+            recordings=np.zeros((_RECORDED_ROWS, 3), np.int64),
+            latest=np.zeros((cores, len(self.tables.rows), 2), np.int32),
+            touched=np.zeros(engine.REGISTERS + self.sizes["smem"] // 4, np.int64),
+            spent_before=np.zeros(_SPENT_COLUMNS, np.int64),
+            outcomes_before=np.zeros((len(self.tables.rows), 2), np.int64),
         )
+        machine.counters[engine.RECORDED] = 1  # 0 is no recording
         machine.cores[:, engine.PC] = self.tables.entry
         machine.cores[:, engine.PAUSE_AT] = np.iinfo(np.int64).max
         machine.registers[:, 1 : register_id(Register("p", 0))] = POISON
@@ -142,7 +152,7 @@ class ChipRun:
     def burst(self) -> int:
         """Runs the timing engine until it returns, and then the value engine up to the same point."""
         counters, steps = self.machine.counters, self.steps
-        reason = engine.advance(self.machine, self.timing, *self.tables[:3])
+        reason = advance(self.machine, self.timing, *self.tables[:3])
         trace = iter(self.machine.trace[: counters[engine.TRACED]].tolist())
         for number in trace:
             steps[number](trace)

@@ -19,6 +19,7 @@ from ...targets.topology import Link, Topology
 from ..program import Trap
 from . import engine
 from .chip_run import ChipRun
+from .engine.copies import visit
 from .values import copy_runs
 
 _ARRIVES, _HOPS, _SENDS, _RESUMES = range(4)
@@ -125,8 +126,10 @@ class Network:
         """Spreads what the links still have to read and write evenly over the time that they will take."""
         self.flows[number] = flows = [flow for flow in self.flows[number] if flow[1] > now]
         if flows:
-            until, machine = max(end for _, end, _ in flows), self.chips[number].machine
-            left = math.fsum(size * min((end - now) / (end - start), 1) for start, end, size in flows)
+            machine, until = self.chips[number].machine, max([end for _, end, _ in flows])
+            left = math.fsum(
+                [size if start >= now else size * ((end - now) / (end - start)) for start, end, size in flows]
+            )
             rate = left / (until - now) / (1 if self.chip.cores_share_bandwidth else self.chip.cores)
             machine.link_load[:] = min(rate, _MOST_LINK_SHARE * machine.bytes_per_cycle[engine.HBM]), until
 
@@ -177,7 +180,7 @@ class Network:
         stamps = []
         for side, (run, semaphore) in enumerate(((sender, copy[2]), (receiver, message.semaphore))):
             run.machine.arguments[: len(copy)] = copy
-            trap, stamp = engine.visit(run.machine, message.core, spaces[side], side, semaphore)
+            trap, stamp = visit(run.machine, message.core, spaces[side], side, semaphore)
             if trap:
                 raise sender.trap(trap, run)
             stamps.append(stamp)

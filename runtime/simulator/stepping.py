@@ -5,8 +5,6 @@ from collections.abc import Callable
 from . import engine
 from .chip_run import ChipRun
 
-_BUDGET = engine._BUNDLES_BETWEEN_PAUSES  # pyright: ignore[reportPrivateUsage]
-
 
 class SteppedRun(ChipRun):
     stops: Callable[["SteppedRun"], bool] | None = None
@@ -17,7 +15,7 @@ class SteppedRun(ChipRun):
         """May also give PAUSED."""
         while self.stops:
             issues, self._may_issue = self._may_issue, False
-            self.machine.counters[engine.BUNDLES] = _BUDGET + (not issues)
+            self.machine.counters[engine.BUNDLES] = engine.BUNDLES_BETWEEN_PAUSES + (not issues)
             reason = self.burst()
             if reason in (engine.FINISHED, engine.REMOTE, engine.DEADLOCK):
                 return reason

@@ -1,5 +1,6 @@
 """Decoded machine code as flat integer tables, which is what the timing engine can read."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,13 @@ _FILE_BASES = {file: 1 + 256 * place for place, file in enumerate("sapvm")}  # r
 
 def register_id(register: Register | None) -> int:
     return _FILE_BASES[register.file] + register.number if register else 0
+
+
+def timed_places(chip: Chip) -> Array:
+    """See `Machine.timed`."""
+    files = {file: base + np.arange(chip.registers(file)) for file, base in _FILE_BASES.items()}
+    tiles = (files["m"] + engine.REGISTERS * n for n in (1, 2))
+    return np.concatenate([*files.values(), *tiles, 3 * engine.REGISTERS + np.arange(1 + chip.xlus + chip.mxus)])
 
 
 def is_dynamic(operand: object) -> bool:
@@ -92,7 +100,26 @@ def build_tables(kernels: list[Kernel], chip: Chip) -> Tables:
                 instructions.append(instruction)
                 places.append((kernel.name, number))
     arrays = np.array(rows, np.int64), np.array(operands, np.int64).reshape(-1, 5), np.array(reads, np.int64)
+    starts = [targets[None, kernel.name] for kernel in kernels]
+    for start, end in pairwise([*starts, len(rows)]):
+        _mark_loops(arrays[0][start:end], arrays[1], start)
     return Tables(*arrays, instructions, places, targets[None, ENTRY])
+
+
+def _mark_loops(rows: Array, operands: Array, start: int) -> None:
+    """Of a kernel, the outermost loops that do nothing which another core or a copy could notice.
+
+    The code after its `ret` is ASIDE: a loop that branches there has not ended.
+    """
+    codes, ends = rows[:, engine.CODE], rows[:, engine.BUNDLE_END]
+    noticed = ((codes >= engine.LEAVE) & (codes <= engine.HALT)) | ((codes >= engine.DMA) & (codes < engine.VALUE_ONLY))
+    rows[:, engine.ASIDE] = np.logical_or.accumulate(codes == engine.RET) & ~np.isin(ends, ends[noticed])
+    rows[:, engine.KERNEL_END] = start + len(rows)
+    before, head = np.r_[0, np.cumsum(noticed)], len(rows)
+    for jump in np.flatnonzero(codes == engine.JUMP)[::-1].tolist():
+        target = operands[rows[jump, engine.OPERANDS], 1] - start
+        if 0 <= target <= jump < head and before[target] == before[jump]:
+            rows[target, engine.LOOP_END], head = start + jump + 1, target
 
 
 def _awaited(instruction: Instruction) -> tuple[Register, ...]:

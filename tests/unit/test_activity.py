@@ -3,6 +3,8 @@
 from tpu_opt import api
 from tpu_opt.passes.remarks import collect_remarks
 from tpu_opt.runtime.program import DEFAULT_MAX_CYCLES
+from tpu_opt.runtime.simulator import engine
+from tpu_opt.runtime.simulator.chip_run import ChipRun
 
 # Nine iterations in ten skip the store, which the look of the branch does not tell.
 PROGRAM = """
@@ -45,3 +47,14 @@ def test_measured_frequencies_straighten_the_likely_path():
         measured = api.compile(PROGRAM, schedule="trace", profile_branches=True, cache=False)
     assert any("1 branches turned" in remark.message and "measured" in remark.message for remark in remarks)
     assert measured.estimate()["cycles"] < guessed.estimate()["cycles"]
+
+
+def test_an_estimate_skips_a_repeated_loop_and_changes_no_figure():
+    simulator = api.compile(PROGRAM, opt_level=0, cache=False)._simulator
+    run, estimate = (simulator.run(arguments, DEFAULT_MAX_CYCLES) for arguments in ([], None))
+    assert run.cycles == estimate.cycles
+    assert (run.activity.spent == estimate.activity.spent).all()
+    assert (run.activity.outcomes == estimate.activity.outcomes).all()
+    (chip,) = simulator.loaded(ChipRun, 1, None, DEFAULT_MAX_CYCLES)
+    chip.advance()
+    assert chip.machine.counters[engine.BUNDLES] < 0.6 * sum(launch.bundles for launch in run.activity.launches())

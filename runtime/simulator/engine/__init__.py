@@ -1,0 +1,148 @@
+"""The timing engine: issue, the scalar unit, DMA, and the traps on memory. Here is its state; `cores.py` runs it.
+
+It computes no vector or matrix value. For a run with values it writes each such instruction, with its scalar
+operands, to a trace that `values.py` replays, and pauses where a scalar must come back from there. For an
+estimate it goes on with 0 instead. Either way that scalar is marked, and so is all that is computed from it.
+
+A remote instruction returns to Python too, where `network.py` carries it out.
+"""
+
+from typing import NamedTuple
+
+from ....support.shapes import Array
+
+_NAMES = (  # noqa: SIM905
+    "smov sadd ssub smul smin smax sminu smaxu sand sor sxor sshl sshr ssar seq sne slt sle sltu sleu ssel "
+    "sdiv srem sdivu sremu lea pnot chipid coreid sld ald sst ast jump leave call ret halt "
+    "vld vst vtos dma dmawait signal semwait barrier hostcall rdma rsignal"
+).split()
+# fmt: off
+(
+    SMOV, SADD, SSUB, SMUL, SMIN, SMAX, SMINU, SMAXU, SAND, SOR, SXOR, SSHL, SSHR, SSAR, SEQ, SNE, SLT, SLE, SLTU, SLEU,
+    SSEL, SDIV, SREM, SDIVU, SREMU, LEA, PNOT, CHIPID, COREID, SLD, ALD, SST, AST, JUMP, LEAVE, CALL, RET, HALT,
+    VLD, VST, VTOS, DMA, DMAWAIT, SIGNAL, SEMWAIT, BARRIER, HOSTCALL, RDMA, RSIGNAL, VALUE_ONLY,
+) = range(len(_NAMES) + 1)
+CODES = {name: code for code, name in enumerate(_NAMES)}
+CODES |= {"peq": SEQ, "pne": SNE, "plt": SLT, "ple": SLE, "pand": SAND, "por": SOR, "ptos": SMOV}
+
+# Columns of an instruction's row.
+(
+    CODE, RESULT, GUARD, LATENCY, HOLD, UNIT, UNIT_END, TILE, SOURCE, DESTINATION,
+    OPERANDS, OPERANDS_END, READS, READS_END, BUNDLE_END, COMMUNICATES, SITE, SLOT, UNIT_KIND,
+    LOOP_END, KERNEL_END, ASIDE, COLUMNS,
+) = range(23)
+NO_TILE, FILLS_TILE, SETS_TILE, ADDS_TO_TILE = range(4)
+VMEM, SMEM, CMEM, HBM, HOST = range(5)
+
+# Columns of a core's state.
+(
+    PC, NOW, ISSUED, STATUS, DEPTH, WAITS_ON, WAITS_FOR, CALLED_AT, COMMUNICATING, AT_SITE, ACCOUNTED, PAUSE_AT,
+    PAUSED_SITE, CORE_COLUMNS,
+) = range(14)
+RUNNING, AWAITING_DMA, AT_BARRIER, AT_SEMAPHORE, HALTED = range(5)  # a core in the first two can go on by itself
+
+# Columns of what a core has spent on one launch; see activity.py. The stalls for units are in the order of UNIT_KIND.
+(
+    RUNS, MOVED, ISSUING, FOR_OPERAND, FOR_MATRIX_RESULT, FOR_CROSS_LANE_RESULT, FOR_TILE, FOR_EUP, FOR_XLU, FOR_MXU,
+    FOR_BRANCH, FOR_LAUNCH, FOR_DMA, FOR_DMA_QUEUE, FOR_HOST, FOR_OTHERS, ON_UNITS,
+) = range(17)
+IN_SLOTS = ON_UNITS + 3
+EUP_KIND, XLU_KIND, MXU_KIND = range(3)
+
+# The whole machine's counters.
+(
+    DMAS, HBM_BYTES, DATA_DEPENDENT, TRACED, STOPPED_CORE, STOPPED_AT, DETAIL, BUNDLES, LOGGED, RECORDED, RECORDINGS,
+    COUNTERS,
+) = range(12)
+
+# The tracks of the log; see timeline.py. A copy's track is COPIES plus the space whose bandwidth it takes.
+KERNELS, WAITS, COPIES = range(3)
+
+# Why `advance` returned. From OUT_OF_BOUNDS on, these are traps.
+(
+    CONTINUE, FINISHED, PAUSED, NEEDS_VALUES, REMOTE, OUT_OF_BOUNDS, MISALIGNED, READ_IN_FLIGHT, WRITE_IN_FLIGHT,
+    BAD_SEMAPHORE, BAD_CALL, BAD_SEGMENT, DMA_AT_HALT, DEADLOCK, OUT_OF_CYCLES,
+) = range(15)
+# fmt: on
+
+REGISTERS = 1 + 5 * 256
+GRANULE = 512
+DEEPEST_CALLS = 16
+MOST_CORES = 16
+LOG_ROWS = 1 << 14
+BUNDLES_BETWEEN_PAUSES = 1 << 22
+"""Python sees Ctrl-C only when the engine returns."""
+STAMP_BITS = 16
+"""The low bits of a copy's stamp name its core and semaphore, and the others count the copies."""
+
+
+class Machine(NamedTuple):
+    """Per-core arrays have the core as their first index."""
+
+    cores: Array
+    registers: Array
+    marked: Array
+    """Whether a register's value came from the program's data."""
+    times: Array
+    """The cycles at which: each register can be read; the pushes into each tile have landed; no matmul reads it any
+    more; and the EUP, each XLU and each MXU is free. The first three have a place for every register."""
+    timed: Array
+    """The places in `times` that the chip has."""
+    stack: Array
+    smem: Array
+    smem_marked: Array
+    assumed: Array
+    """For each `leave`, whether an estimate has already stayed in its loop."""
+    semaphores: Array
+    signalled_at: Array
+    dma_done: Array
+    """For each semaphore, when its DMAs end."""
+    dma_last: Array
+    """For each semaphore, the stamp of its last DMA."""
+    dma_waited: Array
+    """For each semaphore, the stamp up to which its DMAs have been waited for."""
+    queue: Array
+    """When each of the DMAs in flight ends."""
+    channels: Array
+    """For each memory space, when its bandwidth is free."""
+    link_load: Array
+    """The bytes per cycle that remote copies take of HBM's bandwidth, and the cycle until which they do."""
+    written_by: Array
+    """For each granule, the stamp of the last DMA to it. A stamp says which semaphore, and how recent."""
+    read_by: Array
+    first_granule: Array
+    """For each core and space, its place in `written_by`, or -1 if it is not watched."""
+    sizes: Array
+    bytes_per_cycle: Array
+    segments: Array
+    """For each host segment, the cycles that it computes for, and the granules of host memory that it uses."""
+    counters: Array
+    spent: Array
+    """For each core and launch, where its cycles went."""
+    awaited_as: Array
+    """The cause of a stall for a register, by what last wrote it."""
+    outcomes: Array
+    """For each instruction, how often it ran and how often its guard was false."""
+    log: Array
+    """Spans of time: core, track, start, end, what it was, and bytes. It has no rows unless a timeline is wanted."""
+    trace: Array
+    arguments: Array
+    """The operand values of the current instruction."""
+    recordings: Array
+    """This and the rest are for `replay.py`."""
+    latest: Array
+    """For each core and loop, its last recording and how many it has."""
+    touched: Array
+    """For each scalar, the last recording that used it."""
+    spent_before: Array
+    outcomes_before: Array
+
+
+class Timing(NamedTuple):
+    with_values: bool
+    shared_bandwidth: bool
+    dma_latency: int
+    launch: int
+    host_call: int
+    max_cycles: int
+    chip: int

@@ -1,0 +1,31 @@
+"""How numba compiles the engine."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from numba import njit
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Nothing here allocates. Leaving out reference counts, and wrappers for Python, makes compiling much quicker.
+_FLAGS: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+_VERSION = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+def compiled(function: Function) -> Function:
+    return njit(no_cpython_wrapper=True, **_FLAGS)(function)  # pyright: ignore[reportReturnType]
+
+
+def compiled_entry(function: Function) -> Function:
+    """For a function that Python calls. Numba's cache watches only its own file, so its name stands for the others."""
+    function.__qualname__ += f"_{_VERSION:08x}"
+    dispatcher: Any = njit(cache=True, **_FLAGS)(function)
+
+    def call(*arguments: Any) -> Any:
+        """The types are always the same, and finding them would take longer than most calls do."""
+        known = next(iter(dispatcher.overloads.values()), None)
+        return (known.entry_point if known else dispatcher)(*arguments)
+
+    return call  # pyright: ignore[reportReturnType]
