@@ -1,4 +1,6 @@
-"""Collectives as the device runs them: in rounds, between which kernels may run."""
+"""Collectives as the device runs them: in rounds, between which kernels, or steps of one, may run."""
+
+from itertools import pairwise
 
 from ...support.shapes import Shape
 from ..xla import COMBINERS, chip_lists, require_groups, require_pairs, resized, shape_of
@@ -29,6 +31,10 @@ class CollectiveOp(Op, name="tpu.collective", variadic=True):
     """The first of those that count its copies."""
     ready = integers()
     """For each set of chips that it sends to, the semaphore on which they say that their buffers are free."""
+    vmem = integer(0)
+    """The bytes at the bottom of VMEM that it may use; 0 for all."""
+    pauses = integers(())
+    """For each round, a step of the next launch. If its kernel `lends` the VMEM, the round runs before that step."""
 
     @property
     def is_start(self) -> bool:
@@ -37,6 +43,10 @@ class CollectiveOp(Op, name="tpu.collective", variadic=True):
     @property
     def is_done(self) -> bool:
         return self.rounds[1] == self.rounds[2]
+
+    @property
+    def is_whole(self) -> bool:
+        return self.is_start and self.is_done
 
     def infer(self) -> list[Shape]:
         (shape, *earlier), results = self.shapes, [shape_of(result) for result in self.results]
@@ -47,6 +57,11 @@ class CollectiveOp(Op, name="tpu.collective", variadic=True):
         require(
             earlier == ([] if self.is_start else results), "needs the earlier rounds' results, unless it is the first"
         )
+        if pauses := self.pauses:
+            require(not (self.is_start or self.is_done), "cannot run its first or its last round in a pause")
+            rises = len(pauses) == rounds[1] - rounds[0] and all(a < b for a, b in pairwise((-1, *pauses)))
+            require(rises, "needs a pause for each round, at rising steps")
+        require(self.vmem >= 0, "needs a size of VMEM that is not negative")
         (require_pairs if self.kind == "collective_permute" else require_groups)(self.groups)
         if self.kind == "all_gather":
             shape = resized(shape, self.dim, times=len(self.groups[0]))

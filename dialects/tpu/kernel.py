@@ -15,6 +15,7 @@ from xdsl.traits import IsolatedFromAbove, NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.shapes import Shape
+from ...targets.chip import ROW_BYTES
 from ..xla import shape_of
 from ..xla.base import Op, choice, integer, integers, require, require_lengths, text
 from ..xla.control import SCHEDULES
@@ -36,6 +37,8 @@ class KernelOp(Op, name="tpu.kernel", regions=1, has_results=False):
     """How many steps are under way at once: DMA fetches `depth - 1` steps ahead of the body."""
     schedule = choice(*SCHEDULES, default="auto")
     """The strategy for its instructions."""
+    lends = integer(0)
+    """The bytes at the bottom of VMEM that it leaves to collectives. If any, it can pause for them between steps."""
     traits = OpTraits(lambda: (IsolatedFromAbove(), NoTerminator()))
 
     @property
@@ -51,6 +54,7 @@ class KernelOp(Op, name="tpu.kernel", regions=1, has_results=False):
         require(0 <= self.sequential <= len(self.grid), "has more sequential axes than axes")
         require(0 < self.outputs <= len(self.body.args), "needs between one output and as many as it has arguments")
         require(len(self.arena) in (0, 2), "needs an arena with a start and an end")
+        require(self.lends >= 0 and self.lends % ROW_BYTES == 0, f"needs to lend a multiple of {ROW_BYTES} bytes")
         require(2 <= self.depth <= 64, "needs a depth between 2 and 64")
         for arg in self.body.args:
             require(layout_of(arg).space in ("hbm", "vmem", "cmem"), "needs its arrays in HBM, VMEM or CMEM")
@@ -89,6 +93,8 @@ class LaunchOp(Op, name="tpu.launch", variadic=True):
     """The label of the fusion that this came from, where that is not the kernel's name."""
     flops = integer(0)
     """Of that fusion's dots and convolutions, for the statistics."""
+    lends = integer(0)
+    """As its kernel does. `main` is lowered without the kernels."""
 
     def infer(self) -> list[Shape]:
         results = [shape_of(result) for result in self.results]
@@ -104,6 +110,7 @@ class LaunchOp(Op, name="tpu.launch", variadic=True):
     def verify_against(self, kernel: KernelOp | None) -> None:
         if kernel is None:
             raise VerifyException(f"calls '{self.kernel}', which is no kernel")
+        require(self.lends == kernel.lends, "needs to lend as much VMEM as its kernel")
         for what, ours, theirs in (
             ("takes", self.operands, kernel.input_args),
             ("gives", self.results, kernel.output_args),

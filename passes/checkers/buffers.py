@@ -43,7 +43,7 @@ def check_buffers(module: ModuleOp) -> None:
 
 
 def _check_vmem(kernel: tpu.KernelOp) -> None:
-    top = 0
+    top = kernel.lends
     for block in sorted((op for op in kernel.body.ops if isinstance(op, tpu.BlockOp)), key=lambda op: op.at):
         if isinstance(block, tpu.WindowOp) and access_of(block) == "direct":
             continue
@@ -225,7 +225,7 @@ class _Walk:
                     self._share(op, "its result", op.results, op.operands[:1])
                 case tpu.CollectiveOp():  # each round reads all three buffers, so none was written since the last
                     self._launch(op, range(1, len(op.operands)))
-                    self.memories.write(_Content("vmem", 0, 1 << 40, op, self.time, None))
+                    self.memories.write(_Content("vmem", 0, op.vmem or 1 << 40, op, self.time, None))
                 case xla.CopyOp():
                     self._launch(op, ())
                 case xla.HostOp():

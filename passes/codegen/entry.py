@@ -83,6 +83,8 @@ class EntryProgram:
                     self._await_copy(op)
                 case xla.HostOp():
                     self._host_call(op)
+                case tpu.CollectiveOp() if op in self.routines.overlapped.hosted:
+                    pass
                 case tpu.CollectiveOp():
                     with self._on_first_core():
                         self.routines.call(self.e, op)
@@ -112,6 +114,8 @@ class EntryProgram:
                 e.do("sst", self.scalars[value], slot)
             else:
                 e.do("ast", e.fresh("lea", Address(self._address(value).offset + tpu.layout_of(value).origin)), slot)
+        if op in self.routines.overlapped.guests:
+            self.routines.overlapped.list_pauses(e, op)
         e.do("call", Label(op.kernel))
         self._meet()
         self._load_scalars(op.results)

@@ -21,6 +21,7 @@ from ..memory.windows import access_of, is_packed, owns_its_granules, slots_of
 from ..vmem import MOST_KERNEL_ARGUMENTS
 from .arrays import VmemArray
 from .body import Arena, Body
+from .collectives import between_pauses
 from .dma import Transfer, start_transfer
 from .emitter import Emitter, as_affine
 from .primitives import load_argument, lower_write
@@ -64,29 +65,41 @@ class GridPipeline:
 
     def emit(self) -> None:
         e = self.e
+        self._share_steps()
+        ahead = self.kernel.depth - 1 if any(window.mode in _READS for window in self.by_dma) else 0
+        with e.when(e.less(self.first, self.end)):
+            if self.kernel.lends:
+                with between_pauses(e, ahead) as (start, stop):
+                    self._share_steps()
+                    self._iterate(start, e.minimum(stop, self.end - self.first + ahead), ahead)
+            elif self.steps == 1:
+                self._fetch(Affine())
+                self._compute(Affine())
+            else:
+                self._iterate(Affine(), self.end - self.first + ahead, ahead)
+            for window in self.by_dma:
+                for slot in range(self.slots[window] if window.mode != "read" else 0):
+                    e.do("dmawait", self.semaphores[window] + slot)
+        e.do("ret")
+
+    def _share_steps(self) -> None:
+        e = self.e
         if self.cores > 1:
             serial = math.prod(self.kernel.grid[len(self.kernel.grid) - self.kernel.sequential :])
             share, core = ceil_div(self.steps // serial, self.cores) * serial, e.fresh("coreid")
             e.ranges[core] = (0, self.cores - 1)
             self.first = Affine.of(core) * share
             self.end = e.minimum(self.first + share, self.steps)
-        with e.when(e.less(self.first, self.end)):
-            fetches = any(window.mode in _READS for window in self.by_dma)
-            ahead = self.kernel.depth - 1 if fetches else 0
-            if self.steps == 1:
-                self._fetch(Affine())
-                self._compute(Affine())
-            else:
-                with e.loop(self.end - self.first + ahead) as t:
-                    if fetches:
-                        with e.when(e.less(self.first + t, self.end)), e.scope(sealed=True):
-                            self._fetch(self._step(self.first + t))
-                    with e.when(e.less(ahead - 1, t)), e.scope(sealed=True):
-                        self._compute(self._step(self.first + t - ahead))
-            for window in self.by_dma:
-                for slot in range(self.slots[window] if window.mode != "read" else 0):
-                    e.do("dmawait", self.semaphores[window] + slot)
-        e.do("ret")
+
+    def _iterate(self, start: Affine, stop: Affine, ahead: int) -> None:
+        e = self.e
+        with e.loop(stop - start) as trip:
+            t = start + trip
+            if ahead:
+                with e.when(e.less(self.first + t, self.end)), e.scope(sealed=True):
+                    self._fetch(self._step(self.first + t))
+            with e.when(e.less(ahead - 1, t)), e.scope(sealed=True):
+                self._compute(self._step(self.first + t - ahead))
 
     def _step(self, value: Affine) -> Affine:
         """In a register of its own, whose range is known to be that of the grid."""

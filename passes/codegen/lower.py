@@ -15,7 +15,7 @@ from ..machine.blocks import split_blocks, write_blocks
 from ..machine.dead_instructions import remove_dead_instructions
 from ..memory.table import buffer_table
 from ..vmem import KERNEL_FRAME, ArenaOverflow
-from .collectives import Routines
+from .collectives import Routines, smem_middle
 from .emitter import Code, Emitter
 from .entry import EntryProgram
 from .grid import GridPipeline
@@ -29,7 +29,7 @@ class Lower(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function, target = entry_function(op), tpu.target_of(op)
-        chip, half = target.chip, target.chip.smem_bytes // 16 * 8
+        chip, half = target.chip, smem_middle(target.chip)
         origins: dict[str, dict[str, None]] = defaultdict(dict)
         for launch in function.walk():
             if isinstance(launch, tpu.LaunchOp):
@@ -41,10 +41,10 @@ class Lower(ModulePass):
         lowered: list[Operation] = [
             *buffer_table(function),
             *entry.segments,
-            _code("main", e.code, function, smem=(half, chip.smem_bytes)),
+            _code("main", e.code, function, smem=(half + routines.smem_bytes, chip.smem_bytes)),
         ]
-        for name, code, used, source in routines.known.values():
-            lowered.append(_code(name, code, source, vmem=(used, target.vmem_bytes), smem=(KERNEL_FRAME, half)))
+        for name, code, vmem, source in routines.emitted():
+            lowered.append(_code(name, code, source, vmem=vmem, smem=(KERNEL_FRAME, half)))
         overflows: dict[str, int] = {}
         culprit = None
         for name, kernel in tpu.kernels_of(op).items():

@@ -108,10 +108,14 @@ class KernelCosts:
         return argument in self.gathered or any(w.in_vmem == "dma" for w in self.windows if w.argument == argument)
 
     def block_bytes(self, spaces: Spaces, depth: int | None = None) -> int:
-        """Of windows and scratch."""
-        return self.scratch_bytes + sum(
-            w.bytes * (slots_for(w.op, w.access(spaces), depth) if depth else w.slots[w.access(spaces)])
-            for w in self.windows
+        """Of windows and scratch, and what it lends to collectives."""
+        return (
+            self.kernel.lends
+            + self.scratch_bytes
+            + sum(
+                w.bytes * (slots_for(w.op, w.access(spaces), depth) if depth else w.slots[w.access(spaces)])
+                for w in self.windows
+            )
         )
 
     def time(self, spaces: Spaces, depth: int | None = None) -> Time:

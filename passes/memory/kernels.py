@@ -78,7 +78,7 @@ def _merge_again(module: ModuleOp) -> None:
 
 
 def _place_blocks(kernel: tpu.KernelOp) -> int:
-    top = 0
+    top = kernel.lends
     for block in kernel.body.ops:
         if isinstance(block, tpu.BlockOp):
             block.properties["at"] = xla.FieldAttr(top)

@@ -72,6 +72,8 @@ class VmemPlan:
         for op, time in liveness.times.items():
             if isinstance(op, tpu.LaunchOp):
                 self._make_room(op)
+            elif isinstance(op, tpu.CollectiveOp) and op.vmem:
+                self.ceilings[time] = self.capacity - op.vmem
             elif not (isinstance(op, _LEAVE_VMEM_ALONE) or is_view(op) or runs_on_scalar_unit(op)):
                 self.ceilings[time] = 0
         present = [buffer for buffer in liveness.buffers if buffer.space == "vmem"]
@@ -123,6 +125,8 @@ class VmemPlan:
         target, times = self.costs.target, self.liveness.times
         crowded = [op for op in self.spaces if self.reach[times[op]]]
         needs = [int(self.reach[times[op]]) + roomy(*self._needs(op), target) for op in crowded]
+        collectives = (op for op in times if isinstance(op, tpu.CollectiveOp) and self.reach[times[op]])
+        needs += [int(self.reach[times[op]]) + op.vmem for op in collectives]
         top = min(self.capacity, max([int(self.reach.max()), *needs]))
         for value, depth in self.depths.items():
             tpu.set_storage(value, tpu.storage_of(value)._replace(space="vmem", offset=top - depth))

@@ -62,6 +62,8 @@ def _runs(block: Block) -> Iterator[list[tpu.LaunchOp]]:
     for op in block.ops:
         if isinstance(op, tpu.LaunchOp):
             run.append(op)
+        elif isinstance(op, tpu.CollectiveOp) and op.pauses:
+            continue
         elif not (is_view(op) or isinstance(op, xla.ConstantOp) or runs_on_scalar_unit(op)) and run:
             yield run
             run = []

@@ -1,7 +1,8 @@
 """The latency-hiding scheduler: a list scheduler with a clock for the core and one for the links."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import accumulate
@@ -10,16 +11,21 @@ from typing import NamedTuple
 from xdsl.ir import Operation
 
 from ...dialects import tpu
+from ...support.shapes import ceil_div
 from ...targets.chip import Chip
 from ..memory.aliasing import viewed
 from ..memory.costs import Costs, spaces_of
 from ..program import is_view
-from .plan import Plan
+from .plan import LAST_PAUSE, MOST_PAUSES, MOST_UNDER_WAY, Plan
 
 _PREPARING_OPS = 4
 """The most ops that move ahead with a collective, because they only prepare its operand."""
 _BUFFERS_AHEAD = 4
 """Overlapping may raise the peak of memory by a quarter, or by this many times what the largest collective needs."""
+_LAUNCHES_BETWEEN_PAUSES = 16
+"""A pause costs a launch, so a kernel works at least this many times as long between two."""
+_BACKLOG = 2
+"""The links get work for this many times as long as it should take until they can get more."""
 
 
 class Transfer(NamedTuple):
@@ -43,6 +49,7 @@ class Rounds:
     first: int
     end: int
     semaphores: int
+    pauses: list[int] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -57,6 +64,11 @@ class _Flight:
     @property
     def next_round(self) -> int:
         return self.calls[-1].end if self.calls else 0
+
+    @property
+    def rounds_left(self) -> int:
+        """That send."""
+        return len(self.transfer.flights) - self.next_round
 
 
 class _Memory:
@@ -78,14 +90,23 @@ class _Memory:
 
 class Overlap:
     def __init__(
-        self, ops: list[Operation], transfers: Mapping[Operation, Transfer], costs: Costs, pool: range, room: int
+        self,
+        ops: list[Operation],
+        transfers: Mapping[Operation, Transfer],
+        costs: Costs,
+        pool: range,
+        room: int,
+        hosts: set[Operation],
     ) -> None:
+        """`hosts` are the launches that may pause."""
         self.ops, self.transfers, self.pool, self.chip = ops, transfers, pool, costs.target.chip
         self.launch = self.chip.cycles(self.chip.launch_us)
         self.places = {op: place for place, op in enumerate(ops)}
         self.times: dict[Operation, float] = {
             op: costs.of(op).time(spaces_of(op)).cycles for op in ops if isinstance(op, tpu.LaunchOp)
         }
+        self.latency = self.chip.cycles(self.chip.dma_latency_us + self.chip.ici_latency_us)
+        self.stops = {op: self._stops(op, costs.of(op).steps) for op in hosts if isinstance(op, tpu.LaunchOp)}
         self.users: dict[Operation, list[Operation]] = defaultdict(list)
         self.waiting = Counter[Operation]()
         for op in ops:
@@ -93,6 +114,7 @@ class Overlap:
                 self.users[maker].append(op)  # pyright: ignore[reportArgumentType]
                 self.waiting[op] += 1
         self.starts: list[float] = [0, *accumulate(self.times.get(op, 0) for op in ops)]
+        self.needed = self._deadlines()
         self.early = self._release_times()
         self.memory, self.limit = _Memory(ops), self._memory_limit(room)
         self.queues: tuple[list[tuple[float, int]], ...] = ([], [])
@@ -101,7 +123,16 @@ class Overlap:
         self.flights: list[_Flight] = []
         self.output: list[Rounds | Operation] = []
         self.dropped: set[Rounds] = set()
-        self.clock = self.computed = self.links_free = 0.0
+        self.pausing: dict[_Flight, Rounds] = {}
+        """The rounds in the pauses of the latest launch."""
+        self.clock = self.computed = 0.0
+        self.links_free = defaultdict[int, float](float)
+        """For each axis of the topology."""
+
+    def _stops(self, op: Operation, steps: int) -> range:
+        """The steps before which it may pause."""
+        apart = int(steps * _LAUNCHES_BETWEEN_PAUSES * self.launch / self.times[op]) + 1
+        return range(0, min(steps, LAST_PAUSE), max(apart, ceil_div(steps, MOST_PAUSES)))
 
     def _scratch(self, op: Operation) -> int:
         return self.transfers[op].split.scratch[1] if op in self.transfers else 0
@@ -119,14 +150,36 @@ class Overlap:
         times = (self._needed_at(user) if is_view(user) else self.starts[self.places[user]] for user in self.users[op])
         return min(times, default=self.starts[-1])
 
+    def _deadlines(self) -> dict[Operation, float]:
+        """For each collective, the time in the given order at which it is needed.
+
+        One that has only a little work after it, as a gradient has its update, can wait until the end with that.
+        """
+        tails: dict[Operation, float] = {}
+        for op in reversed(self.ops):
+            tails[op] = self.times.get(op, 0) + max((tails[user] for user in self.users[op]), default=0)
+        return {
+            op: self.starts[-1] - tails[op]
+            if tails[op] < min(self.transfers[op].whole.cycles(self.chip), self.starts[-1] / len(self.times or "1"))
+            else self._needed_at(op)
+            for op in self.ops
+            if op in self.transfers
+        }
+
     def _release_times(self) -> dict[Operation, float]:
         """For each collective, the time in the given order by which it should start if it is not to be waited for."""
-        early, next_start, between = {}, float("inf"), self.starts[-1] / max(len(self.times), 1)
-        needed = {op: self._needed_at(op) for op in self.ops if op in self.transfers}
-        for op in reversed(sorted(needed, key=needed.__getitem__)):
+        early, next_start = {}, float("inf")
+        # How long a round waits for its turn, on average.
+        between = sum(time**2 / len(self.stops.get(op, "1")) for op, time in self.times.items()) / (
+            self.starts[-1] or 1
+        )
+        for op in reversed(sorted(self.needed, key=self.needed.__getitem__)):
             flights = self.transfers[op].flights
-            next_start = min(needed[op], next_start) - sum(flight for flight, _ in flights)
-            early[op] = min(next_start - (len(flights) + 1) * between, self.starts[self.places[op]])
+            next_start = min(self.needed[op], next_start) - sum(flight - self.latency for flight, _ in flights)
+            latest = next_start - (len(flights) + 1) * _BACKLOG * between
+            # It can start only between two kernels.
+            early[op] = min(latest, self.starts[max(bisect_right(self.starts, latest) - 1, 0)])
+            early[op] = min(early[op], self.starts[self.places[op]])
             chain = [op]
             for member in chain:
                 for maker in (x.owner for x in member.operands):
@@ -134,6 +187,8 @@ class Overlap:
                     if is_private and len(chain) <= _PREPARING_OPS:
                         chain.append(maker)  # pyright: ignore[reportArgumentType]
                         early[maker] = min(early[op], self.starts[self.places[maker]])  # pyright: ignore[reportArgumentType]
+            if self.transfers[op].split.kind in ("reduce_scatter", "all_reduce"):  # waiting would save no memory
+                early[op] = -1
         return early
 
     def order(self) -> list[Rounds | Operation]:
@@ -147,7 +202,7 @@ class Overlap:
             elif op := self._next(self.ops[oldest] if oldest < len(self.ops) else None):
                 self._begin(op)
             else:
-                self._advance(min(self.flights, key=lambda flight: flight.due))
+                self._advance(min(self._by_urgency(self.latency), key=lambda flight: flight.due))
         return [item for item in self.output if item not in self.dropped]
 
     def _offer(self, op: Operation) -> None:
@@ -170,11 +225,8 @@ class Overlap:
         """None also while the chip's queue of remote copies has no room for the op's."""
         if op not in self.transfers:
             return self.pool
-        if (
-            self.flights
-            and sum(t.split.copies for t in (self.transfers[op], *(f.transfer for f in self.flights)))
-            > self.chip.ici_in_flight
-        ):
+        copies = sum(t.split.copies for t in (self.transfers[op], *(f.transfer for f in self.flights)))
+        if self.flights and (copies > self.chip.ici_in_flight or len(self.flights) == MOST_UNDER_WAY):
             return None
         start, wanted = self.pool.start, self.transfers[op].semaphores
         for taken in sorted((flight.semaphores for flight in self.flights), key=lambda taken: taken.start):
@@ -192,13 +244,43 @@ class Overlap:
             )
             self._advance(flight)
             return
+        if op in self.times:
+            self._run(op)
         self.output.append(op)
         self._finish(op)
-        if op in self.times:
-            self.clock, self.computed = self.clock + self.times[op], self.computed + self.times[op]
-            for flight in sorted(self.flights, key=lambda flight: flight.due):
-                while flight in self.flights and flight.due <= self.clock + 2 * self.launch:
-                    self._advance(flight)
+        for flight in [f for f in self.flights if not f.rounds_left and f.due <= self.clock + self.launch]:
+            self._advance(flight)
+
+    def _run(self, op: Operation) -> None:
+        """Serves the collectives before a launch, or in its pauses."""
+        stops = self.stops.get(op, range(1))
+        self.pausing = {}
+        for step in stops:
+            time = self.times[op] * min(stops.step, stops.stop - step) / stops.stop
+            served = False
+            for place, flight in enumerate(list(self._by_urgency(time))):
+                if not flight.rounds_left or flight.due > self.clock + self.launch:
+                    continue
+                backlog = max(self.links_free[axis] for axis in flight.transfer.split.links or [0]) - self.clock
+                is_short = flight.transfer.flights[flight.next_round][0] < time / 8
+                if place == 0 or is_short or backlog < _BACKLOG * time:
+                    self._advance(flight, step if len(stops) > 1 else None)
+                    served = len(stops) > 1
+            self.clock, self.computed = self.clock + time + served * self.launch, self.computed + time
+
+    def _by_urgency(self, interval: float) -> Iterator[_Flight]:
+        """Leaves out one whose round is so long that it would make a more urgent one late, which must queue behind."""
+        spare: dict[int, float] = {}
+        for flight in sorted(self.flights, key=lambda flight: self.needed[flight.op]):
+            links, left = flight.transfer.split.links, flight.rounds_left
+            if not left:
+                yield flight
+                continue
+            length = flight.transfer.flights[flight.next_round][0]
+            if all(length <= spare.get(axis, length) for axis in links):
+                yield flight
+            allowed = max((self.needed[flight.op] - self.computed) / left, _BACKLOG * interval, length)
+            spare |= {axis: min(spare.get(axis, allowed), allowed) for axis in links}
 
     def _finish(self, op: Operation) -> None:
         self.memory.release(op)
@@ -207,23 +289,29 @@ class Overlap:
             if not self.waiting[user]:
                 self._offer(user)
 
-    def _advance(self, flight: _Flight) -> None:
+    def _advance(self, flight: _Flight, pause: int | None = None) -> None:
         """Runs its next round, waiting for that if need be."""
         flights, round = flight.transfer.flights, flight.next_round
-        if flight.calls and self.output[-1] is flight.calls[-1]:
-            flight.calls[-1].end += 1
+        last = flight.calls[-1] if flight.calls else None
+        if last and (self.pausing.get(flight) if pause is not None else self.output[-1]) is last:
+            last.end += 1
         else:
-            flight.calls.append(Rounds(flight.op, round, round + 1, flight.semaphores.start))
-            self.output.append(flight.calls[-1])
-            self.clock += self.launch
+            flight.calls.append(last := Rounds(flight.op, round, round + 1, flight.semaphores.start))
+            self.output.append(last)
+            self.clock += self.launch * (pause is None)
+        if pause is not None:
+            self.pausing[flight] = last
+            last.pauses.append(pause)
         self.clock = max(self.clock, flight.due) + (flights[round - 1][1] if round else 0)
         if round < len(flights):
-            flight.due = self.links_free = max(self.clock, self.links_free) + flights[round][0]
+            links = flight.transfer.split.links
+            flight.due = max([self.clock, *(self.links_free[axis] for axis in links)]) + flights[round][0]
+            self.links_free.update(dict.fromkeys(links, flight.due - self.latency))
             return
         self.flights.remove(flight)
         self.memory.live -= self._scratch(flight.op)
         self._finish(flight.op)
         hidden = min(self.computed - flight.computed_before, flight.transfer.whole.cycles(self.chip))
-        if hidden <= len(flight.calls) * self.launch + sum(work for _, work in flights):
+        if hidden <= sum(not call.pauses for call in flight.calls) * self.launch + sum(work for _, work in flights):
             self.dropped.update(flight.calls[:-1])
             flight.calls[-1].first = 0

@@ -19,8 +19,15 @@ from ...targets.topology import Topology
 
 SUMMED_TYPES = (F32, BF16, I32, U32)
 """What a collective can combine by itself."""
-TRANSIENT_SEMAPHORES = 18
-"""The lowest ones, which a collective uses within one call, as a kernel does."""
+MOST_UNDER_WAY, MOST_PAUSES, LAST_PAUSE = 16, 126, (1 << 15) - 1
+"""For one launch: the collectives that its pauses serve, its pauses, and the step of the last."""
+_SUMMING_SEMAPHORES = 18
+
+
+def summing_semaphores(chip: Chip) -> range:
+    """Those that a collective uses within one call. If there are enough, they lie above the half that kernels have."""
+    first = chip.semaphores // 2 if chip.semaphores >= 6 * _SUMMING_SEMAPHORES else 0
+    return range(first, first + _SUMMING_SEMAPHORES)
 
 
 def fixed_cycles(chip: Chip) -> int:
@@ -151,10 +158,14 @@ class Plan:
         ends = [round(self.pieces.units * share / shares[-1]) for share in shares]
         return [Stream(first, end - first, *kind) for first, end, kind in zip(ends, ends[1:], kinds) if end > first]
 
+    def row_bytes(self, stream: Stream, phase: Phase) -> int:
+        """Of one unit for each chip that the phase moves a piece for."""
+        assert self.pieces is not None
+        return self.pieces.unit_bytes * count(axis[:2] for axis in stream.axes[: phase.level])
+
     def block_bytes(self, stream: Stream, phase: Phase) -> int:
         """What the stream sends in one step."""
-        assert self.pieces is not None
-        return stream.units * self.pieces.unit_bytes * count(axis[:2] for axis in stream.axes[: phase.level])
+        return stream.units * self.row_bytes(stream, phase)
 
     @cached_property
     def scratch(self) -> tuple[dict[tuple[int, Stream], int], int]:
@@ -182,6 +193,12 @@ class Plan:
         """The most that one round starts."""
         rounds = (sum(s.axes[p.level].size - 1 if p.direct else 1 for s in self.streams) for p in self.phases)
         return max(rounds, default=self.size)
+
+    @cached_property
+    def links(self) -> frozenset[int]:
+        """The axes of the topology that it sends along."""
+        pairs = self.groups if self.kind == "collective_permute" else ((self.groups[0][0], n) for n in self.groups[0])
+        return frozenset(link.axis for pair in pairs for link in self.topology.route(*pair))
 
     @cached_property
     def handshakes(self) -> list[tuple[Axis, int]]:
@@ -246,7 +263,9 @@ class Plan:
             for phase in self.phases
             if phase.steps > 1 and cost(phase._replace(direct=True, steps=1)) < cost(phase)
         ]
-        return self.with_direct(tuple(direct))
+        plan = self.with_direct(tuple(direct))
+        # With the queue of remote copies nearly full, nothing else could be under way.
+        return self if overlapped and 2 * plan.copies > chip.ici_in_flight else plan
 
 
 def pieces_of(kind: str, operand: Shape, dim: int, parts: int) -> Pieces | None:

@@ -1,5 +1,6 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -9,20 +10,22 @@ from xdsl.passes import ModulePass
 from ...dialects import pods, tpu, xla
 from ...dialects.locations import error_at
 from ...dialects.modules import entry_function
-from ..memory.costs import Costs
+from ..memory.costs import Costs, spaces_of
 from ..program import graph_blocks
 from ..remarks import remark
 from .overlap import Overlap, Rounds, Transfer
-from .plan import TRANSIENT_SEMAPHORES, Plan
+from .plan import Plan, summing_semaphores
 from .rewriting import collectives_of, plan_of
+from .sum_tiles import vmem_needed
 
 
 @dataclass(frozen=True)
 class ScheduleCollectives(ModulePass):
     """Turns each collective into `tpu.collective`s, with its algorithm and semaphores. Needs `tpu-tile`.
 
-    With `overlap`, a collective starts early, kernels that do not need it run meanwhile, and its rounds stand between
-    them where their copies should have arrived. One that this would not make quicker runs in one piece.
+    With `overlap`, a collective starts early, kernels that do not need it run meanwhile, and its rounds stand where
+    their copies should have arrived: between kernels, or in pauses between a kernel's steps. One that this would not
+    make quicker runs in one piece.
     """
 
     name = "spmd-schedule"
@@ -37,6 +40,9 @@ class ScheduleCollectives(ModulePass):
             taken = sum(tpu.layout_of(arg).bytes for arg in function.args)
             for block in list(graph_blocks(function)):
                 scheduler.schedule(block, self.overlap, (self.hbm_limit or scheduler.chip.hbm_bytes) - taken)
+            for launch in function.walk():
+                if isinstance(launch, tpu.LaunchOp) and (lent := scheduler.costs.kernels[launch.kernel].lends):
+                    launch.properties["lends"] = xla.FieldAttr(lent)
             pods.put(op, pods.COLLECTIVES, len(collectives))
 
 
@@ -58,7 +64,11 @@ class _Scheduler:
                 for ready in (*known[key].whole.ready_keys, *known[key].split.ready_keys):
                     self.ready.setdefault(ready, self.chip.semaphores - 1 - len(self.ready))
             self.transfers[op] = known[key]
-        self.pool = range(max(self.chip.semaphores // 2, TRANSIENT_SEMAPHORES), self.chip.semaphores - len(self.ready))
+        first = max(self.chip.semaphores // 2, summing_semaphores(self.chip).stop)
+        self.pool, vmem_bytes = range(first, self.chip.semaphores - len(self.ready)), self.costs.target.vmem_bytes
+        self.vmem = {transfer.whole: vmem_needed(transfer.whole, vmem_bytes, True) for transfer in known.values()}
+        self.lent = max(vmem_needed(transfer.split, vmem_bytes, False) for transfer in known.values())
+        """The VMEM of all that overlap kernels, since they share their code."""
         for op, transfer in self.transfers.items():
             if transfer.semaphores > len(self.pool):
                 raise error_at(op, f"{self.chip.name} has too few semaphores for the program's collectives")
@@ -71,14 +81,26 @@ class _Scheduler:
                 stretch.append(op)
                 continue
             if any(inner in self.transfers for inner in stretch):
-                order = Overlap(stretch, self.transfers, self.costs, self.pool, room).order() if overlap else stretch
-                self._rewrite(block, order, op)
+                hosts = {inner for inner in stretch if overlap and self._can_pause(inner)}
+                scheduler = Overlap(stretch, self.transfers, self.costs, self.pool, room, hosts) if overlap else None
+                self._rewrite(block, scheduler.order() if scheduler else stretch, op)
             stretch = []
+
+    def _can_pause(self, op: Operation) -> bool:
+        """Whether it is a launch that can spare the VMEM and the semaphores."""
+        if not isinstance(op, tpu.LaunchOp) or not summing_semaphores(self.chip).start:
+            return False
+        costs = self.costs.of(op)
+        needs = costs.block_bytes(spaces_of(op)) + costs.arena_bytes + self.lent - costs.kernel.lends
+        return costs.steps > 1 and needs <= self.costs.target.vmem_bytes
 
     def _rewrite(self, block: Block, order: list[Rounds | Operation] | list[Operation], end: Operation) -> None:
         states: dict[Operation, tuple[SSAValue, ...]] = {}
+        pauses: tuple[int, ...] = ()
         for item in order:
             if isinstance(item, Operation) and item not in self.transfers:
+                if pauses and isinstance(item, tpu.LaunchOp):
+                    self.costs.kernels[item.kernel].properties["lends"], pauses = xla.FieldAttr(self.lent), ()
                 block.insert_op_before(block.detach_op(item), end)
                 continue
             op = item.op if isinstance(item, Rounds) else item
@@ -87,7 +109,10 @@ class _Scheduler:
             is_split = isinstance(item, Rounds) and item.end - item.first < transfer.split.rounds
             plan = transfer.split if is_split else transfer.whole
             rounds = (item.first, item.end) if is_split and isinstance(item, Rounds) else (0, plan.rounds)
-            new = self._built(op, plan, states.get(op, ()), rounds, getattr(item, "semaphores", self.pool[0]))
+            pauses = tuple(item.pauses) if isinstance(item, Rounds) else ()
+            fields = {"rounds": (*rounds, plan.rounds), "semaphores": getattr(item, "semaphores", self.pool[0])}
+            fields |= {"pauses": pauses, "vmem": self.lent if is_split else self.vmem[plan]}
+            new = self._built(op, plan, states.get(op, ()), fields)
             block.insert_op_before(new, end)
             states[op] = tuple(new.results)
             if new.is_start:
@@ -97,7 +122,7 @@ class _Scheduler:
                 block.erase_op(op)
 
     def _built(
-        self, op: xla.CollectiveOp, plan: Plan, state: tuple[SSAValue, ...], rounds: tuple[int, int], semaphores: int
+        self, op: xla.CollectiveOp, plan: Plan, state: tuple[SSAValue, ...], fields: dict[str, Any]
     ) -> tpu.CollectiveOp:
         new = tpu.CollectiveOp.build(
             [op.operand, *state],
@@ -107,9 +132,8 @@ class _Scheduler:
             dim=plan.dim,
             combiner=getattr(op, "combiner", "add"),
             direct=plan.direct,
-            rounds=(*rounds, plan.rounds),
-            semaphores=semaphores,
             ready=[self.ready[key] for key in plan.ready_keys],
+            **fields,
         )
         new.location = op.location
         return new

@@ -76,11 +76,32 @@ def test_rounds_between_kernels_give_the_same_values_sooner(tmp_path):
     options = {"target": chip_file(tmp_path, SLOW_TORUS + "dma_latency_us = 10"), "topology": "4", "fusion": False}
     module = on_each_chip(program, x, w)
     overlapped, blocking = (api.compile(module, opt_level=1, latency_hiding=on, **options) for on in (True, False))
-    assert overlapped.assembly().count("call @all_reduce") > 2
+    assert overlapped.assembly().count("call @collectives.overlapped") > 2
     assert blocking.assembly().count("call @all_reduce") == 1
     run = overlapped.run(x, w)
     assert np.array_equal(run.outputs[0][1], x.max(0)) and np.array_equal(run.outputs[1], w + 12)
     assert run.stats["cycles"] < blocking.estimate()["cycles"]
+
+
+@pytest.mark.parametrize("chip", [SLOW_TORUS, 'base = "v4"\nici_gb_per_s = 2\n'], ids=["one core", "two cores"])
+def test_rounds_in_the_pauses_of_one_kernel(tmp_path, chip):
+    x, w = small_integers(4, 64, 512), small_integers(4, 1024, 512)
+
+    def program(g, x, w):
+        gathered = g.op(xla.AllGatherOp, [x], groups=[range(4)], dim=0)
+        return g.op(xla.AllReduceOp, [x], groups=[range(4)]), gathered, w * w
+
+    options = {"target": chip_file(tmp_path, chip + "hbm_gb_per_s = 20\nlaunch_us = 0.1"), "topology": "4"}
+    module = on_each_chip(program, x, w)
+    overlapped, blocking = (
+        api.compile(module, opt_level=1, vmem_bytes=1 << 21, latency_hiding=on, **options) for on in (True, False)
+    )
+    run = overlapped.run(x, w, per_kernel=True)
+    for got, wanted in zip(run.outputs, (x.sum(0), x.reshape(256, 512), w * w)):
+        assert np.array_equal(got, np.broadcast_to(wanted, got.shape))
+    (rounds,) = (row for row in run.stats["per_kernel"] if row["name"] == "collectives.overlapped")
+    assert rounds["launches"] > overlapped.assembly().count("call @collectives.overlapped")
+    assert run.stats["cycles"] == overlapped.estimate()["cycles"] < blocking.estimate()["cycles"]
 
 
 def test_odd_groups_shapes_and_types_survive_saving(tmp_path):

@@ -1,3 +1,4 @@
-"""Collectives as remote DMA, semaphores and vector code. Each distinct one is a routine that `main` calls."""
+"""Collectives as remote DMA, semaphores and vector code, in routines that `main` calls."""
 
-from .routine import Routines
+from .calls import Routines
+from .overlapped import between_pauses, smem_middle

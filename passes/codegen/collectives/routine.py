@@ -4,9 +4,8 @@ A chip writes only to a chip that has signalled it since reaching the same colle
 use elsewhere is overwritten.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -16,56 +15,54 @@ from ....support.affine import Affine
 from ....support.errors import Error
 from ....support.shapes import ceil_div
 from ....targets.chip import ROW_BYTES
-from ....targets.instruction import Address, Label, Register
+from ....targets.instruction import Address, Register
 from ...spmd.plan import Axis, Phase, Plan, Stream
-from ..emitter import Code, Emitter
+from ..emitter import Emitter
 from .peers import Peers, looked_up
 from .sums import Sum, Sums
 from .views import Remote, View, copy
 
-_OPERAND, _RESULT, _SCRATCH, _SEMAPHORES, _FIRST, _END = (Address(4 * word) for word in range(6))
-"""The arguments in SMEM. Addresses are in granules."""
+ARGUMENTS = 4
 _SEGMENTS, _TILES_IN_A_SEGMENT = 8, 4
 """With fewer tiles, a step would wait for what the one before has only just sent."""
 _FIRST_SENDS = 8
 """The most parts in which a stream first sends, so that its neighbour can start adding before all has arrived."""
 
 
-class Routine(NamedTuple):
-    name: str
-    code: Code
-    vmem_bytes: int
-    source: tpu.CollectiveOp
+def arguments_of(op: tpu.CollectiveOp) -> tuple[int, ...]:
+    """The granules of the operand, the result and the scratch, and the first semaphore."""
+    places = [tpu.storage_of(value) for value in (op.operand, *op.results)]
+    if any(place._replace(offset=0) != tpu.Storage(space="hbm") for place in places):
+        raise error_at(op, "a collective needs its operand and results in HBM, in the standard layout")
+    return (*[*(place.offset // ROW_BYTES for place in places), 0][:3], op.semaphores)
 
 
-class Routines:
-    def __init__(self, module: ModuleOp) -> None:
-        self.module = module
-        self.known: dict[Hashable, Routine] = {}
-
-    def call(self, e: Emitter, op: tpu.CollectiveOp) -> None:
-        values, is_whole = (op.operand, *op.results), op.is_start and op.is_done
-        if any(tpu.storage_of(value)._replace(offset=0) != tpu.Storage(space="hbm") for value in values):
-            raise error_at(op, "a collective needs its operand and results in HBM, in the standard layout")
-        key = (op.kind, op.groups, op.dim, op.combiner, op.direct, op.ready, op.rounds[2], op.shapes[0], is_whole)
-        if key not in self.known:
-            name = f"{op.kind}.chips.{len(self.known)}"
-            try:
-                (writer := _Writer(self.module, op, is_whole)).emit()
-            except Error as error:
-                raise error_at(op, error.message, *error.notes) from None
-            self.known[key] = Routine(name, writer.e.code, writer.vmem_bytes, op)
-        for value, slot in zip(values, (_OPERAND, _RESULT, _SCRATCH)):
-            e.do("sst", tpu.storage_of(value).offset // ROW_BYTES, slot)
-        for number, slot in zip((op.semaphores, *op.rounds[: 2 * (not is_whole)]), (_SEMAPHORES, _FIRST, _END)):
-            e.do("sst", number, slot)
-        e.do("call", Label(self.known[key].name))
+def routine_key(op: tpu.CollectiveOp) -> Hashable:
+    """Ops that agree in this share their code."""
+    return op.kind, op.groups, op.dim, op.combiner, op.direct, op.ready, op.rounds[2], op.shapes[0], op.vmem
 
 
-class _Writer:
-    def __init__(self, module: ModuleOp, op: tpu.CollectiveOp, is_whole: bool) -> None:
-        self.op, self.is_whole, self.target, self.vmem_bytes = op, is_whole, tpu.target_of(module), 0
-        self.e = e = Emitter(self.target.chip)
+class Writer:
+    @staticmethod
+    def write(
+        e: Emitter, module: ModuleOp, op: tpu.CollectiveOp, arguments: Sequence[Register], rounds: tuple[Affine, Affine]
+    ) -> int:
+        """Emits the code for that range of rounds, and gives the bytes of VMEM that it uses."""
+        try:
+            (writer := Writer(e, module, op, arguments, rounds))._emit()
+        except Error as error:
+            raise error_at(op, error.message, *error.notes) from None
+        return writer.vmem_bytes
+
+    def __init__(
+        self,
+        e: Emitter,
+        module: ModuleOp,
+        op: tpu.CollectiveOp,
+        arguments: Sequence[Register],
+        rounds: tuple[Affine, Affine],
+    ) -> None:
+        self.e, self.op, self.is_whole, self.target, self.vmem_bytes = e, op, op.is_whole, tpu.target_of(module), 0
         self.plan = plan = Plan(op.kind, op.shapes[0], op.groups, op.dim, pods.topology_of(module), op.direct)
         if plan.pieces is None or not plan.is_legal:
             raise Error("the device cannot run the collective as it is", notes=["run spmd-legalize-collectives first"])
@@ -73,19 +70,15 @@ class _Writer:
         if (plan.rounds, len(plan.ready_keys), plan.scratch_shapes) != (op.rounds[2], len(op.ready), scratch):
             raise Error("the collective was scheduled for another topology")
         self.pieces, self.peers = plan.pieces, Peers(e, plan)
-        slots = (_OPERAND, _RESULT, _SCRATCH)[: 1 + len(op.results)]
-        buffers = [e.fresh("lea", Address(0, None, e.fresh("sld", slot), ROW_BYTES)) for slot in slots]
+        buffers = [e.fresh("lea", Address(0, None, granule, ROW_BYTES)) for granule in arguments[: 1 + len(op.results)]]
         self.operand, self.result, *self.scratch = (
             View("hbm", base, Affine(), plan.pieces.unit_bytes) for base in buffers
         )
-        self.sent = Affine.of(e.fresh("sld", _SEMAPHORES))
+        self.sent = Affine.of(arguments[-1])
         """The first semaphore. It counts what leaves."""
-        self.first, self.end = (
-            Affine(known) if is_whole else Affine.of(e.fresh("sld", slot))
-            for known, slot in zip(op.rounds, (_FIRST, _END))
-        )
+        self.first, self.end = rounds
 
-    def emit(self) -> None:
+    def _emit(self) -> None:
         if self.plan.kind == "collective_permute":
             self._permute()
         elif self.plan.kind == "all_to_all":
@@ -97,7 +90,6 @@ class _Writer:
                         self._handshake(*handshake, semaphore, wait)
             for phase in self.plan.phases:
                 (self._reduce_scatter if phase.reduces else self._all_gather)(phase)
-        self.e.do("ret")
 
     @contextmanager
     def _round(self, number: int) -> Iterator[None]:
@@ -202,7 +194,7 @@ class _Writer:
     def _reduce_scatter(self, phase: Phase) -> None:
         """Round a ring, the sum for a chip starts at its successor, and each chip on the way adds its own part."""
         e = self.e
-        sums = Sums(e, self.plan, phase, self.op.combiner, self.target.vmem_bytes)
+        sums = Sums(e, self.plan, phase, self.op, self.target.vmem_bytes)
         self.vmem_bytes = max(self.vmem_bytes, sums.top)
 
         # The links would idle while the last step is summed, unless the next segment's first step is under way by then.

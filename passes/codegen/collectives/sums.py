@@ -4,22 +4,18 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from ....dialects import xla
+from ....dialects import tpu, xla
 from ....support.affine import Affine
 from ....support.errors import Error
-from ....support.shapes import BF16, DType, Shape, ceil_div, round_up
-from ....support.sharding import count
+from ....support.shapes import BF16, DType, Shape
 from ....targets.chip import ROW_BYTES, VREG_BYTES
-from ...spmd.plan import Phase, Plan, Stream
+from ...spmd.plan import Phase, Plan, Stream, summing_semaphores
+from ...spmd.sum_tiles import Slots, SumTiles
 from ..arrays import register_type
 from ..elementwise import lower_elementwise
 from ..emitter import Emitter, Word
 from .views import Remote, View, copy
 
-_MOST_VMEM = 1 << 23
-_TILE_BYTES = (1 << 16, 1 << 19)
-"""A smaller tile would not hide a DMA's latency, and a larger one would leave the links waiting."""
-_TILES_IN_A_STEP = 32
 _LOADS_IN_A_TRIP = 16
 _ONE = Affine(1)
 
@@ -39,40 +35,19 @@ class Sum(NamedTuple):
     active: Affine = _ONE
 
 
-class _Slots(NamedTuple):
-    """In VMEM: one for each source, then two for the sum."""
-
-    start: int
-    size: int
-    sources: int
-    units: int
-
-
 class Sums:
-    def __init__(self, e: Emitter, plan: Plan, phase: Phase, combiner: str, vmem_bytes: int) -> None:
+    def __init__(self, e: Emitter, plan: Plan, phase: Phase, op: tpu.CollectiveOp, vmem_bytes: int) -> None:
         assert plan.pieces is not None
-        self.e, self.phase, self.unit_bytes = e, phase, plan.pieces.unit_bytes
+        self.e, self.plan, self.phase, self.unit_bytes = e, plan, phase, plan.pieces.unit_bytes
         self.dtype: DType = plan.operand.dtype
         scalar = xla.tensor_type(Shape((), register_type(self.dtype) if self.dtype == BF16 else self.dtype))
         operand = xla.IotaOp.create(result_types=[scalar]).result
-        self.combine = xla.COMBINERS[combiner].create(operands=[operand] * 2, result_types=[scalar])
-        sources = {s: s.axes[phase.level].size if phase.direct else 2 for s in plan.streams}
-        room = min(vmem_bytes, _MOST_VMEM) * 7 // 8 // sum(n + 2 for n in sources.values()) // VREG_BYTES * VREG_BYTES
-        largest = max(plan.block_bytes(stream, phase) for stream in plan.streams)
-        tile = min(max(largest // _TILES_IN_A_STEP, _TILE_BYTES[0]), _TILE_BYTES[1], room)
-        self.tiles = max(ceil_div(s.units, max(tile // self._row_bytes(s), 1)) for s in plan.streams)
-        self.slots, self.top = dict[Stream, _Slots](), 0
-        for stream in plan.streams:
-            units = ceil_div(stream.units, self.tiles)
-            size = round_up(units * self._row_bytes(stream), VREG_BYTES)
-            self.slots[stream] = _Slots(self.top, size, sources[stream], units)
-            self.top += size * (sources[stream] + 2)
-        if self.top > vmem_bytes:
+        self.combine = xla.COMBINERS[op.combiner].create(operands=[operand] * 2, result_types=[scalar])
+        tiles = SumTiles(plan, phase, vmem_bytes, op.is_whole)
+        self.tiles, self.slots, self.top = tiles.count, tiles.slots, tiles.top
+        self.semaphores = summing_semaphores(e.chip).start if op.vmem else 0
+        if self.top > (op.vmem or vmem_bytes):
             raise Error(f"the collective needs {self.top} bytes of VMEM", notes=["allow more with vmem_bytes"])
-
-    def _row_bytes(self, stream: Stream) -> int:
-        """One unit for each chip that the phase moves a piece for."""
-        return self.unit_bytes * count(axis[:2] for axis in stream.axes[: self.phase.level])
 
     def units_in(self, stream: Stream, tile: Affine, tiles: Affine = _ONE) -> tuple[Affine, Affine]:
         """The first unit and the number of units of a run of tiles."""
@@ -88,17 +63,17 @@ class Sums:
         """Sums that go onward are still leaving when this ends."""
         e = self.e
         for work in sums if self.phase.direct else ():  # several chips raise the semaphore, in any order
-            granules = work.stream.units * self._row_bytes(work.stream) // ROW_BYTES
+            granules = self.plan.block_bytes(work.stream, self.phase) // ROW_BYTES
             e.do("semwait", e.word(work.arrival), granules * (self.slots[work.stream].sources - 1))
         with e.loop(tiles + 1) as trip:  # a stream's next tile is fetched while the other streams are summed
             for number, work in enumerate(sums):
                 with e.when(e.minimum(work.active, trip)), e.scope(sealed=True):
-                    self._finish(work, e.maximum(first_tile + trip - 1, 0), 3 * number)
+                    self._finish(work, e.maximum(first_tile + trip - 1, 0), self.semaphores + 3 * number)
                 with e.when(e.minimum(work.active, e.less(trip, tiles))), e.scope(sealed=True):
-                    self._fetch(work, first_tile + trip, 3 * number)
+                    self._fetch(work, first_tile + trip, self.semaphores + 3 * number)
         for number in (number for number, work in enumerate(sums) if not work.onward):
             for slot in (1, 2):
-                e.do("dmawait", 3 * number + slot)
+                e.do("dmawait", self.semaphores + 3 * number + slot)
 
     def _fetch(self, work: Sum, tile: Affine, semaphore: int) -> None:
         e, stream, level = self.e, work.stream, self.phase.level
@@ -106,7 +81,9 @@ class Sums:
         extent = units, self.unit_bytes, stream.axes[:level], semaphore
         copy(e, (work.own.skip(first), self._slot(stream, 0)), *extent)
         if not self.phase.direct:
-            e.do("semwait", e.word(work.arrival), e.word(units * (self._row_bytes(stream) // ROW_BYTES)))
+            e.do(
+                "semwait", e.word(work.arrival), e.word(units * (self.plan.row_bytes(stream, self.phase) // ROW_BYTES))
+            )
         with e.loop(self.slots[stream].sources - 1) as n:
             copy(e, (work.arrived.at(stream.axes[level], n).skip(first), self._slot(stream, n + 1)), *extent)
 
@@ -123,7 +100,7 @@ class Sums:
         axes = stream.axes[: self.phase.level]
         copy(e, (total, work.to.skip(first)), units, self.unit_bytes, axes, leaving, work.onward)
 
-    def _combine(self, slots: _Slots, to: Affine, registers: list[Affine]) -> None:
+    def _combine(self, slots: Slots, to: Affine, registers: list[Affine]) -> None:
         e, middle = self.e, slots.start + slots.sources * slots.size
 
         def combined(words: Sequence[Word]) -> Word:
