@@ -42,6 +42,19 @@ def collect_remarks() -> Iterator[list[Remark]]:
 
 
 @contextmanager
+def tentative() -> Iterator[list[Remark]]:
+    """Holds back the remarks until the block ends. Clear the list if the work is undone."""
+    collectors, held = _collectors.get(), list[Remark]()
+    token = _collectors.set((held,) if collectors else ())
+    try:
+        yield held
+    finally:
+        _collectors.reset(token)
+        for found in collectors:
+            found += held
+
+
+@contextmanager
 def by(source: str) -> Iterator[None]:
     token = _running.set(source)
     try:

@@ -1,6 +1,7 @@
 """What tiling, planning and lowering agree on about a kernel's local memories."""
 
 import math
+from collections.abc import Sequence
 
 from xdsl.ir import Operation
 
@@ -8,7 +9,7 @@ from ..dialects import tpu
 from ..dialects.locations import error_at
 from ..support.errors import Error
 from ..support.shapes import Shape, ceil_div, round_up
-from ..targets.chip import LANES, ROW_BYTES, SUBLANES, Chip
+from ..targets.chip import LANES, ROW_BYTES, SUBLANES, VREG_BYTES, Chip
 from ..targets.layout import rows_per_word, tile_rows
 
 SPILL_ALLOWANCE_SHARE = 0.125
@@ -36,6 +37,28 @@ def block_bytes(shape: Shape, linear: bool = False) -> int:
         return panels * ROW_BYTES
     packed = 1 if linear else rows_per_word(shape)
     return math.prod(shape.dims[:-2]) * panels * padded_rows(shape, packed) // packed * ROW_BYTES
+
+
+def words_bytes(dims: Sequence[int]) -> int:
+    """Of a block that has been widened to 32 bits."""
+    return math.prod(dims[:-1]) * ceil_div(dims[-1] if dims else 1, LANES) * ROW_BYTES
+
+
+def temporary_bytes(dims: Sequence[int]) -> int:
+    """As `words_bytes`, with the padding that the arena gives more than one register of rows."""
+    *major, rows, columns = (1, 1, *dims)
+    return words_bytes((*major, round_up(rows, SUBLANES) if rows > SUBLANES else rows, columns))
+
+
+def registers(dims: Sequence[int]) -> float:
+    """That a block fills, if any of its dimensions but the last may go on the sublanes."""
+    return max(words_bytes(dims) / VREG_BYTES, 1)
+
+
+def registers_in_order(dims: Sequence[int]) -> int:
+    """With the last two dimensions on the sublanes and the lanes."""
+    *major, rows, columns = (1, 1, *dims)
+    return math.prod(major) * ceil_div(rows, SUBLANES) * ceil_div(columns, LANES)
 
 
 def deepest(kernel: tpu.KernelOp, chip: Chip) -> int:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ...dialects import xla
-from ...support.shapes import I8, ceil_div
-from ...targets.chip import LANES, ROW_BYTES, VREG_BYTES, Chip
+from ...support.shapes import I8
+from ...targets.chip import Chip
 from ..matmul_cost import Product, plan_product
+from ..vmem import registers, words_bytes
 from .demand import Demand
 from .space import Space
 
@@ -30,15 +31,6 @@ class Riders(NamedTuple):
 
     prologues: tuple[float, float]
     epilogue: float
-
-
-def words_bytes(dims: Sizes) -> int:
-    """Of a block that has been widened to 32 bits."""
-    return math.prod(dims[:-1]) * ceil_div(dims[-1] if dims else 1, LANES) * ROW_BYTES
-
-
-def registers(dims: Sizes) -> float:
-    return max(words_bytes(dims) / VREG_BYTES, 1)
 
 
 def turning(dims: Sizes, chip: Chip) -> Work:

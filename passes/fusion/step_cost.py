@@ -10,8 +10,9 @@ from ...dialects import tpu, xla
 from ...dialects.tpu import Box
 from ...dialects.tpu.box import box_sizes
 from ...targets.chip import LANES, ROW_BYTES, SUBLANES, VREG_BYTES, Chip
+from ..vmem import registers, words_bytes
 from .demand import Demand
-from .product_cost import STAGE_CYCLES, Riders, Work, product_work, registers, words_bytes
+from .product_cost import STAGE_CYCLES, Riders, Work, product_work
 from .space import Space
 
 _SLOTS = {

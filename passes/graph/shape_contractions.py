@@ -12,11 +12,12 @@ from ...dialects import tpu, xla
 from ...frontend.builder import Builder
 from ...frontend.tensor import Tensor
 from ...support.shapes import F32, Shape, ceil_div
-from ...targets.chip import LANES, SUBLANES, Chip
+from ...targets.chip import Chip
 from ...targets.layout import Layout
 from ..fusion.marks import mark_of
 from ..remarks import remark
 from ..rules import Rules
+from ..vmem import registers_in_order
 from .einsum import Einsum
 from .expansions.movement import written_in_parts
 from .simplifications.table import operands_of
@@ -45,17 +46,12 @@ class ShapeContractions(ModulePass):
         rules.apply(op)
 
 
-def _registers(*dims: int) -> int:
-    *major, rows, lanes = (1, 1, *dims)
-    return math.prod(major) * ceil_div(rows, SUBLANES) * ceil_div(lanes, LANES)
-
-
 def _streaming(chip: Chip, shape: Shape) -> float:
     return Layout.of(shape).bytes / chip.hbm_bytes_per_cycle
 
 
 def _transposing(chip: Chip, shape: Shape) -> float:
-    return _registers(*shape.dims) * chip.xlu_cycles / chip.xlus
+    return registers_in_order(shape.dims) * chip.xlu_cycles / chip.xlus
 
 
 def _convolving(chip: Chip, op: xla.ConvolutionOp, taps: int, depth: int) -> float:
@@ -157,8 +153,8 @@ def _on_vector_unit(chip: Chip, op: xla.DotOp, _: Builder, *operands: Tensor) ->
     summed = [place for place, label in enumerate(space) if label in dot.contracted]
     kept = [label for label in space if label not in dot.contracted]
     dims = [sizes[label] for label in space]
-    crossings = _registers(*dims[:-1], 1) if len(space) - 1 in summed else batch * bool(summed)
-    cycles = 3 * _registers(*dims) + 2 * chip.xlu_cycles * crossings
+    crossings = registers_in_order((*dims[:-1], 1)) if len(space) - 1 in summed else batch * bool(summed)
+    cycles = 3 * registers_in_order(dims) + 2 * chip.xlu_cycles * crossings
     if MARGIN * cycles + chip.cycles(chip.launch_us) >= now or kept != sorted(kept):
         return None
     remark(op, "applied", f"multiplies on the vector unit: about {cycles:.0f} cycles against {now:.0f}")

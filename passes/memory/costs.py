@@ -9,13 +9,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import tpu, xla
-from ...support.shapes import F32, Shape, ceil_div, round_up
+from ...support.shapes import F32, ceil_div
 from ...targets.chip import LANES, ROW_BYTES, SUBLANES, VREG_BYTES
 from ..codegen.effects import loops_around
 from ..codegen.stages import Stages
 from ..fusion.legality import HEAVY
 from ..partition.estimates import flops
 from ..trip_counts import counted
+from ..vmem import temporary_bytes
 from .windows import Access, access_in_vmem, slot_bytes, slots_for
 
 Spaces = Sequence[str]
@@ -73,18 +74,18 @@ class KernelCosts:
             elif isinstance(op, tpu.BlockOp):
                 self.scratch_bytes += slot_bytes(op)
             elif isinstance(op, tpu.PutOp):
-                self.gathered[arguments[op.array]] = steps * _words_bytes(op.shapes[0])
+                self.gathered[arguments[op.array]] = steps * temporary_bytes(op.shapes[0].dims)
             elif isinstance(op, xla.Op) and op.results:
                 trips = math.prod(loop.trips or _ASSUMED_TRIPS for loop in loops_around(op))
                 self.step_cycles += trips * self._cycles(op)
                 if isinstance(op, xla.TakeOp) and op.operand in arguments:
-                    self.gathered[arguments[op.operand]] = steps * _words_bytes(op.shape)
+                    self.gathered[arguments[op.operand]] = steps * temporary_bytes(op.shape.dims)
 
     @cached_property
     def arena_bytes(self) -> int:
         """A guess at what lowering needs for temporaries and spills."""
         stages = Stages(self.kernel)
-        return self._margin + sum(_temporary_bytes(op, stages) for op in stages.ops) * 9 // 8
+        return self._margin + sum(_arena_bytes(op, stages) for op in stages.ops) * 9 // 8
 
     def _cycles(self, op: xla.Op) -> float:
         chip = self.chip
@@ -95,7 +96,7 @@ class KernelCosts:
         if isinstance(op, xla.ReductionOp):
             return flops(op) / (SUBLANES * LANES)
         if isinstance(op, xla.ElementwiseOp | tpu.ReadOp):
-            return _words_bytes(op.shape) / VREG_BYTES * 2 / chip.vector_slots
+            return temporary_bytes(op.shape.dims) / VREG_BYTES * 2 / chip.vector_slots
         return 0
 
     def traffic(self, argument: int) -> int:
@@ -152,45 +153,34 @@ class KernelCosts:
         return Time(cycles, compute, busy["hbm"], launch + idle)
 
 
-def _words_bytes(shape: Shape) -> int:
-    """Of a block that has been widened to 32 bits."""
-    *major, rows, columns = (1, 1, *shape.dims)
-    return (
-        math.prod(major)
-        * (round_up(rows, SUBLANES) if rows > SUBLANES else rows)
-        * ceil_div(columns, LANES)
-        * ROW_BYTES
-    )
-
-
-def _temporary_bytes(op: xla.Op, stages: Stages) -> int:
+def _arena_bytes(op: xla.Op, stages: Stages) -> int:
     if isinstance(op, tpu.PutOp):
-        return _words_bytes(op.shapes[0]) + math.prod(op.batch) * len(op.starts) * ROW_BYTES
+        return temporary_bytes(op.shapes[0].dims) + math.prod(op.batch) * len(op.starts) * ROW_BYTES
     if op in stages.stored or op in stages.snapshots:
-        return _words_bytes(op.shape)
+        return temporary_bytes(op.shape.dims)
     if isinstance(op, xla.ContractionOp):
-        lhs, rhs = map(_words_bytes, op.shapes)
+        lhs, rhs = (temporary_bytes(shape.dims) for shape in op.shapes)
         is_split = op.shapes[0].dtype == F32 and op.precision != "default"
         if isinstance(op, xla.DotOp):
             is_copied = op.shapes[0].rank - 1 not in op.lhs_contract
         else:
             is_copied = math.prod(op.shapes[1].dims[:-2]) > 1 or op.shapes[0].dims[:-1] != op.shape.dims[:-1]
         is_kept = len(stages.users[op]) > 1 or any(isinstance(user, HEAVY) for user in stages.users[op])
-        return is_kept * _words_bytes(op.shape) + is_copied * lhs + is_split * 4 * (lhs + rhs)
+        return is_kept * temporary_bytes(op.shape.dims) + is_copied * lhs + is_split * 4 * (lhs + rhs)
     if isinstance(op, xla.ReductionOp):
         across_lanes = isinstance(op, xla.ReduceOp) and op.shapes[0].rank - 1 in op.dims
         if isinstance(op, xla.ReduceWindowOp):
-            return _words_bytes(op.shape) + _words_bytes(op.shapes[0])
-        return len(op.results) * (op.shape.size * ROW_BYTES if across_lanes else _words_bytes(op.shape))
+            return temporary_bytes(op.shape.dims) + temporary_bytes(op.shapes[0].dims)
+        return len(op.results) * (op.shape.size * ROW_BYTES if across_lanes else temporary_bytes(op.shape.dims))
     if isinstance(op, xla.TakeOp):
-        return 2 * _words_bytes(op.shape)
+        return 2 * temporary_bytes(op.shape.dims)
     if isinstance(op, xla.BroadcastOp) and op.dims and op.dims[-1] != op.shape.rank - 1:
         return op.shapes[0].size * ROW_BYTES * isinstance(op.operand.owner, tpu.ReadOp)
     if (
         isinstance(op, xla.TransposeOp | xla.ReshapeOp | xla.ConcatenateOp)
         and op.shapes[0].dims[-1:] != op.shape.dims[-1:]
     ):
-        return _words_bytes(op.shape)
+        return temporary_bytes(op.shape.dims)
     return 0
 
 

@@ -147,6 +147,22 @@ def test_a_training_step_keeps_its_values_when_it_is_squeezed():
     assert squeezed.stats["memory"]["host"]["peak_bytes"] > 0 == squeezed.stats["host_ops"]
 
 
+def test_what_an_error_says_that_a_program_needs_is_a_limit_that_works():
+    """With buffers of uneven sizes, small steps towards a limit end above where large ones do."""
+    graph = api.Graph()
+    kept = [graph.argument([256, 128])]
+    for width in (256, 640, 128, 384, 128, 512):
+        kept.append((kept[-1] @ graph.argument([kept[-1].dims[1], width])).tanh())
+    total = kept[-1].sum(1, keepdims=True)
+    for x in reversed(kept[:-1]):
+        total = (x * total.broadcast(x.dims, [0, 1])).tanh().sum(1, keepdims=True)
+    module, options = graph.finish(total.sum(0)), {"vmem_bytes": 1 << 18, "opt_level": 1, "fusion": False}
+    arguments = sum(tpu.layout_of(argument).bytes for argument in entry_function(module).args)
+    with pytest.raises(api.Error) as refusal:
+        planned(module, hbm_limit=arguments + 4096, **options)
+    check_buffers(planned(module, hbm_limit=int(re.search(r"needs (\d+) bytes", str(refusal.value))[1]), **options))
+
+
 def test_the_memory_policy_trades_time_for_a_lower_peak():
     def peak(policy):
         module = planned(training_step(layers=6)[0], vmem_bytes=1 << 18, memory_policy=policy)

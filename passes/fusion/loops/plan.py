@@ -12,7 +12,7 @@ from ....dialects.tpu import Box, Span
 from ....dialects.tpu.box import box_sizes
 from ....support.shapes import F32, Shape, ceil_div, round_up
 from ....targets.chip import LANES, ROW_BYTES, SUBLANES, Chip
-from ...vmem import SPILL_ALLOWANCE_SHARE, block_bytes
+from ...vmem import SPILL_ALLOWANCE_SHARE, block_bytes, registers_in_order
 from .axes import Axes, operand_boxes, tiled
 from .scan import Refusal, Scan, is_view
 
@@ -42,8 +42,7 @@ class Plan(NamedTuple):
 
 
 def _registers_in(dims: Sequence[int], order: Sequence[int]) -> int:
-    *outer, rows, lanes = (1, 1, *(dims[d] for d in order))
-    return math.prod(outer) * ceil_div(rows, SUBLANES) * ceil_div(lanes, LANES)
+    return registers_in_order([dims[d] for d in order])
 
 
 def densest_order(dims: Sequence[int]) -> tuple[int, ...]:
