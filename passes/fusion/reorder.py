@@ -11,6 +11,7 @@ from ...dialects.modules import entry_function
 from ...frontend.builder import Builder
 from ..orders import SMALLEST_SAVING, Order, bytes_in, compact_order, inverse
 from ..remarks import remark
+from .legality import comes_from_outside
 from .reshapes import factors
 
 
@@ -43,10 +44,11 @@ def _is_temporary(value: OpResult) -> bool:
         return False
     if not all(isinstance(use.operation, xla.FusionOp) for use in value.uses):
         return False
-    users = [inner.operation for use in value.uses for inner in _argument(use).uses if inner.index == 0]
-    in_place = (xla.InPlaceOp, xla.TakeOp)
+    inner_uses = [inner for use in value.uses for inner in _argument(use).uses]
     updates = isinstance(xla.yielded(value.op.regions[0].block)[value.index].owner, xla.InPlaceOp)
-    return not updates and not any(isinstance(user, in_place) for user in users)
+    return not updates and not any(
+        isinstance(x.operation, xla.Op) and comes_from_outside(x.operation, x.index) for x in inner_uses
+    )
 
 
 def _batch_dims(value: SSAValue, depth: int = 6) -> set[int]:

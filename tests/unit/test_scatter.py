@@ -129,6 +129,20 @@ def test_a_put_is_written_as_a_scatter():
         assert_equal(api.interpret(text, *arrays), expected)
 
 
+def test_one_update_for_each_row_of_zeros_fuses_into_its_consumer():
+    g = api.Graph()
+    indices, updates = g.argument([512, 1], "i32"), g.argument([512])
+    zeros = g.full(0, updates.shape.with_dims([512, 50000]))
+    (gradient,) = scatter_op(g, [zeros], indices, [updates], ([], [1], [0], [0], [1], 1), add)
+    assert api.compile(g.finish(gradient.sum(0)), opt_level=1).estimate()["kernels"] == 1
+
+
+def test_padded_rows_reach_a_put_as_they_are():
+    g = api.Graph()
+    x, update, starts = g.argument([4, 9000, 3]), g.argument([8192, 4, 3]), g.argument([8192], "i32")
+    Driver().advance(g.finish(*put(g, x, update + update, starts)), "tiled", api.Options())
+
+
 def test_the_copies_follow_the_updates_and_not_the_rows():
     def cycles(rows):
         g = api.Graph()

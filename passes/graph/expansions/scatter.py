@@ -233,6 +233,8 @@ def _ways(s: _Scatter) -> dict[Callable[[_Scatter], list[Tensor]], int]:
     # Without the last dimension, each element of a row is in a granule of its own.
     one_row = costs.row_copy(math.prod(row) * (1 if len(s.dims) - 1 in s.whole else LANES))
     if s.count <= MOST_UNROLLED:
+        if isinstance(op.inputs[0].owner, xla.ConstantOp | xla.BroadcastOp | xla.ElementwiseOp):
+            return {_select_each: 0}  # an update in place would have the operand stored just for it
         ways[_select_each] = costs.streaming(size) + costs.computing(size * s.count)
     if is_associative:
         ways[_reduce_all] = costs.streaming(size) + 2 * costs.computing(size * s.count)
