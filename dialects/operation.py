@@ -4,21 +4,18 @@ from abc import ABCMeta
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 from xdsl.ir import Attribute, Block, Operation, OpResult, OpTrait, Region, SSAValue, SSAValues, Use
+
+_Op = TypeVar("_Op", bound=Operation)
 
 
 class _Concrete(ABCMeta):
     """No op has virtual subclasses, and looking for them makes `isinstance` four times slower."""
 
     __instancecheck__ = type.__instancecheck__  # pyright: ignore[reportAssignmentType]
-
-
-@cache
-def _has_trait(kind: type[Operation], trait: Any) -> bool:
-    return kind.get_trait(trait) is not None
 
 
 class _Result(OpResult[Any]):
@@ -114,8 +111,9 @@ class QuickOperation(Operation, metaclass=_Concrete):
         next_op, prev_op = property(attrgetter("_next_op")), property(attrgetter("_prev_op"))
 
     @classmethod
+    @cache
     def has_trait(cls, trait: type[OpTrait] | OpTrait, *, value_if_unregistered: bool = True) -> bool:
-        return _has_trait(cls, trait)
+        return cls.get_trait(trait) is not None
 
     def is_ancestor(self, op: Any) -> bool:
         return super().is_ancestor(op) if self.regions else op is self
@@ -147,19 +145,38 @@ class QuickOperation(Operation, metaclass=_Concrete):
         clone_name_hints: bool = True,
         clone_operands: bool = True,
     ) -> Self:
-        if self.regions or self._successors:
+        if not (clone_name_hints and clone_operands):
             flags = {"clone_name_hints": clone_name_hints, "clone_operands": clone_operands}
             return super().clone(value_mapper, block_mapper, **flags)
-        mapped = {} if value_mapper is None else value_mapper
-        op = self.create(
-            operands=[mapped.get(value, value) for value in self._operands] if clone_operands else (),
-            result_types=[result.type for result in self.results],
-            properties=self.properties,
-            attributes=self.attributes,
-            location=self.location,
-        )
-        for old, new in zip(self.results, op.results):
-            mapped[old] = new
-            if clone_name_hints and old._name:
-                new.name_hint = old._name
-        return op
+        return cloned(self, {} if value_mapper is None else value_mapper)
+
+
+def cloned(op: _Op, values: dict[SSAValue, SSAValue]) -> _Op:
+    """Of verified IR, where no use comes before its definition. xDSL's way is quadratic in a block's arguments."""
+    new = op.create(
+        operands=[values.get(value, value) for value in op.operands],
+        result_types=[result.type for result in op.results],
+        properties=op.properties,
+        attributes=op.attributes,
+        location=op.location,
+    )
+    _pair(op.results, new.results, values)
+    for region in op.regions:
+        new.add_region(Region([_cloned_block(block, values) for block in region.blocks]))
+    return new
+
+
+def _cloned_block(block: Block, values: dict[SSAValue, SSAValue]) -> Block:
+    new = Block(arg_types=block.arg_types)
+    for old_arg, new_arg in zip(block.args, new.args):
+        new_arg.location = old_arg.location
+    _pair(block.args, new.args, values)
+    new.add_ops([cloned(op, values) for op in block.ops])
+    return new
+
+
+def _pair(olds: Sequence[SSAValue], news: Sequence[SSAValue], values: dict[SSAValue, SSAValue]) -> None:
+    for old, new in zip(olds, news):
+        values[old] = new
+        if old._name:  # pyright: ignore[reportPrivateUsage]
+            new.name_hint = old.name_hint

@@ -19,6 +19,7 @@ Type = Shape | list[Any]
 """A tuple type is the list of its members' types. A token has no content, so it is the empty tuple."""
 _KEPT_AS_TEXT = re.compile(r"#sdy\b|<\s*(@|mesh<)|#\w+\.replica_group_mesh_axes")
 """Attributes that `shardings.py` reads."""
+_PLAIN_TENSOR = re.compile(r"tensor<\w+>")
 
 
 class Parameter(NamedTuple):
@@ -82,6 +83,20 @@ def _tensor_shape(text: str) -> Shape:
     if shape.rank > HIGHEST_RANK or max(shape.size, *shape.dims, 0) > MOST_ELEMENTS:
         raise Error(f"the tensor is beyond the limit of rank {HIGHEST_RANK} and 2^48 elements")
     return shape
+
+
+@lru_cache(4096)
+def _shapes_in(text: str) -> tuple[Type, ...]:
+    return tuple(map(_tensor_shape, _PLAIN_TENSOR.findall(text)))
+
+
+def _first_unsupported(text: str) -> int:
+    for match in _PLAIN_TENSOR.finditer(text):
+        try:
+            _tensor_shape(match[0])
+        except Error:
+            return match.start()
+    return 0
 
 
 def _number(text: str) -> int | float:
@@ -258,6 +273,14 @@ class _Records(Transformer[Token, Any]):
             return _tensor_shape(str(token))
         except Error as error:
             raise Error(error.message, position_of(token, ""), error.notes) from None
+
+    def plain_signature(self, token: Token) -> tuple[list[Type], list[Type] | None]:
+        try:
+            *shapes, last = _shapes_in(token.value)
+        except Error as error:
+            line, column = position_of(token, "")[1:]
+            raise Error(error.message, Position("", line, column + _first_unsupported(token)), error.notes) from None
+        return (shapes, [last]) if shapes else ([last], None)
 
     def other_type(self, token: Token) -> Type:
         if token in ("!stablehlo.token", "!mhlo.token"):

@@ -14,6 +14,7 @@ from xdsl.passes import ModulePass
 from ..dialects import tpu, xla
 from ..dialects.locations import error_at
 from ..dialects.modules import new_context, print_module
+from ..dialects.operation import cloned
 from ..dialects.verifier import verify
 from ..support.collector import rare_garbage_collection
 from ..support.errors import Error
@@ -176,7 +177,7 @@ class Driver:
     def _run_until_kernels_fit(self, stages: Sequence[str], module: ModuleOp, options: Options) -> ModuleOp:
         retries, done, earlier = _MOST_RETRIES, len(self.passes), dict[str, int]()
         while True:
-            attempt = module.clone()
+            attempt = cloned(module, {})
             if retries == _MOST_RETRIES and module is self._last_dumped:
                 self._last_dumped = attempt
             try:

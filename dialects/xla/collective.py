@@ -1,5 +1,6 @@
 """Ops of a program for several chips: annotations that say how to split it, and collectives."""
 
+from itertools import chain
 from typing import Any
 
 from ...support.shapes import U32, Shape
@@ -13,8 +14,10 @@ COMBINERS: dict[str, type[BinaryOp]] = {
 
 
 def _are_lists_of_chips(value: Any) -> bool:
-    rows = type(value) is tuple and all(type(row) is tuple for row in value)
-    return rows and all(type(chip) is int and 0 <= chip < MOST_CHIPS for row in value for chip in row)
+    if type(value) is not tuple or not {*map(type, value)} <= {tuple}:
+        return False
+    chips = [*chain.from_iterable(value)]
+    return not chips or ({*map(type, chips)} == {int} and min(chips) >= 0 and max(chips) < MOST_CHIPS)
 
 
 def chip_lists(default: Groups | None = None) -> Field[Groups]:

@@ -27,6 +27,10 @@ class Node:
         self.ops, self.inputs, self.outputs = ops, dict.fromkeys(inputs), list(outputs)
         self.rank: Rank = ()
 
+    @cached_property
+    def is_pure(self) -> bool:
+        return all(map(is_pure, self.ops))
+
 
 Readers = Mapping[SSAValue, Collection[Node]]
 
@@ -46,12 +50,12 @@ class Group(Node):
         for op in sorted(among, key=lambda op: places.get(op, -1), reverse=True):
             if op in needed:
                 ops.append(op)
-                is_indexed = isinstance(op, INDEXED)
-                for place, operand in reversed(list(enumerate(op.operands))):
-                    if (maker := operand.owner) in among and not (is_indexed and comes_from_outside(op, place)):
+                is_indexed, place = isinstance(op, INDEXED), len(operands := op.operands)
+                while (place := place - 1) >= 0:
+                    if (maker := operands[place].owner) in among and not (is_indexed and comes_from_outside(op, place)):
                         needed.add(maker)
                     else:
-                        inputs.append(operand)
+                        inputs.append(operands[place])
         super().__init__(ops[::-1], reversed(inputs), outputs)
         self.ops: list[xla.Op]
         self.pattern = ""
@@ -67,7 +71,7 @@ class Group(Node):
 
     @cached_property
     def matmuls(self) -> int:
-        return sum(isinstance(op, xla.ContractionOp) for op in self.ops)
+        return len([op for op in self.ops if isinstance(op, xla.ContractionOp)])
 
     @cached_property
     def is_plain(self) -> bool:
@@ -143,11 +147,9 @@ class Dataflow:
     def in_order(self) -> list[Node]:
         return sorted(self.nodes, key=lambda node: node.rank)
 
-    def merged(self, parts: Sequence[Group]) -> Group:
-        outputs = [v for part in parts for v in part.outputs if any(node not in parts for node in self.readers[v])]
-        group = Group({op for part in parts for op in part.ops}, outputs, self.places)
-        group.pattern = max(parts, key=lambda part: (bool(part.pattern), part.matmuls)).pattern
-        return group
+    def read_beyond(self, parts: Sequence[Group]) -> tuple[SSAValue, ...]:
+        """The results that these groups would still have as one."""
+        return tuple([v for part in parts for v in part.outputs if any(node not in parts for node in self.readers[v])])
 
     def ranks_for(self, group: Group, parts: Sequence[Group]) -> dict[Node, Rank] | str:
         """The ranks that change if `group` replaces `parts`, or why no order would do."""
@@ -165,7 +167,7 @@ class Dataflow:
             node = pending.pop()
             if node in producers or node in parts:
                 return "another kernel has to run between the two"
-            if len(early) > _MOST_POSTPONED or not all(map(is_pure, node.ops)):
+            if len(early) > _MOST_POSTPONED or not node.is_pure:
                 return "the two are too far apart"
             later = [after for after in self.consumers(node) if after.rank <= ready and after not in early]
             early.update(dict.fromkeys(later))

@@ -1,6 +1,6 @@
 """Boxes of one array that nearly coincide, as a stencil's taps do, are fetched as one."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Hashable
 
 from ...dialects.tpu import Box, Span
 from ...support.shapes import round_up
@@ -16,27 +16,32 @@ def contains(outer: Span, inner: Span) -> bool:
     return outer == inner or (inside and outer.step == inner.step == 1)
 
 
-def covering(boxes: Iterable[Box]) -> list[Box]:
+def covering(boxes: Collection[Box]) -> list[Box]:
+    if len(boxes) < 2:
+        return list(boxes)
     covers: list[Box] = []
+    kin: dict[Hashable, list[int]] = {}
+    """The places of the covers that lie a constant apart, but not along the lanes, where taking the parts out again
+    would cost more than fetching twice."""
     for box in boxes:
-        place, joined = next(((n, both) for n, cover in enumerate(covers) if (both := _joined(cover, box))), (0, None))
-        if joined:
-            covers[place] = joined
+        places = kin.setdefault((box[-1:], *[span.start.terms for span in box]), [])
+        for place in places:
+            if joined := _joined(covers[place], box):
+                covers[place] = joined
+                break
         else:
+            places.append(len(covers))
             covers.append(box)
     return covers
 
 
 def _joined(first: Box, second: Box) -> Box | None:
-    """Never along the lanes, where taking the parts out again would cost more than fetching twice."""
-    if first[-1:] != second[-1:]:
-        return None
     spans = []
     for d, (ours, theirs) in enumerate(zip(first, second)):
-        offset = theirs.start - ours.start
         if ours != theirs:
-            low, high = min(offset.constant, 0), max(offset.constant + theirs.size, ours.size)
-            if offset.terms or (ours.step, theirs.step) != (1, 1) or high - low > 1.5 * max(ours.size, theirs.size):
+            offset = theirs.start.constant - ours.start.constant
+            low, high = min(offset, 0), max(offset + theirs.size, ours.size)
+            if (ours.step, theirs.step) != (1, 1) or high - low > 1.5 * max(ours.size, theirs.size):
                 return None
             if d == len(first) - 2 and ours.size > _WHOLE_WORDS:
                 low -= (ours.start.constant + low) % _WHOLE_WORDS

@@ -55,8 +55,11 @@ class KnownValues:
             self._arrays[recipe] = self._computed(op)
         return self._arrays[recipe]
 
-    def _recipe(self, value: SSAValue, depth: int) -> int | None:
+    def recipe(self, value: SSAValue) -> int | None:
         """A number that is equal for values that are computed alike; None if the value is not known."""
+        return self._recipe(source_of(value), _DEEPEST)
+
+    def _recipe(self, value: SSAValue, depth: int) -> int | None:
         if value not in self._recipes:
             op, recipe = value.owner, None
             kinds = (xla.ConstantOp, xla.IotaOp, xla.ElementwiseOp, xla.TransposeOp, xla.BroadcastOp, xla.ReshapeOp)

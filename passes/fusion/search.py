@@ -44,6 +44,9 @@ class Search:
         self.flow, self.costs = flow, costs
         self._queue: list[tuple[float, bool, int, int, Candidate]] = []
         self._cones: dict[tuple[Group, tuple[SSAValue, ...]], Group] = {}
+        self._merged: dict[tuple[tuple[Group, ...], tuple[SSAValue, ...]], Group] = {}
+        """A merge that was refused comes up again and again, and what is known of its group is remembered with it."""
+        self._refusals: dict[tuple[Group, int], str | None] = {}
         self._ticket = count()
         self._within: set[Operation] | None = None
         """While a match is being fused, its ops."""
@@ -96,7 +99,7 @@ class Search:
             self._offer(self._moves_with_siblings(group))
         while self._queue:
             _, old, make = heapq.heappop(self._queue)[-1]
-            move = make() if all(group in self.flow.nodes for group in old) else None
+            move = make() if all(map(self.flow.nodes.__contains__, old)) else None
             if move and not isinstance(ranks := self._judge(move), str):
                 for group in (made := self.flow.replace(move.old, move.new, ranks)):
                     self._look_around(group)
@@ -159,19 +162,26 @@ class Search:
                 latest[dims] = group
 
     def _merging(self, first: Group, second: Group) -> Iterator[Candidate]:
-        if first.matmuls + second.matmuls <= self._most_matmuls((first, second)):
+        if not (first.matmuls and second.matmuls) or first.matmuls + second.matmuls <= self._most_matmuls(
+            (first, second)
+        ):
             saving = self.costs.saved_by_merging(first, second, self.flow.readers)
             yield Candidate(saving, (first, second), partial(self._merge, first, second))
 
     def _most_matmuls(self, parts: Sequence[Group]) -> int:
         """Matmuls that no pattern joins share a kernel only to spare an array that could not stay on the chip."""
+        if sum(part.matmuls for part in parts) < 2:
+            return 1
         first, *others = parts
         shared = (v for v in (*first.inputs, *first.outputs) if any(v in o.inputs or v in o.outputs for o in others))
         is_large = any(map(self._is_too_large_for_the_chip, shared))
         return max(_MOST_MATMULS if is_large else 1, *(part.matmuls for part in parts))
 
     def _merge(self, *parts: Group) -> Move:
-        return Move(parts, [self.flow.merged(parts)])
+        if (key := (parts, self.flow.read_beyond(parts))) not in self._merged:
+            self._merged[key] = Group({op for part in parts for op in part.ops}, key[1], self.flow.places)
+        self._merged[key].pattern = max(parts, key=lambda part: (bool(part.pattern), part.matmuls)).pattern
+        return Move(parts, [self._merged[key]])
 
     def _recomputing(self, maker: Group, values: tuple[SSAValue, ...]) -> Candidate:
         """The readers compute these results themselves, from the maker's inputs, other results, matmuls and sums."""
@@ -201,7 +211,9 @@ class Search:
         chip = self.costs.target.chip
         most_matmuls = sum(group.matmuls for group in move.old) if is_match else self._most_matmuls(move.old)
         for group in move.new:
-            if reason := refusal(group.ops, group.outputs, chip, most_matmuls):
+            if (group, most_matmuls) not in self._refusals:
+                self._refusals[group, most_matmuls] = refusal(group.ops, group.outputs, chip, most_matmuls)
+            if reason := self._refusals[group, most_matmuls]:
                 return reason
         ranks = move.ranks or self.flow.ranks_for(move.new[0], move.old)
         if isinstance(ranks, str) or _only_appends(move):

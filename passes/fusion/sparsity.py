@@ -1,3 +1,4 @@
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from ...dialects import xla
 from ...dialects.modules import entry_function
 from ...support.shapes import Array
 from ..remarks import remark
+from ..structure import structure_key
 from .known_values import KnownValues, rearranged, source_of
 from .live_steps import LIVE, block_size
 from .space import Space
@@ -33,15 +35,20 @@ class FindSparsity(ModulePass):
     """Also skip blocks of an operand that are zero, although zero times an infinity or a NaN is not."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        known = KnownValues()
+        known, attentions = KnownValues(), dict[Hashable, Array | None]()
         for fusion in entry_function(op).walk():
-            if not isinstance(fusion, xla.FusionOp) or not any(isinstance(x, xla.DotOp) for x in fusion.body.ops):
+            if not isinstance(fusion, xla.FusionOp) or not _may_have_dead_blocks(fusion, known):
                 continue
             space = Space.of(fusion)
             for dot in (hero for hero in space.heroes if isinstance(hero, xla.DotOp)):
-                is_attention = bool(space.online and dot in space.online.rows)
-                dead = _masked_products(dot, space, known) if is_attention else _zero_products(dot, space, known)
-                if dead is None or (live := _live_blocks(dead)).all():
+                if is_attention := bool(space.online and dot in space.online.rows):
+                    key = _computation(fusion, known), space.ops.index(dot)  # each layer has the same mask
+                    if key not in attentions:
+                        attentions[key] = _live_blocks(_masked_products(dot, space, known))
+                    live = attentions[key]
+                else:
+                    live = _live_blocks(_zero_products(dot, space, known))
+                if live is None or live.all():
                     continue
                 share = f"{1 - live.mean():.0%} of this dot's blocks are {'masked' if is_attention else 'zero'}"
                 if is_attention or self.fast_math or dot.shape.kind != "f":
@@ -51,7 +58,20 @@ class FindSparsity(ModulePass):
                     remark(dot, "missed", f"{share}; only fast_math may skip them, as 0 times NaN is not 0")
 
 
-def _live_blocks(dead: Array) -> Array:
+def _may_have_dead_blocks(fusion: xla.FusionOp, known: KnownValues) -> bool:
+    ops = list(fusion.body.ops)
+    operands = [operand for op in ops if isinstance(op, xla.DotOp) for operand in op.operands]
+    may_be_attention = bool(operands) and any(isinstance(op, xla.ReduceOp) for op in ops)
+    return may_be_attention or any(_zeros(operand, known) is not None for operand in operands)
+
+
+def _computation(fusion: xla.FusionOp, known: KnownValues) -> Hashable:
+    return structure_key(fusion, ("label",), dict.fromkeys(fusion.operands, -1)), *map(known.recipe, fusion.operands)
+
+
+def _live_blocks(dead: Array | None) -> Array | None:
+    if dead is None:
+        return None
     for d, size in enumerate(dead.shape):
         if block_size(size) > 1:
             dead = np.logical_and.reduceat(dead, range(0, size, block_size(size)), d)

@@ -26,13 +26,17 @@ class HbmPlan:
         if reuse:
             self._join_chains(overwritable(liveness, kernels, in_vmem=False))
         self.offsets: dict[Buffer, int] = {}
-        self.fixed_bytes, lasting = 0, Occupancy()
+        self.fixed_bytes, lasting = 0, list[list[int]]()
         for role in ("argument", "result", "constant"):
             for buffer in liveness.results if role == "result" else self.buffers:
                 if buffer.role == role and buffer not in self.offsets and buffer in self.chains:
                     self._place(self.chains[buffer], self.fixed_bytes)
                     for member in self.chains[buffer]:
-                        lasting.add(*liveness.reserved(member), self.fixed_bytes, buffer.bytes)
+                        span = [*liveness.reserved(member)]
+                        if lasting and lasting[-1][:2] == span and sum(lasting[-1][2:]) == self.fixed_bytes:
+                            lasting[-1][3] += buffer.bytes  # a model's weights make one entry
+                        else:
+                            lasting.append([*span, self.fixed_bytes, buffer.bytes])
                     self.fixed_bytes += buffer.bytes
         self.packed = [chain for chain in self.chains.distinct() if chain[0] not in self.offsets]
         if reuse:
@@ -60,7 +64,10 @@ class HbmPlan:
     def _place(self, chain: Chain, offset: int) -> None:
         self.offsets.update(dict.fromkeys(chain, offset))
 
-    def _borrow(self, lasting: Occupancy) -> None:
+    def _borrow(self, taken: list[list[int]]) -> None:
+        lasting = Occupancy()
+        for entry in taken:
+            lasting.add(*entry)
         for chain in sorted(self.packed, key=lambda chain: -chain[0].bytes):
             start, end, size = _interval(chain)
             if size and (offset := lasting.lowest(start, end, size, self.fixed_bytes)) is not None:

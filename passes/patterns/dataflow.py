@@ -1,13 +1,14 @@
 """Walking the graph past the ops that only rearrange a tensor or change its precision."""
 
 from collections.abc import Iterator
-from typing import TypeGuard
+from typing import TypeGuard, get_args
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import xla
 
 View = xla.ReshapeOp | xla.TransposeOp | xla.BroadcastOp | xla.ConvertOp
+_MAY_BE_VIEWS = frozenset(get_args(View))
 
 
 def is_view(op: Operation | Block) -> TypeGuard[View]:
@@ -18,13 +19,13 @@ def is_view(op: Operation | Block) -> TypeGuard[View]:
     if kind is not xla.ConvertOp and kind is not xla.BroadcastOp:
         return False
     assert isinstance(op, xla.Op)
-    before, after = op.shapes[0], op.shape
+    before, after = xla.shape_of(op.operands[0]), op.shape
     return before.kind == after.kind and before.size == after.size
 
 
 def origin(value: SSAValue) -> SSAValue:
     """The value that this one is a view of."""
-    while is_view(op := value.owner):
+    while type(op := value.owner) in _MAY_BE_VIEWS and is_view(op):
         value = op.operand
     return value
 

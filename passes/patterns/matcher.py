@@ -157,6 +157,7 @@ def op(name: str, *operands: Matcher | float, **fields: Any) -> Matcher:
             raise Error(f"'{name}' has no field '{key}'{nearest(key, kind.FIELDS)}")
     fields = {key: tuple(field) if isinstance(field, list) else field for key, field in fields.items()}
     commutes = kind in _COMMUTATIVE and bool(wanted)
+    choosy = [(place, matcher.kinds) for place, matcher in enumerate(wanted) if matcher.kinds is not None]
 
     def search(value: SSAValue, match: Match) -> Iterator[Match]:
         found = dataflow.origin(value).owner
@@ -164,21 +165,23 @@ def op(name: str, *operands: Matcher | float, **fields: Any) -> Matcher:
             return
         assert isinstance(found, xla.Op)
         given = tuple(found.operands)
-        if len(given) < len(wanted) or any(getattr(found, key) != field for key, field in fields.items()):
+        if len(given) < len(wanted) or (fields and any(getattr(found, key) != x for key, x in fields.items())):
             return
         for order in (given, given[::-1]) if commutes and given[0] is not given[1] else (given,):
-            if all(m.kinds is None or type(dataflow.origin(v).owner) in m.kinds for m, v in zip(wanted, order)):
+            for place, kinds in choosy:
+                if type(dataflow.origin(order[place]).owner) not in kinds:
+                    break
+            else:
                 yield from _each(wanted, order, match.including(found))
 
     return Matcher(search, frozenset([kind]))
 
 
-def _each(matchers: tuple[Matcher, ...], values: tuple[SSAValue, ...], match: Match) -> Iterator[Match]:
-    if not matchers:
-        yield match
-        return
-    for found in matchers[0].search(values[0], match):
-        yield from _each(matchers[1:], values[1:], found)
+def _each(matchers: tuple[Matcher, ...], values: tuple[SSAValue, ...], match: Match) -> Iterable[Match]:
+    if len(matchers) < 2:
+        return matchers[0].search(values[0], match) if matchers else (match,)
+    firsts = matchers[0].search(values[0], match)
+    return (found for first in firsts for found in _each(matchers[1:], values[1:], first))
 
 
 def dot(a: Matcher = anything, b: Matcher = anything) -> Matcher:

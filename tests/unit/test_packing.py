@@ -3,10 +3,12 @@
 import itertools
 import random
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tpu_opt import api
+from tpu_opt.passes.memory.occupancy import Occupancy
 from tpu_opt.passes.memory.packing import height, lower_bound, pack
 
 
@@ -103,3 +105,17 @@ def test_many_buffers_and_distant_times():
         live = sorted((at, at + size) for (start, end, size), at in zip(buffers, offsets) if start <= time < end)
         assert all(below[1] <= above[0] for below, above in itertools.pairwise(live))
     assert height(buffers, offsets) <= 1.2 * lower_bound(buffers)
+
+
+def test_occupancy_finds_the_lowest_gap_among_short_and_long_entries():
+    random, occupancy, entries = np.random.default_rng(0), Occupancy(), []
+    for _ in range(300):
+        start, size = int(random.integers(6000)), int(random.integers(1, 9))
+        end = start + int(random.choice([1, 50, 1024, 1025, 3000]))
+        taken = {at for s, e, low, n in entries if s < end and e > start for at in range(low, low + n)}
+        lowest = next(at for at in range(5000) if taken.isdisjoint(range(at, at + size)))
+        assert occupancy.lowest(start, end, size, 1 << 20) == lowest
+        assert occupancy.lowest(start, end, size, lowest + size - 1) is None
+        number = occupancy.add(start, end, lowest, size)
+        assert occupancy.is_free(start, end, lowest, size, number) and not occupancy.is_free(start, end, lowest, 1, -1)
+        entries.append((start, end, lowest, size))

@@ -86,14 +86,15 @@ class _Facts:
     """The scalar instructions and copies whose results, and operands, still hold."""
 
     def __init__(self, constants: dict[Register, Instruction]) -> None:
-        self.known = dict(constants)
+        self.constants, self.known = constants, dict[Register, Instruction]()
         self.dependents: dict[Register, list[Register]] = defaultdict(list)
         self.computed: dict[Hashable, Instruction] = {}
 
     def simplified(self, instruction: Instruction) -> Instruction | None:
-        if not self.known.keys().isdisjoint(instruction.reads):
+        reads = instruction.reads
+        if not (self.known.keys().isdisjoint(reads) and self.constants.keys().isdisjoint(reads)):
             guard = instruction.guard
-            if guard and (fact := self.known.get(guard)) and not fact.reads:
+            if guard and (fact := self._fact(guard)) and not fact.reads:
                 if not evaluate(fact.opcode.name, fact.operands):
                     return None
                 guard = None
@@ -115,8 +116,11 @@ class _Facts:
                 self.dependents[register].append(result)
         return instruction
 
+    def _fact(self, register: Register) -> Instruction | None:
+        return self.known.get(register) or self.constants.get(register)
+
     def _made_by(self, operand: Any) -> tuple[Any, ...]:
-        fact = self.known.get(operand) if type(operand) is Register else None
+        fact = self._fact(operand) if type(operand) is Register else None
         return (fact.opcode.name, *fact.operands) if fact else ()
 
     def _operand(self, operand: Any, kind: str) -> Any:
@@ -172,7 +176,7 @@ class _Facts:
     def _comparison(self, name: str, operands: tuple[Any, ...], result: Register) -> Instruction | None:
         """A test of a comparison's outcome is that comparison, or its opposite."""
         tests_zero = name in ("peq", "pne") and operands[1] == 0
-        fact = self.known.get(operands[0]) if tests_zero or name == "pnot" else None
+        fact = self._fact(operands[0]) if tests_zero or name == "pnot" else None
         if not fact or not (negated := opposite(fact, result)):
             return None
         return opposite(negated, result) if name == "pne" else negated
