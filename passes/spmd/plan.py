@@ -21,13 +21,16 @@ SUMMED_TYPES = (F32, BF16, I32, U32)
 """What a collective can combine by itself."""
 MOST_UNDER_WAY, MOST_PAUSES, LAST_PAUSE = 16, 126, (1 << 15) - 1
 """For one launch: the collectives that its pauses serve, its pauses, and the step of the last."""
-_SUMMING_SEMAPHORES = 18
+_STREAMS = 6
 
 
 def summing_semaphores(chip: Chip) -> range:
-    """Those that a collective uses within one call. If there are enough, they lie above the half that kernels have."""
-    first = chip.semaphores // 2 if chip.semaphores >= 6 * _SUMMING_SEMAPHORES else 0
-    return range(first, first + _SUMMING_SEMAPHORES)
+    """Those that a collective uses within one call: three for each stream, or four if the chip has plenty.
+
+    They then lie above the half that kernels have.
+    """
+    half = chip.semaphores // 2
+    return range(half, half + 4 * _STREAMS) if half >= 12 * _STREAMS else range(3 * _STREAMS)
 
 
 def fixed_cycles(chip: Chip) -> int:

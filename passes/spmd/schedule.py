@@ -65,9 +65,9 @@ class _Scheduler:
                     self.ready.setdefault(ready, self.chip.semaphores - 1 - len(self.ready))
             self.transfers[op] = known[key]
         first = max(self.chip.semaphores // 2, summing_semaphores(self.chip).stop)
-        self.pool, vmem_bytes = range(first, self.chip.semaphores - len(self.ready)), self.costs.target.vmem_bytes
-        self.vmem = {transfer.whole: vmem_needed(transfer.whole, vmem_bytes, True) for transfer in known.values()}
-        self.lent = max(vmem_needed(transfer.split, vmem_bytes, False) for transfer in known.values())
+        self.pool, target = range(first, self.chip.semaphores - len(self.ready)), self.costs.target
+        self.vmem = {transfer.whole: vmem_needed(transfer.whole, target, True) for transfer in known.values()}
+        self.lent = max(vmem_needed(transfer.split, target, False) for transfer in known.values())
         """The VMEM of all that overlap kernels, since they share their code."""
         for op, transfer in self.transfers.items():
             if transfer.semaphores > len(self.pool):

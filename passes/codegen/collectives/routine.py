@@ -17,14 +17,14 @@ from ....support.shapes import ceil_div
 from ....targets.chip import ROW_BYTES
 from ....targets.instruction import Address, Register
 from ...spmd.plan import Axis, Phase, Plan, Stream
+from ...spmd.sum_tiles import SumTiles
 from ..emitter import Emitter
 from .peers import Peers, looked_up
+from .queued_sums import QueuedSums
 from .sums import Sum, Sums
 from .views import Remote, View, copy
 
 ARGUMENTS = 4
-_SEGMENTS, _TILES_IN_A_SEGMENT = 8, 4
-"""With fewer tiles, a step would wait for what the one before has only just sent."""
 _FIRST_SENDS = 8
 """The most parts in which a stream first sends, so that its neighbour can start adding before all has arrived."""
 
@@ -193,48 +193,52 @@ class Writer:
 
     def _reduce_scatter(self, phase: Phase) -> None:
         """Round a ring, the sum for a chip starts at its successor, and each chip on the way adds its own part."""
-        e = self.e
-        sums = Sums(e, self.plan, phase, self.op, self.target.vmem_bytes)
-        self.vmem_bytes = max(self.vmem_bytes, sums.top)
-
-        # The links would idle while the last step is summed, unless the next segment's first step is under way by then.
-        most = max(min(_SEGMENTS, sums.tiles // _TILES_IN_A_SEGMENT), 1) if self.is_whole and phase.steps > 1 else 1
-        segments = ceil_div(sums.tiles, tiles := ceil_div(sums.tiles, most))
+        e, op = self.e, self.op
+        tiles = SumTiles(self.plan, phase, self.target, self.is_whole, may_queue=op.vmem > 0)
+        if tiles.top > (op.vmem or self.target.vmem_bytes):
+            raise Error(f"the collective needs {tiles.top} bytes of VMEM", notes=["allow more with vmem_bytes"])
+        self.vmem_bytes = max(self.vmem_bytes, tiles.top)
+        arguments = e, self.plan, phase, op, tiles
+        sums = QueuedSums(self.peers, *arguments) if tiles.is_queued else Sums(*arguments)
         with self._round(phase.first_round):
-            self._send_first(phase, sums, Affine(), tiles)
-        with e.loop(segments) as segment:
+            self._send_first(phase, sums, Affine())
+        with e.loop(sums.segments) as segment:
             for step in self._middle_rounds(phase):
-                self._pass_on(phase, sums, step, segment * tiles, tiles)
-            if segments > 1:
-                with e.when(e.less(segment, segments - 1)):
-                    self._send_first(phase, sums, (segment + 1) * tiles, tiles)
+                self._pass_on(phase, sums, step, segment)
+            if sums.segments > 1:
+                with e.when(e.less(segment, sums.segments - 1)):
+                    self._send_first(phase, sums, segment + 1)
             with self._round(phase.first_round + phase.steps):
                 works = []
                 for stream, axis in self._streams(phase):
                     step, total = 0 if phase.direct else axis.size - 2, self._partial(phase.number + 1, stream)
                     works.append(self._sum(phase, stream, step, self.peers.digits[axis], total))
-                sums.emit(works, segment * tiles, tiles)
+                sums.emit(works, segment)
         with self._round(phase.first_round + phase.steps):
             e.do("dmawait", e.word(self.sent))
 
-    def _send_first(self, phase: Phase, sums: Sums, first_tile: Affine, tiles: int) -> None:
-        e, each = self.e, ceil_div(tiles, _FIRST_SENDS if self.is_whole and not phase.direct else 1)
+    def _send_first(self, phase: Phase, sums: Sums, segment: Affine) -> None:
+        e, tiles = self.e, sums.segment_tiles
+        each = ceil_div(tiles, _FIRST_SENDS if self.is_whole and not phase.direct else 1)
         with e.loop(ceil_div(tiles, each)) as part:
             for stream, axis, n, ahead in self._receivers(phase):
-                first, units = sums.units_in(stream, first_tile + part * each, e.minimum(part * -each + tiles, each))
-                digit = self.peers.digit(axis, ahead if phase.direct else -stream.direction)
-                ends = (
-                    self._partial(phase.number, stream).at(axis, digit),
-                    self._inbox(phase.number, stream).at(axis, n),
+                first, units = sums.units_in(
+                    stream, segment * tiles + part * each, e.minimum(part * -each + tiles, each)
                 )
-                self._send(phase, stream, (ends[0].skip(first), ends[1].skip(first)), ahead, units)
+                digit = self.peers.digit(axis, ahead if phase.direct else -stream.direction)
+                ours = self._partial(phase.number, stream).at(axis, digit).skip(first)
+                if isinstance(sums, QueuedSums):
+                    there = sums.reserve(stream, segment, Affine(), part)
+                else:
+                    there = self._inbox(phase.number, stream).at(axis, n).skip(first)
+                self._send(phase, stream, (ours, there), ahead, units)
 
     def _sum(self, phase: Phase, stream: Stream, step: Affine | int, digit: Affine, to: View) -> Sum:
         axis, number = stream.axes[phase.level], phase.number
         own, arrived = self._partial(number, stream).at(axis, digit), self._inbox(number, stream).at(axis, step)
-        return Sum(stream, own, arrived, self._arrival(phase, stream), to)
+        return Sum(stream, own, arrived, self._arrival(phase, stream), to, step=Affine() + step)
 
-    def _pass_on(self, phase: Phase, sums: Sums, step: Affine, first_tile: Affine, tiles: int) -> None:
+    def _pass_on(self, phase: Phase, sums: Sums, step: Affine, segment: Affine) -> None:
         """A sum leaves from VMEM, unless kernels may need that before it is gone. It then leaves from the inbox."""
         e, works = self.e, []
         for stream, axis in self._streams(phase):
@@ -242,7 +246,7 @@ class Writer:
             work = self._sum(phase, stream, step, self.peers.digit(axis, (step + 2) * -stream.direction), to)
             onward = self._remote(phase, stream, stream.direction) if self.is_whole else None
             works.append(work._replace(onward=onward, active=e.less(step, axis.size - 2)))
-        sums.emit(works, first_tile, tiles)
+        sums.emit(works, segment)
         for work, (stream, axis) in zip(() if self.is_whole else works, self._streams(phase)):
             with e.when(work.active), e.scope(sealed=True):
                 self._send(phase, stream, (work.to, work.to.at(axis, 1)), stream.direction)

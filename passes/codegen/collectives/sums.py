@@ -6,17 +6,16 @@ from typing import NamedTuple
 
 from ....dialects import tpu, xla
 from ....support.affine import Affine
-from ....support.errors import Error
-from ....support.shapes import BF16, DType, Shape
+from ....support.shapes import BF16, DType, Shape, ceil_div
 from ....targets.chip import ROW_BYTES, VREG_BYTES
 from ...spmd.plan import Phase, Plan, Stream, summing_semaphores
-from ...spmd.sum_tiles import Slots, SumTiles
+from ...spmd.sum_tiles import TILES_IN_A_SEGMENT, Slots, SumTiles
 from ..arrays import register_type
 from ..elementwise import lower_elementwise
 from ..emitter import Emitter, Word
 from .views import Remote, View, copy
 
-_LOADS_IN_A_TRIP = 16
+_SEGMENTS, _LOADS_IN_A_TRIP = 8, 16
 _ONE = Affine(1)
 
 
@@ -33,21 +32,27 @@ class Sum(NamedTuple):
     onward: Remote | None = None
     """If the sum goes straight from VMEM to another chip."""
     active: Affine = _ONE
+    step: Affine = Affine()
+    """In which what it adds was sent."""
 
 
 class Sums:
-    def __init__(self, e: Emitter, plan: Plan, phase: Phase, op: tpu.CollectiveOp, vmem_bytes: int) -> None:
+    def __init__(self, e: Emitter, plan: Plan, phase: Phase, op: tpu.CollectiveOp, tiles: SumTiles) -> None:
         assert plan.pieces is not None
         self.e, self.plan, self.phase, self.unit_bytes = e, plan, phase, plan.pieces.unit_bytes
         self.dtype: DType = plan.operand.dtype
         scalar = xla.tensor_type(Shape((), register_type(self.dtype) if self.dtype == BF16 else self.dtype))
         operand = xla.IotaOp.create(result_types=[scalar]).result
         self.combine = xla.COMBINERS[op.combiner].create(operands=[operand] * 2, result_types=[scalar])
-        tiles = SumTiles(plan, phase, vmem_bytes, op.is_whole)
-        self.tiles, self.slots, self.top = tiles.count, tiles.slots, tiles.top
+        self.tiles, self.slots = tiles.count, tiles.slots
         self.semaphores = summing_semaphores(e.chip).start if op.vmem else 0
-        if self.top > (op.vmem or vmem_bytes):
-            raise Error(f"the collective needs {self.top} bytes of VMEM", notes=["allow more with vmem_bytes"])
+        # The links would idle while the last step is summed, unless the next segment's first step is under way by then.
+        most = max(min(_SEGMENTS, self.tiles // TILES_IN_A_SEGMENT), 1) if op.is_whole and phase.steps > 1 else 1
+        self.segment_tiles = ceil_div(self.tiles, most)
+
+    @property
+    def segments(self) -> int:
+        return ceil_div(self.tiles, self.segment_tiles)
 
     def units_in(self, stream: Stream, tile: Affine, tiles: Affine = _ONE) -> tuple[Affine, Affine]:
         """The first unit and the number of units of a run of tiles."""
@@ -59,55 +64,66 @@ class Sums:
         vmem = View("vmem", None, Affine(slots.start), self.unit_bytes)
         return vmem.dense(number * slots.size, slots.units, stream.axes[: self.phase.level])
 
-    def emit(self, sums: Sequence[Sum], first_tile: Affine, tiles: int) -> None:
+    def emit(self, sums: Sequence[Sum], segment: Affine) -> None:
         """Sums that go onward are still leaving when this ends."""
-        e = self.e
+        e, tiles = self.e, self.segment_tiles
         for work in sums if self.phase.direct else ():  # several chips raise the semaphore, in any order
             granules = self.plan.block_bytes(work.stream, self.phase) // ROW_BYTES
             e.do("semwait", e.word(work.arrival), granules * (self.slots[work.stream].sources - 1))
         with e.loop(tiles + 1) as trip:  # a stream's next tile is fetched while the other streams are summed
             for number, work in enumerate(sums):
                 with e.when(e.minimum(work.active, trip)), e.scope(sealed=True):
-                    self._finish(work, e.maximum(first_tile + trip - 1, 0), self.semaphores + 3 * number)
+                    self._finish(work, segment, e.maximum(trip - 1, 0), self.semaphores + 3 * number)
                 with e.when(e.minimum(work.active, e.less(trip, tiles))), e.scope(sealed=True):
-                    self._fetch(work, first_tile + trip, self.semaphores + 3 * number)
+                    self._fetch(work, segment * tiles + trip, self.semaphores + 3 * number)
         for number in (number for number, work in enumerate(sums) if not work.onward):
             for slot in (1, 2):
                 e.do("dmawait", self.semaphores + 3 * number + slot)
 
-    def _fetch(self, work: Sum, tile: Affine, semaphore: int) -> None:
-        e, stream, level = self.e, work.stream, self.phase.level
-        first, units = self.units_in(stream, tile)
-        extent = units, self.unit_bytes, stream.axes[:level], semaphore
-        copy(e, (work.own.skip(first), self._slot(stream, 0)), *extent)
-        if not self.phase.direct:
-            e.do(
-                "semwait", e.word(work.arrival), e.word(units * (self.plan.row_bytes(stream, self.phase) // ROW_BYTES))
-            )
-        with e.loop(self.slots[stream].sources - 1) as n:
-            copy(e, (work.arrived.at(stream.axes[level], n).skip(first), self._slot(stream, n + 1)), *extent)
+    def _copy(
+        self, stream: Stream, ends: tuple[View, View], units: Affine, done: Affine | int, remote: Remote | None = None
+    ) -> None:
+        copy(self.e, ends, units, self.unit_bytes, stream.axes[: self.phase.level], done, remote)
 
-    def _finish(self, work: Sum, tile: Affine, semaphore: int) -> None:
-        e, stream, slots = self.e, work.stream, self.slots[work.stream]
-        (first, units), parity = self.units_in(stream, tile), e.divmod(tile, 2)[1]
+    def _await_arrival(self, work: Sum, units: Affine) -> None:
+        granules = units * (self.plan.row_bytes(work.stream, self.phase) // ROW_BYTES)
+        self.e.do("semwait", self.e.word(work.arrival), self.e.word(granules))
+
+    def _fetch(self, work: Sum, tile: Affine, semaphore: int) -> None:
+        stream, (first, units) = work.stream, self.units_in(work.stream, tile)
+        self._copy(stream, (work.own.skip(first), self._slot(stream, 0)), units, semaphore)
+        if not self.phase.direct:
+            self._await_arrival(work, units)
+        with self.e.loop(self.slots[stream].sources - 1) as n:
+            arrived = work.arrived.at(stream.axes[self.phase.level], n).skip(first)
+            self._copy(stream, (arrived, self._slot(stream, n + 1)), units, semaphore)
+
+    def _finish(self, work: Sum, segment: Affine, place: Affine, semaphore: int) -> None:
+        stream, tile = work.stream, segment * self.segment_tiles + place
+        first, units = self.units_in(stream, tile)
+        total, leaving = self._add(stream, tile, [*map(Affine, range(self.slots[stream].sources))], semaphore)
+        self._copy(stream, (total, work.to.skip(first)), units, leaving, work.onward)
+
+    def _add(self, stream: Stream, tile: Affine, sources: list[Affine], semaphore: int) -> tuple[View, Affine]:
+        """Of these slots. Gives the sum, and the semaphore for the copy that takes it away."""
+        e, slots, parity = self.e, self.slots[stream], self.e.divmod(tile, 2)[1]
         total, leaving = self._slot(stream, parity + slots.sources), parity + semaphore + 1
         e.do("dmawait", semaphore)
         e.do("dmawait", e.word(leaving))
-        registers, unrolled = slots.size // VREG_BYTES, max(_LOADS_IN_A_TRIP // slots.sources, 1)
+        registers, unrolled = slots.size // VREG_BYTES, max(_LOADS_IN_A_TRIP // len(sources), 1)
         with e.loop(registers // unrolled) as trip:
-            self._combine(slots, total.offset, [trip * unrolled + n for n in range(unrolled)])
-        self._combine(slots, total.offset, [*map(Affine, range(registers // unrolled * unrolled, registers))])
-        axes = stream.axes[: self.phase.level]
-        copy(e, (total, work.to.skip(first)), units, self.unit_bytes, axes, leaving, work.onward)
+            self._combine(slots, sources, total.offset, [trip * unrolled + n for n in range(unrolled)])
+        self._combine(slots, sources, total.offset, [*map(Affine, range(registers // unrolled * unrolled, registers))])
+        return total, leaving
 
-    def _combine(self, slots: Slots, to: Affine, registers: list[Affine]) -> None:
+    def _combine(self, slots: Slots, sources: list[Affine], to: Affine, registers: list[Affine]) -> None:
         e, middle = self.e, slots.start + slots.sources * slots.size
 
         def combined(words: Sequence[Word]) -> Word:
             return reduce(lambda x, y: lower_elementwise(e, self.combine, [x, y]), words)
 
         for register in registers:
-            starts = (register * VREG_BYTES + slots.start + n * slots.size for n in range(slots.sources))
+            starts = (register * VREG_BYTES + slots.start + n * slots.size for n in sources)
             words = [e.fresh("vld", e.address(start, within=(slots.start, middle))) for start in starts]
             if self.dtype == BF16:
                 total = e.pure("vpack.bf16", *(combined([e.pure("vunpack.bf16", x, n) for x in words]) for n in (0, 1)))
