@@ -221,11 +221,11 @@ class Plan:
     # Estimates, in cycles
 
     def step_cycles(self, phase: Phase, chip: Chip) -> float:
-        """From the start of one step's copies until they have arrived."""
+        """From the start of one step's copies until they have arrived; the mean, if some axes need fewer steps."""
         loads: dict[Axis, float] = {}
         for stream in self.streams:
             axis = stream.axes[phase.level]
-            crossings = (axis.size**2 // 4 if phase.direct else 1) * axis.hops / (1 + axis.wraps)
+            crossings = (axis.size**2 // 4 if phase.direct else (axis.size - 1) / phase.steps) * axis.hops / (1 + axis.wraps)
             loads[axis] = loads.get(axis, 0) + crossings * self.block_bytes(stream, phase)
         hops = max(axis.hops_per_step(phase.direct) for axis in loads)
         return max(loads.values()) / chip.link_bytes_per_cycle + chip.cycles(
@@ -234,9 +234,8 @@ class Plan:
 
     def sum_cycles(self, phase: Phase, chip: Chip) -> float:
         """That the core needs for what one step has brought."""
-        blocks = sum(
-            self.block_bytes(s, phase) * (s.axes[phase.level].size + 1 if phase.direct else 3) for s in self.streams
-        )
+        sizes = ((self.block_bytes(stream, phase), stream.axes[phase.level].size) for stream in self.streams)
+        blocks = sum(block * (n + 1 if phase.direct else 3 * (n - 1) / phase.steps) for block, n in sizes)
         return phase.reduces * (blocks / chip.hbm_bytes_per_cycle + chip.cycles(2 * chip.dma_latency_us))
 
     def flights(self, chip: Chip) -> list[tuple[float, float]]:

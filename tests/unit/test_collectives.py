@@ -66,10 +66,10 @@ def test_reductions_and_gathers(tmp_path, chip, topology, dtype, rows, dim):
 
 def test_a_large_ring_sums_without_going_through_hbm(tmp_path):
     x = small_integers(4, 4 * 568, 512)
-    module = on_each_chip(lambda g, x: [g.op(xla.ReduceScatterOp, [x], groups=[range(4)], dim=0)], x)
+    module = MODELS["collective"]("reduce_scatter", 4, 4, *x.shape[1:], "f32")
     run = api.compile(module, opt_level=1, target=chip_file(tmp_path, SLOW_TORUS), topology="4").run(x)
     assert np.array_equal(run.outputs[0], x.sum(0).reshape(4, 568, 512))
-    assert run.stats["hbm_bytes"] <= 2 * x[0].nbytes
+    assert run.stats["hbm_bytes"] == x[0].nbytes + run.outputs[0][0].nbytes
 
 
 def test_rounds_between_kernels_give_the_same_values_sooner(tmp_path):
