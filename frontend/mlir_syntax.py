@@ -282,6 +282,10 @@ class _Records(Transformer[Token, Any]):
             raise Error(error.message, Position("", line, column + _first_unsupported(token)), error.notes) from None
         return (shapes, [last]) if shapes else ([last], None)
 
+    def future_type(self, opening: Token, *members: Type) -> Type:
+        """The start of an asynchronous op already gives its values."""
+        return members[0] if len(members) == 1 else _shallow(opening, [*members], "futures")
+
     def other_type(self, token: Token) -> Type:
         if token in ("!stablehlo.token", "!mhlo.token"):
             return []

@@ -7,7 +7,7 @@ from ...dialects import xla
 from ...dialects.xla.base import describe
 from ...support.errors import Error
 from ...support.sharding import Digits, Groups, are_independent, count, merged, primes
-from ..imported import ImportedOp, Value, nested_like
+from ..imported import ImportedOp, Value, leaves, nested_like
 from ..shardings import Sharding, replica_groups
 from ..tensor import Tensor
 from .dispatch import promoted
@@ -112,6 +112,22 @@ def _with_any_region(op: ImportedOp, x: Tensor, groups: Groups, dim: int | None)
     for place in range(1, stacked.dims[0]):
         (total,) = builder.apply(op.regions[0].block, [total, stacked.at(place)])
     return total
+
+
+@converts("async_start")
+def _async_start(op: ImportedOp) -> list[Value]:
+    """It becomes the plain op, which the scheduler overlaps where that pays."""
+    operands = op.tensors()
+    if len(op.regions) != 1 or [*map(xla.shape_of, op.regions[0].block.args)] != [x.shape for x in operands]:
+        raise Error(f"'{op.name}' needs one region, which takes {describe(x.shape for x in operands)}")
+    results = op.builder.inline(op.regions[0].block, operands)
+    op.regions[0].drop_all_references()
+    return nested_like(op.result_types, results) if len(results) == len(op.result_shapes) else [*results]
+
+
+@converts("async_done")
+def _async_done(op: ImportedOp) -> list[Value]:
+    return [*leaves(op.values)]
 
 
 @converts("sdy.sharding_constraint", "sdy.reshard")

@@ -12,7 +12,6 @@ from ..tensor import Tensor
 from .table import CONVERTERS
 
 _REASONS = {
-    "is not supported; use the plain collective, which the compiler makes asynchronous": "async_start async_done",
     "streams data to or from the host, which is not supported; use arguments and results": "infeed outfeed",
     "transfers data over a channel, which is not supported; use arguments and results": "send recv",
     "works on quantized tensors, which are not supported": "uniform_quantize uniform_dequantize",

@@ -1,7 +1,7 @@
 // RUN: tpu-opt %s --split-input-file --verify-diagnostics
 
 func.func @main(%x: tensor<4xf32>, %i: tensor<1xi32>) {
-  // expected-error @below {{use the plain collective}}
+  // expected-error @below {{needs one region}}
   "stablehlo.async_start"(%x) : (tensor<4xf32>) -> tensor<4xf32>
   return
 }

@@ -28,6 +28,24 @@ func.func @gspmd(%x: tensor<8x8xf32> {mhlo.sharding = "{devices=[4,1,2]<=[2,4]T(
 
 // -----
 
+// CHECK-LABEL: @asynchronous
+// CHECK:         %[[ALL:.+]] = xla.all_gather
+// CHECK-NEXT:    xla.negate %[[ALL]]
+module attributes {mhlo.num_replicas = 2 : i32} {
+  func.func @asynchronous(%x: tensor<3xf32>) -> tensor<6xf32> {
+    %future = "stablehlo.async_start"(%x) ({
+    ^bb0(%part: tensor<3xf32>):
+      %all = "stablehlo.all_gather"(%part) <{all_gather_dim = 0, replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>}> : (tensor<3xf32>) -> tensor<6xf32>
+      stablehlo.return %all : tensor<6xf32>
+    }) : (tensor<3xf32>) -> !stablehlo.future<tensor<6xf32>>
+    %0 = "stablehlo.async_done"(%future) : (!stablehlo.future<tensor<6xf32>>) -> tensor<6xf32>
+    %1 = stablehlo.negate %0 : tensor<6xf32>
+    return %1 : tensor<6xf32>
+  }
+}
+
+// -----
+
 // A program for one chip of many takes a stack of arguments. Without a channel, the groups are of replicas.
 // CHECK-LABEL: @replicas(%{{.*}}: tensor<4x3xf32>) -> tensor<4x6xf32>
 // CHECK:         xla.all_gather %{{.*}}, groups = {{\[}}[0, 2], [1, 3]]
