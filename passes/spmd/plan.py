@@ -225,7 +225,8 @@ class Plan:
         loads: dict[Axis, float] = {}
         for stream in self.streams:
             axis = stream.axes[phase.level]
-            crossings = (axis.size**2 // 4 if phase.direct else (axis.size - 1) / phase.steps) * axis.hops / (1 + axis.wraps)
+            blocks = axis.size**2 // 4 if phase.direct else (axis.size - 1) / phase.steps
+            crossings = blocks * axis.hops / (1 + axis.wraps)
             loads[axis] = loads.get(axis, 0) + crossings * self.block_bytes(stream, phase)
         hops = max(axis.hops_per_step(phase.direct) for axis in loads)
         return max(loads.values()) / chip.link_bytes_per_cycle + chip.cycles(
