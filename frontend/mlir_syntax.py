@@ -12,7 +12,7 @@ from ..dialects.verifier import DEEPEST_NESTING
 from ..dialects.xla.literal import parse_literal
 from ..dialects.xla.types import HIGHEST_RANK, MOST_ELEMENTS
 from ..support.errors import Error, Position
-from ..support.grammar import parse_located, position_of
+from ..support.grammar import load_parser, parse_located, position_of
 from ..support.shapes import DTYPES, Shape
 
 Type = Shape | list[Any]
@@ -349,7 +349,7 @@ def _op(name: Token, signature: Any, attributes: dict[str, Any] | None) -> OpSyn
 
 @cache
 def _parser() -> Lark:
-    return Lark(Path(__file__).with_name("stablehlo.lark").read_text(), parser="lalr", transformer=_Records())
+    return load_parser(Path(__file__).with_name("stablehlo.lark"), transformer=_Records())
 
 
 def parse_mlir(text: str, file: str) -> Document:

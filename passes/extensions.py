@@ -49,7 +49,7 @@ def _listing(path: str) -> _Listing:
 def _content_digest(path: str, listing: _Listing) -> str:
     state = hashlib.sha256()
     for file, size, _ in listing:
-        state.update(f"{os.path.relpath(file, path)} {size}\n".encode() + Path(file).read_bytes())
+        state.update(f"{file.removeprefix(path)} {size}\n".encode() + Path(file).read_bytes())
     return state.hexdigest()
 
 

@@ -1,12 +1,35 @@
-"""Turning lark's complaints into located errors."""
+"""Loading lark's parsers, and turning their complaints into located errors."""
 
+import os
+import secrets
+import sys
+import zlib
+from contextlib import suppress
+from importlib.util import cache_from_source
+from pathlib import Path
 from typing import Any
 
+import lark
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from .errors import Error, Position
 
 _MOST_EXPECTED_SHOWN = 5
+
+
+def load_parser(path: Path, **options: Any) -> Lark:
+    """Making the tables takes a fifth of a short command, so they are kept where Python keeps bytecode."""
+    grammar = path.read_text()
+    tables = Path(cache_from_source(path)).with_suffix(f".{zlib.crc32(grammar.encode()):x}.lark-{lark.__version__}")
+    if os.path.exists(tables):
+        return Lark(grammar, parser="lalr", cache=str(tables), **options)
+    if sys.dont_write_bytecode or not os.access(tables.parent, os.W_OK):
+        return Lark(grammar, parser="lalr", **options)
+    partial = tables.with_name(f".{secrets.token_hex(8)}.partial")  # no other process may see half of it
+    parser = Lark(grammar, parser="lalr", cache=str(partial), **options)
+    with suppress(OSError):
+        partial.replace(tables)
+    return parser
 
 
 def position_of(token: Token, file: str) -> Position:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from lark import Lark, Token, Transformer, v_args
 
 from ..support.errors import Error, Position, nearest
-from ..support.grammar import parse_located, position_of
+from ..support.grammar import load_parser, parse_located, position_of
 from .instruction import Address, Instruction, Label, Register, check_form, float_bits, wrap32
 from .isa import OPCODES
 
@@ -123,8 +123,9 @@ def _immediate(token: Token, kind: str) -> int:
 
 @cache
 def _parser() -> Lark:
-    grammar = Path(__file__).with_name("assembly.lark").read_text()
-    return Lark(grammar, parser="lalr", start=["program", "instruction"], transformer=_Reader())
+    return load_parser(
+        Path(__file__).with_name("assembly.lark"), start=["program", "instruction"], transformer=_Reader()
+    )
 
 
 def parse_instruction(text: str) -> Instruction:

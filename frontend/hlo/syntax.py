@@ -9,7 +9,7 @@ from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_a
 
 from ...dialects.verifier import DEEPEST_NESTING
 from ...support.errors import Error
-from ...support.grammar import position_of, syntax_error
+from ...support.grammar import load_parser, position_of, syntax_error
 from .attributes import Attributes
 from .types import Type, parse_array
 
@@ -124,7 +124,7 @@ class _Braced(NamedTuple):
 
 @cache
 def _parser() -> Lark:
-    return Lark(Path(__file__).with_name("hlo.lark").read_text(), parser="lalr", transformer=_Records())
+    return load_parser(Path(__file__).with_name("hlo.lark"), transformer=_Records())
 
 
 def parse_hlo(text: str, file: str) -> Document:

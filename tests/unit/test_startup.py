@@ -6,6 +6,7 @@ import sys
 from cache_support import PROGRAM
 from tpu_opt import api
 from tpu_opt.passes.registry import PASSES
+from tpu_opt.support.grammar import load_parser
 
 SCRIPT = """
 import sys
@@ -32,3 +33,18 @@ def test_a_cache_hit_loads_no_pass_and_one_pass_no_other(tmp_path):
 def test_each_name_leads_to_its_own_pass_or_object():
     assert [kind.name for kind in PASSES.values()] == list(PASSES)
     assert all(hasattr(api, name) for name in dir(api)) and "compile" in dir(api) and not hasattr(api, "missing")
+
+
+def test_a_parser_s_tables_are_kept_and_follow_its_grammar(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    monkeypatch.setattr(sys, "pycache_prefix", None)
+    (grammar := tmp_path / "word.lark").write_text("start: /a+/")
+    assert load_parser(grammar).parse("aa").children == ["aa"]
+    (folder := tmp_path / "__pycache__").mkdir()
+    load_parser(grammar)
+    (tables,) = folder.iterdir()
+    assert not hasattr(load_parser(grammar), "grammar")  # it was not read again
+    tables.write_bytes(tables.read_bytes()[:-20])
+    assert load_parser(grammar).parse("aa").children == ["aa"]
+    grammar.write_text("start: /b+/")
+    assert load_parser(grammar).parse("b").children == ["b"]
