@@ -1,7 +1,6 @@
 """Loading lark's parsers, and turning their complaints into located errors."""
 
-import os
-import secrets
+import io
 import sys
 import zlib
 from contextlib import suppress
@@ -13,6 +12,7 @@ import lark
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from .errors import Error, Position
+from .files import write_whole
 
 _MOST_EXPECTED_SHOWN = 5
 
@@ -20,15 +20,15 @@ _MOST_EXPECTED_SHOWN = 5
 def load_parser(path: Path, **options: Any) -> Lark:
     """Making the tables takes a fifth of a short command, so they are kept where Python keeps bytecode."""
     grammar = path.read_text()
-    tables = Path(cache_from_source(path)).with_suffix(f".{zlib.crc32(grammar.encode()):x}.lark-{lark.__version__}")
-    if os.path.exists(tables):
-        return Lark(grammar, parser="lalr", cache=str(tables), **options)
-    if sys.dont_write_bytecode or not os.access(tables.parent, os.W_OK):
-        return Lark(grammar, parser="lalr", **options)
-    partial = tables.with_name(f".{secrets.token_hex(8)}.partial")  # no other process may see half of it
-    parser = Lark(grammar, parser="lalr", cache=str(partial), **options)
-    with suppress(OSError):
-        partial.replace(tables)
+    key = zlib.crc32(f"{lark.__version__} {sorted(options)} {options.get('start')} {grammar}".encode())
+    tables = Path(cache_from_source(path)).with_suffix(f".{key:08x}.tables")
+    with suppress(Exception), tables.open("rb") as file:  # missing or damaged
+        return Lark.load(file)
+    parser = Lark(grammar, parser="lalr", **options)
+    if not sys.dont_write_bytecode:
+        parser.save(saved := io.BytesIO())
+        with suppress(Error):
+            write_whole(tables, saved.getvalue())
     return parser
 
 
