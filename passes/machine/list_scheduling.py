@@ -14,6 +14,8 @@ from .timing import Timeline
 
 _MOST_CANDIDATES = 24
 """Tried for one slot in one cycle, so that a long block takes linear time."""
+_AHEAD_PER_REGISTER = 16
+"""For so many instructions that one is ahead of its turn, it leaves a register to those that it passes."""
 
 
 class _Pressure:
@@ -34,7 +36,8 @@ class _Pressure:
         if number == self.oldest or not (pool := self.pools[number]):
             return True
         early, reads = self.early[pool], self.instructions[number].reads
-        if len(early) + self.peaks[self.oldest].get(pool, 0) < self.sizes[pool]:
+        spare = self.sizes[pool] - self.peaks[self.oldest].get(pool, 0)
+        if len(early) + min((number - self.oldest) // _AHEAD_PER_REGISTER, spare // 2) < spare:
             return True
         if early.isdisjoint(reads):
             return False
@@ -94,6 +97,7 @@ def issue_order(
         earliest = [before.earliest(*pair) - before.now for pair in zip(instructions, graph.latencies)]
     waiting = sorted((earliest[number], number) for number, count in enumerate(unmet) if not count)
     ready: dict[str, list[tuple[int, int]]] = {slot: [] for slot in SLOTS}
+    queue_of: list[object] = [None] * len(instructions)
     slots = {slot: chip.slots(slot) for slot in SLOTS}
     free_at = {unit: [0] * unit_count(unit, chip) for unit in ("xlu", "eup")}  # the graph already spaces matmuls
     issued: list[tuple[int, int]] = []
@@ -107,16 +111,18 @@ def issue_order(
         for entry in queue[:_MOST_CANDIDATES]:
             if can_issue(entry[1]):
                 return entry
-        if pressure and len(queue) > _MOST_CANDIDATES:
-            oldest = (-priorities[pressure.oldest], pressure.oldest)
-            return oldest if oldest in queue and can_issue(pressure.oldest) else None
+        if pressure and len(queue) > _MOST_CANDIDATES:  # those that are due free the registers that the others lack
+            for number in range(pressure.oldest, min(pressure.oldest + _MOST_CANDIDATES, len(instructions))):
+                if queue_of[number] is queue and not pressure.done[number] and can_issue(number):
+                    return -priorities[number], number
         return None
 
     cycle, free = 0, dict(slots)
     while len(issued) < len(instructions):
         while waiting and waiting[0][0] <= cycle:
             number = heappop(waiting)[1]
-            insort(ready[instructions[number].opcode.slot], (-priorities[number], number))
+            queue_of[number] = queue = ready[instructions[number].opcode.slot]
+            insort(queue, (-priorities[number], number))
         count = len(issued)
         for slot, queue in ready.items():
             while queue and free[slot] and (entry := pick(queue)):

@@ -12,6 +12,8 @@ from .base import MachinePass
 
 _SHARE = {"v": 0.5, "s": 0.75, "a": 0.75, "p": 0.75}
 """Of each file, how much may be live after hoisting. Pipelining needs the rest."""
+_LONG = 8
+"""In instructions for each vector register. A longer body gains less from hoisting than from having the registers."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ def _affordable(body: list[Instruction], places: list[int], leaving: set[Registe
         assert instruction.result
         pool = pool_of(instruction.result)
         freed = [r for r in hoisted.intersection(instruction.reads) if unread[r] == instruction.reads.count(r)]
-        fits = live[pool] < _SHARE[pool[0]] * pool_size(pool, chip) or pool in map(pool_of, freed)
+        share = 0 if pool[0] == "v" and len(body) > _LONG * chip.vector_registers else _SHARE[pool[0]]
+        fits = live[pool] < share * pool_size(pool, chip) or pool in map(pool_of, freed)
         if fits and staying.isdisjoint(instruction.reads):
             live[pool] += 1
             live.subtract(map(pool_of, freed))
