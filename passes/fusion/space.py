@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
@@ -9,11 +10,18 @@ from ...dialects import xla
 from ...dialects.locations import error_at
 from ...dialects.tpu import Box, Span
 from ..index_maps import LoopNest, loop_nest
-from .demand import Demand, Untileable, shuffles_lanes
+from .demand import Demand, Untileable, axis, shuffles_lanes
 from .online_softmax import OnlineSoftmax, find_online_softmax
 
 LoopMap = tuple[int | None, ...]
 """For each dimension of a result, the loop that cuts it into tiles, or None if it stays whole."""
+
+
+class _Fit(NamedTuple):
+    repeats: int
+    """How many matmuls a step would compute for a further box."""
+    least_tile: int
+    """In elements."""
 
 
 class Space:
@@ -53,10 +61,14 @@ class Space:
         cores = {root: self._untransposed(root) if len(self.roots) > 1 else root for root in self.roots}
         feeding = self.before(operand for core in cores.values() for operand in self._operands(core))
         sinks = [core for core in cores.values() if core.owner not in feeding]
-        leaders = list({xla.shape_of(sink).dims: None for sink in sinks})
+        leaders = list({xla.shape_of(sink).dims: sink for sink in sinks}.values())
         if len(leaders) > 1:
-            leaders = [min(leaders, key=lambda dims: self._lead(dims, sinks, cores))]
-        self._lead(leaders[0], sinks, cores)
+            leaders = [min(leaders, key=lambda leader: self._lead(leader, sinks, cores).least_tile)]
+        if (fit := self._lead(leaders[0], sinks, cores)).repeats and len(sinks) > 1:
+            fits = {leader: self._lead(leader, sinks, cores, follow=True) for leader in sinks}
+            best = min(fits, key=fits.__getitem__)
+            is_better = fits[best].repeats < fit.repeats
+            self._lead(best if is_better else leaders[0], sinks, cores, follow=is_better)
         parallel = [False] * len(self.dims)
         nests = [self.nests[hero] for hero in self.heroes]
         self.exact = parallel + [any(slides) for slides in zip(*(map(n.slides, n.reduced) for n in nests))]
@@ -87,13 +99,20 @@ class Space:
     def _untransposed(self, root: SSAValue) -> SSAValue:
         return root.owner.operand if isinstance(root.owner, xla.TransposeOp) and root not in self.inputs else root
 
-    def _lead(self, dims: tuple[int, ...], sinks: list[SSAValue], cores: dict[SSAValue, SSAValue]) -> int:
-        """Takes `dims` as the parallel loops. Gives the number of elements that no tile can then go below."""
-        self.dims = dims
-        self.maps = {sink: tuple(range(len(dims))) for sink in sinks if xla.shape_of(sink).dims == dims}
-        self._choose_heroes()
-        self.units = [1] * len(self.sizes)
-        probe = self._probe()
+    def _lead(
+        self, leader: SSAValue, sinks: list[SSAValue], cores: dict[SSAValue, SSAValue], follow: bool = False
+    ) -> _Fit:
+        """Takes the leader's dimensions as the parallel loops, and those of any sink of its shape.
+
+        With `follow`, each other sink is instead cut as the values that it shares with the leader are.
+        """
+        self.dims = dims = xla.shape_of(leader).dims
+        probe = self._start([leader] if follow else [sink for sink in sinks if xla.shape_of(sink).dims == dims])
+        if follow:
+            maps = {sink: self._following(sink, probe) for sink in sinks}
+            self._start([sink for sink in sinks if sink is leader or self._leads_too(sink, maps[sink])])
+            self.maps = maps | self.maps
+            probe = self._probe()
         for values in (sinks, cores.values()):
             if new := {value: self._map(value, probe) for value in values if value not in self.maps}:
                 self.maps |= new
@@ -107,7 +126,41 @@ class Space:
             self.maps[root] = tuple(by_core[core][d] for d in order) if order else by_core[core]
         if any(map(self.is_streamed, self.maps)):  # they would be scaled by a maximum that is not yet final
             self.online = None
-        return math.prod(self.units)
+        products = sum(isinstance(op, xla.ContractionOp) for op, _, _ in probe.work)
+        return _Fit(products - sum(isinstance(op, xla.ContractionOp) for op in self.nests), math.prod(self.units))
+
+    def _start(self, leaders: list[SSAValue]) -> Demand:
+        self.maps = {leader: tuple(range(len(self.dims))) for leader in leaders}
+        self._choose_heroes()
+        self.units = [1] * len(self.sizes)
+        return self._probe()
+
+    def _leads_too(self, sink: SSAValue, loops: LoopMap) -> bool:
+        """A dimension that shares nothing may as well follow the leader's."""
+        alike = xla.shape_of(sink).dims == self.dims
+        return alike and all(loop in (None, d) for d, loop in enumerate(loops))
+
+    def _following(self, sink: SSAValue, probe: Demand) -> LoopMap:
+        """Sends a box with a variable for each dimension back from the sink, until it meets the probe's boxes."""
+        dims, first = xla.shape_of(sink).dims, len(self.sizes)
+        boxes: dict[SSAValue, Box] = {sink: tuple(Span(axis(first + d) * n, n) for d, n in enumerate(dims))}
+        loops: dict[int, int] = {}
+        for op, results, operands, _ in self.backwards:
+            for result in (result for result in results if result in boxes):
+                if result not in probe.boxes:
+                    needed = zip(operands, probe.operand_boxes(op, boxes[result]))
+                    boxes |= {operand: box for operand, box in needed if box is not None}
+                    continue
+                for ours, theirs in zip(boxes[result], next(iter(probe.boxes[result]))):
+                    if len(ours.start.terms) == len(theirs.start.terms) == 1:
+                        (variable,), (loop,) = ours.start.variables, theirs.start.variables
+                        if not (variable.is_dynamic or loop.is_dynamic) and variable.place >= first:
+                            loops.setdefault(variable.place - first, loop.place)
+        found = [loops.get(d) for d in range(len(dims))]
+        return tuple(
+            loop if loop is not None and self.sizes[loop] == n and found.count(loop) == 1 else None
+            for loop, n in zip(found, dims)
+        )
 
     def _choose_heroes(self) -> None:
         inner = self.before(operand for op in self.nests for operand in op.operands)

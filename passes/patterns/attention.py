@@ -1,17 +1,21 @@
 """Moves attention's division by the sum behind the second matmul, so that softmax can run online."""
 
 from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import xla
 from ...frontend.builder import Builder
+from ...frontend.tensor import Tensor
 from ...reference.registry import apply_region
 from ...support.shapes import BOOL, F32
 from ..remarks import remark
 from . import dataflow
-from .axes import Axis, Labels, Laid, Rebuilder, Refined, Unfit, finest, flat, regrouped
+from .axes import Axes, Axis, Labels, Laid, Rebuilder, Refined, Unfit, finest, flat, result_labels
+from .gradients import Gradient, WideRebuilder, find_gradient, labels_of
 from .matcher import Match, Matcher, op
 
 
@@ -63,80 +67,122 @@ def safe_softmax(softmax: Matcher) -> Matcher:
     return Matcher(search, select.kinds)
 
 
-def normalise_last(match: Match) -> list[xla.Op] | None:
-    """`dot(exp(s - max) / sum, v)` becomes `dot(exp(s - max), v) / sum`, with the keys last in the scores."""
+class _Replacement(NamedTuple):
+    """For a dot's result, or a view of it."""
+
+    dot: xla.DotOp
+    old: SSAValue
+    new: SSAValue
+    block: Block
+    """Holds the new ops, until they go before the dot."""
+
+
+def normalise_last(match: Match) -> list[list[xla.Op]]:
+    """`dot(exp(s - max) / sum, v)` becomes `dot(exp(s - max), v) / sum`, with the keys last in the scores.
+
+    A backward pass is the second kernel.
+    """
     second: xla.DotOp = match.op("attended")
-    ops = set(match.ops)
-    if any(_escapes(member.result, ops) for member in match.ops if member is not second):
+    if (gradient := find_gradient(match.values["scores"], second)) is None:
         remark(second, "missed", "flash_attention: other ops need the scores or the weights")
-        return None
+        return []
     is_safe = match.values["weights"] is not match.values["softmax"]
     if is_safe and dataflow.splat(match.op("largest").operands[1]) != -np.inf:
         remark(second, "missed", "flash_attention: the maximum has a floor, so it does not show a fully masked row")
-        return None
+        return []
     place = int(dataflow.origin(second.lhs) is not match.values["weights"])
     contracted = (second.lhs_contract, second.rhs_contract)[place]
     dims = second.shapes[place].dims
     if len(contracted) != 1 or dims[contracted[0]] < 2 or not all(shape.size for shape in second.shapes):
-        return None
+        return []
     axes = [Axis(size, divisible=d not in contracted) for d, size in enumerate(dims)]
+    ops, kind = set(match.ops) - {second}, WideRebuilder if gradient.products else Rebuilder
     while True:
-        builder = Builder(Block(), location=second.location)
+        blocks, key = [Block() for _ in range(1 + len(gradient.products))], axes[contracted[0]]
         try:
-            old, new = _rebuild(match, Rebuilder(builder, ops - {second}, axes[contracted[0]]), place, axes)
+            forward = kind(Builder(blocks[0], location=second.location), ops, key)
+            replacements = [_forward(match, forward, place, axes), *_backward(match, forward, gradient, blocks[1:])]
             break
         except (Refined, Unfit) as reason:
-            for unused in reversed(list(builder.block.ops)):
-                builder.block.erase_op(unused)
+            for unused in reversed([made for block in blocks for made in block.ops]):
+                unused.detach()
+                unused.erase()
             if isinstance(reason, Unfit):
                 remark(second, "missed", "flash_attention: the softmax does not run along the keys alone")
-                return None
-    assert second.parent is not None
-    made = [builder.block.detach_op(made) for made in list(builder.block.ops)]
-    second.parent.insert_ops_before(made, second)
+                return []
+    first, *others = map(_put_in_place, replacements)
+    return [_from_first_dot(made) for made in (first, [*chain(*others)]) if made]
+
+
+def _put_in_place(replacement: _Replacement) -> list[Operation]:
+    dot, old, new, block = replacement
+    assert dot.parent is not None
+    made = [block.detach_op(each) for each in list(block.ops)]
+    dot.parent.insert_ops_before(made, dot)
     old.replace_all_uses_with(new)
-    return _from_first_dot(made)
+    while dot.parent is not None:  # or a dot of the backward pass would be taken for attention too
+        view = old.owner
+        assert isinstance(view, xla.Op)
+        old = view.operands[0]
+        view.detach()
+        view.erase()
+    return made
 
 
-def _escapes(value: SSAValue, ops: set[xla.Op]) -> bool:
-    for use in value.uses:
-        user = use.operation
-        if user not in ops and not (isinstance(user, dataflow.View) and not _escapes(user.result, ops)):
-            return True
-    return False
+def _other_operand(rebuilder: Rebuilder, dot: xla.DotOp, place: int, labels: Labels) -> tuple[Laid, Axes, Labels]:
+    """From the labels of the operand at `place`. Also gives the axes that are summed, and the result's labels."""
+    sides = [(dot.lhs_batch, dot.lhs_contract, dot.lhs_free), (dot.rhs_batch, dot.rhs_contract, dot.rhs_free)]
+    (batch, contract, rows), (other_batch, other_contract, columns) = sides[place], sides[1 - place]
+    other = dot.operands[1 - place]
+    by_dim = {d: finest([Axis(xla.shape_of(other).dims[d], divisible=False)]) for d in columns}
+    by_dim |= {theirs: labels[ours] for ours, theirs in zip(batch + contract, other_batch + other_contract)}
+    laid = rebuilder.operand(other, tuple(by_dim[d] for d in sorted(by_dim)))
+    free = [[labels[d] for d in rows], [by_dim[d] for d in columns]]
+    rebuilder.builder.location = dot.location
+    return laid, flat(tuple(labels[d] for d in contract)), (*(labels[d] for d in batch), *free[place], *free[1 - place])
 
 
-def _rebuild(match: Match, rebuilder: Rebuilder, place: int, axes: list[Axis]) -> tuple[SSAValue, SSAValue]:
-    """Gives a value and what replaces it."""
+def _replacing(dot: xla.DotOp, labels: Labels, result: Laid) -> _Replacement:
+    old, wanted = _last_view(dot.result, labels)
+    new = Laid(result.tensor.astype(dot.shape.dtype), result.axes).along(flat(wanted)).reshape(xla.shape_of(old).dims)
+    return _Replacement(dot, old, new.value, new.builder.block)
+
+
+def _forward(match: Match, rebuilder: Rebuilder, place: int, axes: list[Axis]) -> _Replacement:
     second: xla.DotOp = match.op("attended")
-    sides = [
-        (second.lhs_batch, second.lhs_contract, second.lhs_free),
-        (second.rhs_batch, second.rhs_contract, second.rhs_free),
-    ]
-    (batch, contract, rows), (value_batch, value_contract, columns) = sides[place], sides[1 - place]
-    labels = tuple(finest([axis]) for axis in axes)
-    weights, values = second.operands[place], second.operands[1 - place]
-    value_labels = {d: finest([Axis(xla.shape_of(values).dims[d], divisible=False)]) for d in columns}
-    value_labels |= {theirs: labels[ours] for ours, theirs in zip(batch + contract, value_batch + value_contract)}
-
+    labels, weights = tuple(finest([axis]) for axis in axes), second.operands[place]
     rebuilder.lay(weights, labels)
-    v = rebuilder.operand(values, tuple(value_labels[d] for d in sorted(value_labels)))
+    v, summed, wanted = _other_operand(rebuilder, second, place, labels)
     exponentials, total, largest = (rebuilder[match.values[name]] for name in ("exponentials", "total", "largest"))
     rounded = exponentials.tensor
     for dtype in _conversions(weights, match.values["softmax"]):
         rounded = rounded.astype(dtype)
-    rebuilder.builder.location = second.location
-    product = Laid(rounded.astype(xla.shape_of(weights).dtype), exponentials.axes).dot(
-        v, (rebuilder.key,), second.precision, F32
-    )
+    product = Laid(rounded.astype(xla.shape_of(weights).dtype), exponentials.axes).dot(v, summed, second.precision, F32)
     result = product.tensor / Laid(total.tensor.astype(F32), total.axes).along(product.axes)
     if match.values["weights"] is not match.values["softmax"]:
         result = Laid(largest.tensor.eq(-np.inf), largest.axes).along(product.axes).select(0, result)
+    return _replacing(second, wanted, Laid(result, product.axes))
 
-    free = [[labels[d] for d in rows], [value_labels[d] for d in columns]]
-    old, wanted = _last_view(second.result, (*(labels[d] for d in batch), *free[place], *free[1 - place]))
-    result = Laid(result.astype(second.shape.dtype), product.axes).along(flat(wanted))
-    return old, result.reshape(xla.shape_of(old).dims).value
+
+def _backward(match: Match, forward: Rebuilder, gradient: Gradient, blocks: list[Block]) -> Iterator[_Replacement]:
+    size, builder = xla.shape_of(match.values["scores"]).size, Builder(Block())
+    known: dict[SSAValue, Labels | None] = {
+        value: labels for value, (labels, _) in forward.built.items() if xla.shape_of(value).size == size
+    }
+    rebuilder = WideRebuilder(builder, {*forward.ops, *gradient.ops}, forward.key)
+    for value in (match.values["largest"], match.values["total"]):
+        labels, (saved, axes) = forward.built[value]
+        rebuilder.built[value] = labels, Laid(Tensor(builder, saved.value), axes)
+    for (dot, place), builder.block in zip(gradient.products.items(), blocks):
+        builder.location = dot.location
+        if (labels := labels_of(dot.operands[place], known)) is None:
+            raise Unfit
+        wide, axes = rebuilder.lay(dot.operands[place], labels)
+        other, summed, wanted = _other_operand(rebuilder, dot, place, labels)
+        # With the keys on the result's lanes, it is the small operand that has to be turned.
+        left, right = Laid(wide.astype(dot.shapes[place].dtype), axes), other
+        left, right = (left, right) if forward.key in summed else (right, left)
+        yield _replacing(dot, wanted, left.dot(right, summed, dot.precision, dot.shape.dtype))
 
 
 def _conversions(weights: SSAValue, softmax: SSAValue) -> list[object]:
@@ -153,23 +199,20 @@ def _conversions(weights: SSAValue, softmax: SSAValue) -> list[object]:
 def _last_view(value: SSAValue, labels: Labels) -> tuple[SSAValue, Labels]:
     """Follows the result's reshapes and transposes, so that one of each can replace them all."""
     while isinstance(user := value.get_user_of_unique_use(), xla.TransposeOp | xla.ReshapeOp):
-        if isinstance(user, xla.TransposeOp):
-            labels = tuple(labels[d] for d in user.dims)
-        elif (after := regrouped(labels, user.shape.dims, may_split=False)) is not None:
-            labels = after
-        else:
+        if (after := result_labels(user, labels)) is None:
             break
-        value = user.result
+        value, labels = user.result, after
     return value, labels
 
 
 def _from_first_dot(ops: list[Operation]) -> list[xla.Op]:
-    """The ops that depend on the first dot, less the transpose and the reshape at the end."""
-    found: dict[Operation | Block, None] = {}
-    for candidate in ops:
+    """The ops that depend on a dot, less the transposes and the reshapes at the end."""
+    found: dict[xla.Op, None] = {}
+    for candidate in (made for made in ops if isinstance(made, xla.Op)):
         if isinstance(candidate, xla.DotOp) or any(operand.owner in found for operand in candidate.operands):
             found[candidate] = None
-    members = [member for member in found if isinstance(member, xla.Op)]
-    while isinstance(members[-1], xla.TransposeOp | xla.ReshapeOp | xla.BroadcastOp):
-        members.pop()
-    return members
+    for member in reversed(list(found)):
+        is_last = not any(use.operation in found for use in member.result.uses)
+        if is_last and isinstance(member, xla.TransposeOp | xla.ReshapeOp | xla.BroadcastOp):
+            del found[member]
+    return list(found)

@@ -14,6 +14,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import xla
 from ...frontend.builder import Builder
 from ...frontend.tensor import Tensor
+from ...support.shapes import DType, Shape
 from . import dataflow
 
 
@@ -74,6 +75,15 @@ def operand_labels(op: object, labels: Labels, may_split: bool) -> Labels | None
     if isinstance(op, xla.BroadcastOp):
         return tuple(labels[d] if size > 1 else () for d, size in zip(op.dims, op.shapes[0].dims))
     return regrouped(labels, op.shapes[0].dims, may_split) if isinstance(op, xla.ReshapeOp) else None
+
+
+def result_labels(view: xla.Op, labels: Labels) -> Labels | None:
+    """For an op that holds each of its operand's elements once."""
+    if isinstance(view, xla.TransposeOp):
+        return tuple(labels[d] for d in view.dims)
+    if isinstance(view, xla.BroadcastOp):
+        return tuple(labels[view.dims.index(d)] if d in view.dims else () for d in range(view.shape.rank))
+    return regrouped(labels, view.shape.dims, may_split=False) if isinstance(view, xla.ReshapeOp) else labels
 
 
 class Laid(NamedTuple):
@@ -142,12 +152,22 @@ class Rebuilder:
 
     def _elementwise(self, op: xla.ElementwiseOp, labels: Labels) -> Laid:
         operands = [self.lay(operand, labels) for operand in op.operands]
+        self.builder.location = op.location
+        return self.computed(op, operands)
+
+    def dtype_of(self, op: xla.Op) -> DType:
+        return op.shape.dtype
+
+    def computed(self, op: xla.ElementwiseOp, operands: list[Laid]) -> Laid:
         inside = [dataflow.unspread(operand).owner in self.ops for operand in op.operands]
         ranked = sorted(zip(inside, operands), key=lambda pair: (pair[0], len(pair[1].axes)), reverse=True)
         axes = tuple(dict.fromkeys(axis for _, operand in ranked for axis in operand.axes))
-        self.builder.location = op.location
-        aligned = [operand.along(axes) for operand in operands]
-        return Laid(self.builder.op(type(op), aligned, op.shape.with_dims(sizes(axes)), **op.fields), axes)
+        aligned, shape = [operand.along(axes) for operand in operands], Shape(tuple(sizes(axes)), self.dtype_of(op))
+        return Laid(self.builder.op(type(op), aligned, shape, **op.fields), axes)
+
+    def reduced(self, op: xla.ReduceOp, x: Tensor, dim: int) -> Tensor:
+        operands = [x, Tensor(self.builder, op.operands[1])]
+        return self.builder.op(xla.ReduceOp, operands, regions=[op.regions[0].clone()], dims=[dim])
 
     def _reduce(self, op: xla.ReduceOp, labels: Labels) -> Laid:
         dims, kept = op.shapes[0].dims, iter(labels)
@@ -158,10 +178,8 @@ class Rebuilder:
         )
         if self.key not in x.axes:
             raise Unfit
-        self.builder.location = op.location
-        operands, place = [x.tensor, Tensor(self.builder, op.operands[1])], x.axes.index(self.key)
-        reduced = self.builder.op(xla.ReduceOp, operands, regions=[op.regions[0].clone()], dims=[place])
-        return Laid(reduced, x.axes[:place] + x.axes[place + 1 :])
+        self.builder.location, place = op.location, x.axes.index(self.key)
+        return Laid(self.reduced(op, x.tensor, place), x.axes[:place] + x.axes[place + 1 :])
 
     def _dot(self, op: xla.DotOp, labels: Labels) -> Laid:
         """The result has `key` last and the longest of the other side's axes before it, which suits the tiles."""
@@ -179,7 +197,7 @@ class Rebuilder:
         ascending = iter(sorted(free, key=lambda axis: axis.size))
         order = tuple(next(ascending) if axis in free else axis for axis in rows.axes)
         self.builder.location = op.location
-        return Laid(rows.along(order), order).dot(columns, flat(tuple(summed)), op.precision, op.shape.dtype)
+        return Laid(rows.along(order), order).dot(columns, flat(tuple(summed)), op.precision, self.dtype_of(op))
 
     def operand(self, value: SSAValue, labels: Labels) -> Laid:
         """Of a dot: as it is, less a reshape that merges axes and a broadcast that repeats it for groups of queries."""

@@ -18,13 +18,13 @@ MOST_EXPERTS_CHOSEN = 8
 _ROW_OPS = (xla.ElementwiseOp, xla.ReduceOp, xla.BroadcastOp)
 
 
-def unroll_top_k(match: Match) -> list[xla.Op] | None:
+def unroll_top_k(match: Match) -> list[list[xla.Op]]:
     """No fusion holds a loop, but k is small. What follows on the same rows, such as renormalising, joins in."""
     loop: xla.WhileOp = match.op("top_k")
     found = counted(loop) if is_pure(loop) else None
     if found is None or not 0 < found.trips <= MOST_EXPERTS_CHOSEN:
         remark(loop, "missed", f"moe_topk_gating: it does not choose between 1 and {MOST_EXPERTS_CHOSEN} experts")
-        return None
+        return []
     builder, previous = Builder.at(loop), loop.prev_op
     carried = builder.wrap(loop.operands)
     for trip in range(found.trips):
@@ -43,7 +43,7 @@ def unroll_top_k(match: Match) -> list[xla.Op] | None:
     ordered = [op for op in builder.block.ops if op in members and isinstance(op, xla.Op) and op.results]
     ordered = [op for op in ordered if op.shape.rank and not isinstance(op, xla.ConstantOp)]
     keys = xla.shape_of(match.values["keys"]).dims
-    return _experts_first(ordered, keys[:-1]) if len(keys) > 1 and keys[-1] < keys[-2] else ordered
+    return [_experts_first(ordered, keys[:-1]) if len(keys) > 1 and keys[-1] < keys[-2] else ordered]
 
 
 def _on_same_rows(chosen: SSAValue) -> list[xla.Op]:

@@ -70,7 +70,7 @@ def _matches(function: FuncOp, patterns: Iterable[Pattern]) -> Iterator[tuple[Pa
     start = Match(Functions())
     for block in list(graph_blocks(function)):
         for root in list(block.ops):
-            if type(root) in by_kind and isinstance(root, xla.Op) and root.results and root.shape.size:
+            if type(root) in by_kind and isinstance(root, xla.Op) and root.parent and root.results and root.shape.size:
                 for pattern in by_kind[type(root)]:
                     match = next(iter(pattern.matcher.search(root.result, start)), None)
                     if match and all(op.parent is block for op in match.ops):
@@ -82,8 +82,8 @@ def _find(function: FuncOp, selection: Selection) -> list[_Found]:
     tried = [p for p in PATTERNS.values() if selection.is_on(p, [p.family] if selection.detects else [])]
     found: list[_Found] = []
     for pattern, _, match in _matches(function, [p for p in tried if p.rewrite]):
-        if pattern.rewrite and (ops := pattern.rewrite(match)):
-            found.append(_Found(pattern, ops, match.confidence))
+        assert pattern.rewrite
+        found += [_Found(pattern, ops, match.confidence) for ops in pattern.rewrite(match)]
     if found:
         remove_dead_code(function)
         found = [each._replace(ops=ops) for each in found if (ops := [op for op in each.ops if op.parent])]

@@ -22,7 +22,7 @@ def is_patchwise(result: SSAValue) -> bool:
     return not any(op.low + op.high) and counts == {1} and op.strides == window and math.prod(window) > 1
 
 
-def patches_as_matmul(match: Match) -> list[xla.Op] | None:
+def patches_as_matmul(match: Match) -> list[list[xla.Op]]:
     """The matrix unit then sums over a whole patch at once, and not over the few channels of each pixel.
 
     Cutting lanes into short runs is slow. So the image's width moves to the sublanes before it is cut, and each patch
@@ -34,7 +34,7 @@ def patches_as_matmul(match: Match) -> list[xla.Op] | None:
     (batch, *down, across, features), (*tall, wide, channels, _) = op.shape.dims, kernel.dims
     if not 0 < channels <= MOST_CHANNELS:
         remark(op, "missed", f"vit_patch_embedding: with {channels} channels, the convolution is as fast")
-        return None
+        return []
     count, rows, columns = len(down), channels * math.prod(tall), math.prod(down) * batch
     x = _transposed(image, [count + 2, *range(1, count + 1), 0, count + 1])
     x = x.slice([0] * x.rank, [channels, *(n * size for n, size in zip(down, tall)), batch, across * wide])
@@ -49,7 +49,7 @@ def patches_as_matmul(match: Match) -> list[xla.Op] | None:
     )
     op.result.replace_all_uses_with(result.value)
     assert isinstance(product.value.owner, xla.Op)
-    return [product.value.owner]
+    return [[product.value.owner]]
 
 
 def _transposed(x: Tensor, dims: list[int]) -> Tensor:

@@ -23,8 +23,8 @@ class Pattern:
     matcher: Matcher
     telltale: bool = True
     """Whether a match shows that the model is of this family."""
-    rewrite: Callable[[Match], Sequence[xla.Op] | None] | None = None
-    """Replaces the matched ops with ops that fuse better, and gives those; None if it leaves the match alone."""
+    rewrite: Callable[[Match], Iterable[Sequence[xla.Op]]] | None = None
+    """Replaces the matched ops with ops that fuse better. Gives those of each kernel; none if it changes nothing."""
 
 
 PATTERNS: dict[str, Pattern] = {}

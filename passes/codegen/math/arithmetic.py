@@ -14,13 +14,19 @@ from .expand import RULES, recipe
 
 
 def _tolerates_last_bits(op: xla.Op) -> bool:
-    """Whether every user rounds the quotient to bf16, or feeds it to a dot or an exponential."""
+    """Whether every user rounds the quotient to bf16, or feeds it to a dot or an exponential.
 
-    def tolerant(user: object) -> bool:
+    The quotient of an exponential has no last bits to keep, so sums and products may come between.
+    """
+
+    def tolerant(user: object, depth: int) -> bool:
+        if isinstance(user, xla.AddOp | xla.SubtractOp | xla.MultiplyOp) and depth:
+            return all(tolerant(use.operation, depth - 1) for use in user.result.uses)
         narrows = isinstance(user, xla.ConvertOp) and user.shape.dtype == BF16
         return narrows or isinstance(user, xla.ContractionOp | xla.ExponentialOp)
 
-    return op.shape.dtype == BF16 or all(tolerant(use.operation) for use in op.result.uses)
+    depth = 4 * isinstance(op.operands[0].owner, xla.ExponentialOp)
+    return op.shape.dtype == BF16 or all(tolerant(use.operation, depth) for use in op.result.uses)
 
 
 @RULES.on(xla.DivideOp)

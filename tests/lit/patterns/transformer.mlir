@@ -283,3 +283,38 @@ func.func @weights_that_are_also_a_result(%0: tensor<2x2x128x128xf32>, %1: tenso
   %21 = xla.dot %20, %2, lhs_batch = [0, 1], rhs_batch = [0, 1], lhs_contract = [3], rhs_contract = [2] : tensor<2x2x128x128xf32>
   func.return %21, %20 : tensor<2x2x128x128xf32>, tensor<2x2x128x128xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @a_backward_pass_computes_the_scores_again(
+// CHECK:         %[[MAX:.+]] = xla.reduce {{.*}}match = "flash_attention.0"
+// CHECK:         xla.divide {{.*}}match = "flash_attention.0"
+// CHECK:         xla.dot %0, %1, {{.*}}match = "flash_attention.1"
+// CHECK-NEXT:    xla.broadcast %[[MAX]],
+// CHECK-NOT:     xla.reduce
+// CHECK:         xla.dot {{.*}}match = "flash_attention.1"
+func.func @a_backward_pass_computes_the_scores_again(%0: tensor<2x2x128x128xf32>, %1: tensor<2x2x128x128xf32>, %2: tensor<2x2x128x128xf32>) -> (tensor<2x2x128x128xf32>, tensor<2x2x128x128xf32>) {
+  %3 = xla.dot %0, %1, lhs_batch = [0, 1], rhs_batch = [0, 1], lhs_contract = [3], rhs_contract = [3] : tensor<2x2x128x128xf32>
+  %4 = xla.constant dense<0xFF800000> : tensor<f32>
+  %5 = xla.reduce %3, %4, dims = [3] : tensor<2x2x128x128xf32>, tensor<f32> -> tensor<2x2x128xf32> {
+  ^bb0(%6: tensor<f32>, %7: tensor<f32>):
+    %8 = xla.maximum %6, %7 : tensor<f32>
+    xla.yield %8 : tensor<f32>
+  }
+  %9 = xla.reshape %5 : tensor<2x2x128xf32> -> tensor<2x2x128x1xf32>
+  %10 = xla.broadcast %9, dims = [0, 1, 2, 3] : tensor<2x2x128x1xf32> -> tensor<2x2x128x128xf32>
+  %11 = xla.subtract %3, %10 : tensor<2x2x128x128xf32>
+  %12 = xla.exponential %11 : tensor<2x2x128x128xf32>
+  %13 = xla.constant dense<0.0> : tensor<f32>
+  %14 = xla.reduce %12, %13, dims = [3] : tensor<2x2x128x128xf32>, tensor<f32> -> tensor<2x2x128xf32> {
+  ^bb0(%15: tensor<f32>, %16: tensor<f32>):
+    %17 = xla.add %15, %16 : tensor<f32>
+    xla.yield %17 : tensor<f32>
+  }
+  %18 = xla.reshape %14 : tensor<2x2x128xf32> -> tensor<2x2x128x1xf32>
+  %19 = xla.broadcast %18, dims = [0, 1, 2, 3] : tensor<2x2x128x1xf32> -> tensor<2x2x128x128xf32>
+  %20 = xla.divide %12, %19 : tensor<2x2x128x128xf32>
+  %21 = xla.dot %20, %2, lhs_batch = [0, 1], rhs_batch = [0, 1], lhs_contract = [3], rhs_contract = [2] : tensor<2x2x128x128xf32>
+  %22 = xla.dot %20, %21, lhs_batch = [0, 1], rhs_batch = [0, 1], lhs_contract = [2], rhs_contract = [2] : tensor<2x2x128x128xf32>
+  func.return %21, %22 : tensor<2x2x128x128xf32>, tensor<2x2x128x128xf32>
+}

@@ -1,0 +1,95 @@
+"""Attention's backward pass, in the forms that frameworks give it."""
+
+import math
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+from tpu_opt import api
+from tpu_opt.dialects import xla
+from tpu_opt.dialects.modules import new_context
+from tpu_opt.examples.layers import build
+from tpu_opt.passes.patterns import MatchPatterns
+
+LOWEST = -3e38
+GRADIENTS = {
+    "by the weights": lambda g, e, total: (g - (g * (e / total)).sum(-1, keepdims=True)) * (e / total),
+    "by the parts": lambda g, e, total: (g / total - (g * e / (total * total)).sum(-1, keepdims=True)) * e,
+}
+
+
+def causal(rows, keys):
+    return keys <= rows
+
+
+def training(gradient=GRADIENTS["by the parts"], keeps=causal, fill=LOWEST, scale=0.3, also=lambda weights: []):
+    """Heads lie side by side in the rows, and one head of keys and values may serve several of queries."""
+
+    def function(q, k, v, d_out):
+        batch, rows, heads, _ = q.dims
+        k, v = (x.broadcast([*x.dims[:2], heads, x.dims[3]]) for x in (k, v))
+        scores = q.dot(k, ([3], [3]), ([0, 2], [0, 2])) * scale
+        keep = keeps(*(q.builder.iota(scores.dims[2:], d) for d in (0, 1))).broadcast(scores.dims)
+        scores = keep.select(scores, fill).astype("f32")
+        e = (scores - scores.max(-1, keepdims=True)).exp()
+        total = e.sum(-1, keepdims=True)
+        weights = e / total
+        if fill == -math.inf:
+            weights = (~(~scores.eq(-math.inf)).reduce(xla.OrOp, -1, keepdims=True)).select(0, weights)
+        weights = weights.astype(q.dtype)
+        out = weights.dot(v, ([3], [1]), ([0, 1], [0, 2]))
+        d_v = weights.dot(d_out, ([2], [1]), ([0, 1], [0, 2]))
+        d_weights = d_out.dot(v, ([3], [3]), ([0, 2], [0, 2])).astype("f32")
+        d_scores = keep.select(gradient(d_weights, e, total).astype(q.dtype), 0) * scale
+        merged = d_scores.reshape([batch * heads, rows, k.dims[1]])
+        d_q = merged @ k.transpose([0, 2, 1, 3]).reshape([batch * heads, k.dims[1], k.dims[3]])
+        return out, d_q, d_scores.dot(q, ([2], [1]), ([0, 1], [0, 2])), d_v, *also(weights)
+
+    return function
+
+
+def sizes(batch, rows, keys, heads, groups, width):
+    return [(batch, rows, heads, width), *[(batch, keys, groups, width)] * 2, (batch, rows, heads, width)]
+
+
+def inputs(dims, dtype=np.float32):
+    rng = np.random.default_rng(0)
+    return [rng.standard_normal(each).astype(bfloat16).astype(dtype) for each in dims]
+
+
+def rewritten(module):
+    with api.collect_remarks() as remarks:
+        MatchPatterns().apply(new_context(), module)
+    return sum("matched flash_attention" in remark.message for remark in remarks)
+
+
+@pytest.mark.parametrize("form", GRADIENTS)
+@pytest.mark.parametrize("groups", [1, 3])
+@pytest.mark.parametrize("fill", [LOWEST, -math.inf])
+def test_the_rewrite_keeps_the_values(form, groups, fill):
+    dims = sizes(2, 5, 7, 3, groups, 4)
+    module, arrays = build((training(GRADIENTS[form], lambda row, key: key < row, fill), dims), "f32"), inputs(dims)
+    expected = api.interpret(module, *arrays)
+    assert rewritten(module) == 2
+    for got, wanted in zip(api.interpret(module, *arrays), expected, strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("also", [lambda weights: [weights], lambda weights: [weights.sum(0)]])
+def test_weights_that_leave_the_gradient_are_stored(also):
+    assert not rewritten(build((training(also=also), sizes(2, 5, 7, 3, 3, 4)), "f32"))
+
+
+@pytest.mark.parametrize(
+    ("keeps", "scale"), [(lambda row, key: (key < row - 3) & (key > row - 140), 0.125), (causal, 4096)]
+)
+def test_two_kernels_give_the_values_without_storing_a_score(keeps, scale):
+    dims = sizes(1, 400, 400, 2, 2, 64)
+    executable = api.compile(build((training(keeps=keeps, scale=scale), dims), "bf16"), vmem_bytes=4 << 20, jobs=1)
+    outputs, stats = executable.run(*inputs(dims, bfloat16))
+    assert stats["patterns"] == {"flash_attention": 2} and stats["temp_bytes"] < 2 * 400 * 400
+    exact = api.interpret(build((training(keeps=keeps, scale=scale), dims), "f32"), *inputs(dims))
+    for got, wanted in zip(outputs, exact, strict=True):
+        assert np.isfinite(got.astype(np.float32)).all()
+        if scale < 1 or got is outputs[3]:  # otherwise the weights are 0 and 1, and the rest is rounding
+            np.testing.assert_allclose(got.astype(np.float32), wanted, atol=0.02 * np.abs(wanted).max())
