@@ -1,7 +1,7 @@
 """Lowers a kernel's body on demand: `evaluate` gives one register's worth of any value."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,8 +10,9 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import tpu, xla
 from ...dialects.locations import error_at
 from ...support.affine import Affine
-from ...support.shapes import I32, U32, Shape
+from ...support.shapes import BF16, I32, U32, Shape
 from ...targets.chip import LANES, SUBLANES
+from .arena import Arena
 from .arrays import ALL_LANES, Spot, VmemArray, register_type, widest
 from .effects import loops_around
 from .elementwise import immediate, integer, lower_elementwise
@@ -34,23 +35,9 @@ PRIMITIVES: dict[type[Operation], Callable[["Body", Any, int | None], list[VmemA
 """For each op that is a stage of its own: computes it into VMEM, given the dimension that is wanted on the lanes."""
 
 
-class Arena:
-    """A kernel's VMEM for temporaries."""
-
-    def __init__(self, start: int) -> None:
-        self.top = start
-
-    def allocate(
-        self, shape: Shape, lane: int | None, row: int | None, replicated: bool = True, packed: int = 1
-    ) -> VmemArray:
-        array = VmemArray.temporary(self.top, shape, lane, row, replicated, packed)
-        self.top = array.within[1]
-        return array
-
-
 class Body:
-    def __init__(self, e: Emitter, kernel: tpu.KernelOp, stages: Stages, arena: Arena) -> None:
-        self.e, self.kernel, self.stages, self.arena = e, kernel, stages, arena
+    def __init__(self, e: Emitter, kernel: tpu.KernelOp, stages: Stages, arena: Arena, step: Affine) -> None:
+        self.e, self.kernel, self.stages, self.arena, self.step = e, kernel, stages, arena, step
         self.scalars: dict[SSAValue, Word] = {}
         """Grid indices and scalar arguments."""
         self.refs: dict[SSAValue, VmemArray] = {}
@@ -64,18 +51,36 @@ class Body:
         """Those that are open, each with the scope that it stands in."""
 
     @contextmanager
-    def stage(self, value: SSAValue | None = None) -> Iterator[None]:
+    def stage(self, value: SSAValue | None = None, lasting: bool = False) -> Iterator[None]:
         """Stages nest as they find that they need each other, and come out in the order in which they finish.
 
-        One that makes `value` runs before the loops that the value is defined outside of.
+        One that makes `value` runs before the loops that the value is defined outside of. A `lasting` one
+        makes nothing else, so steps of the grid in which the value has not changed leave it out.
         """
-        depth = self.depth
+        depth, was_lasting = self.depth, self.arena.lasting
+        period = self.period(value) if lasting and value is not None else 1
+        self.arena.lasting = period > 1
         if self._loops and value is not None and isinstance(value.owner, Operation):
             inside = loops_around(value.owner)
             self.depth = min([depth, *(outer for loop, outer in self._loops if loop not in inside)])
-        with self.e.earlier(self.depth):
+        with self.e.earlier(self.depth), self._once_in(period) if period > 1 else nullcontext():
             yield
-        self.depth = depth
+        self.depth, self.arena.lasting = depth, was_lasting
+
+    def period(self, value: SSAValue) -> int:
+        """For how many steps a copy of the value that is made here would serve."""
+        return 1 if self.arena.in_branch else self.stages.period(value)
+
+    @contextmanager
+    def _once_in(self, period: int) -> Iterator[None]:
+        """The first step of a period may be another core's, or skipped. So a register says for which one it ran."""
+        e = self.e
+        with e.earlier(0):
+            done = e.variable("s", -1)
+        number = e.word(e.divmod(self.step, period)[0])
+        with e.when(e.fresh("sne", done, number)), e.scope(sealed=True):
+            e.assign(done, number)
+            yield
 
     def keep(self, key: Key, array: VmemArray) -> None:
         self.arrays.setdefault(key, []).append(array)
@@ -111,7 +116,8 @@ class Body:
             self._loops.pop()
         else:
             condition = self.scalar(op.operands[0])
-            with e.scope(), e.when(condition):
+            # Inside a loop, a stage may move out of the branch, and its array is then still needed.
+            with e.scope(), e.when(condition), nullcontext() if self._loops else self.arena.branch():
                 self.lower(op.body.ops, write)
         for depth, key in reversed(self._made):
             if depth > self.depth:
@@ -261,16 +267,16 @@ class Body:
         if key not in self.arrays:
             op = value.owner
             assert isinstance(op, xla.Op)
-            with self.stage(value), self.e.located(op.location):
+            with self.stage(value, lasting=type(op) not in PRIMITIVES), self.e.located(op.location):
                 made = PRIMITIVES[type(op)](self, op, spot.lane) if type(op) in PRIMITIVES else [self._store(op, spot)]
                 for result, array in zip(op.results, made):
                     self.keep(result, array)
         copies = self.arrays[key]
         if not any(array.lane == spot.lane for array in copies):
-            with self.stage(value):
+            with self.stage(value, lasting=True):
                 self.keep(key, self._transposed(copies[0], spot.lane))
         if not any(array.can_load(spot) for array in copies):
-            with self.stage(value):
+            with self.stage(value, lasting=True):
                 self.keep(key, self._copy(next(array for array in copies if array.lane == spot.lane), spot.sublane))
         array = next(array for array in copies if array.can_load(spot))
         return from_panels(self.e, spot, array.shape.dims, partial(array.load, self.e))
@@ -279,6 +285,14 @@ class Body:
         row = row if row is not None else widest([d for d in range(shape.rank) if d != lane], shape.dims)
         return self.arena.allocate(shape.with_dtype(register_type(shape.dtype)), lane, row, replicated)
 
+    def home_for(self, op: xla.Op, lane: int | None, row: int | None, replicated: bool = True) -> VmemArray:
+        """A temporary for its result. It is packed for dots, unless that would round what another op sees."""
+        dots = [isinstance(use.operation, xla.DotOp) for use in op.result.uses]
+        for_dots = op.shape.dtype == BF16 and (any if isinstance(op, xla.ConvertOp) else all)(dots)
+        if for_dots and row is not None and lane is not None:
+            return self.arena.allocate(op.shape, lane, row, packed=2)
+        return self.temporary(op.shape, lane, row, replicated)
+
     def axes_for(self, value: SSAValue, wanted: Spot) -> tuple[int | None, int | None]:
         """Those in which to store it: as it is wanted, unless that has no lanes and so takes 128 times the work."""
         from_rows = any(isinstance(source, xla.ReductionOp) for source in self.stages.inline_ops(value))
@@ -286,7 +300,7 @@ class Body:
 
     def _store(self, op: xla.Op, wanted: Spot) -> VmemArray:
         sublane, lane = self.axes_for(op.result, wanted)
-        array = self.temporary(op.shape, lane, sublane)
+        array = self.home_for(op, lane, sublane)
         self.fill(array, partial(self.compute, op), self.stages.work(op.result))
         return array
 
@@ -295,9 +309,8 @@ class Body:
 
     def _copy(self, source: VmemArray, row: int | None) -> VmemArray:
         """With one element to a word."""
-        with self.stage():
-            array = self.temporary(source.shape, source.lane, source.sublane if source.packed > 1 else row)
-            self.fill(array, lambda spot: source.load(self.e, spot), 2)
+        array = self.temporary(source.shape, source.lane, source.sublane if source.packed > 1 else row)
+        self.fill(array, lambda spot: source.load(self.e, spot), 2)
         return array
 
     def _transposed(self, source: VmemArray, lane: int | None) -> VmemArray:
@@ -306,11 +319,11 @@ class Body:
         other = widest([d for d in range(len(dims)) if d != source.lane], dims, LANES)
         if lane is None and source.lane is not None and other is not None and dims[other] >= SUBLANES:
             return self._spread(self._transposed(source, other), source.lane)
-        with self.stage():
-            if paired_dim(source, lane) is None:
-                array = self.temporary(source.shape, lane, source.lane)
-            else:
-                array = self.arena.allocate(source.shape, lane, source.lane, packed=2)
+        if paired_dim(source, lane) is None:
+            array = self.temporary(source.shape, lane, source.lane)
+        else:
+            array = self.arena.allocate(source.shape, lane, source.lane, packed=2)
+        with self.e.scope(sealed=True):
             transpose(self.e, source, array, lane)
         return array
 
@@ -320,7 +333,7 @@ class Body:
         assert lane is not None
         array = self.temporary(source.shape, None, row)
         axes = plan_axes(range(len(dims)), dims, row, None, e.chip.vector_registers // 2)
-        with self.stage(), sweep(e, longest_innermost(axes)) as points:
+        with e.scope(sealed=True), sweep(e, longest_innermost(axes)) as points:
             for point in points:
                 spot = Spot.of(dims, in_order(point, len(dims)), row, None)
                 panel, place = e.divmod(point[lane], LANES)

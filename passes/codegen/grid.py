@@ -19,8 +19,9 @@ from ...support.shapes import ceil_div
 from ..graph.device_check import check_types
 from ..memory.windows import access_of, is_packed, owns_its_granules, slots_of
 from ..vmem import MOST_KERNEL_ARGUMENTS
+from .arena import Arena
 from .arrays import VmemArray
-from .body import Arena, Body
+from .body import Body
 from .collectives import between_pauses
 from .dma import Transfer, start_transfer
 from .emitter import Emitter, as_affine
@@ -158,7 +159,7 @@ class GridPipeline:
         start_transfer(e, Transfer(address, layout, box, block, self._semaphore(window, step), to_block))
 
     def _body(self, step: Affine) -> Body:
-        body = Body(self.e, self.kernel, self.stages, self.arena)
+        body = Body(self.e, self.kernel, self.stages, self.arena, step)
         indices = [op.result for op in self.stages.ops if isinstance(op, tpu.GridIndexOp)]
         scalars = [arg for arg in self.kernel.input_args if tpu.is_scalar(xla.shape_of(arg))]
         body.scalars = {value: self.e.word(self._index(value, step)) for value in indices + scalars}

@@ -50,7 +50,7 @@ class Lower(ModulePass):
         for name, kernel in tpu.kernels_of(op).items():
             with deep_recursion():
                 (pipeline := GridPipeline(e := Emitter(chip), kernel, target.cores)).emit()
-            vmem, labels = (pipeline.arena.top, kernel.arena[1]), tuple(origins[name]) or (name,)
+            vmem, labels = (pipeline.arena.peak, kernel.arena[1]), tuple(origins[name]) or (name,)
             if vmem[0] > vmem[1]:
                 overflows |= dict.fromkeys(labels, vmem[0])
                 culprit = kernel

@@ -159,7 +159,8 @@ class Matmul:
                     self._merged(trip, exists, push, due)
                 else:
                     for _ in only_if_equal(e, exists, Affine(1)):
-                        push()
+                        with e.scope():  # or what one step loads would stay in registers for the next
+                            push()
                     for part in due:
                         for _ in only_if_equal(e, trip, part.trip):
                             self._drain(part)

@@ -88,7 +88,7 @@ class Operands:
                 shape, lane = xla.shape_of(value), self._lane(side)
                 rows = self.roles.row if side == 0 else self.roles.column if self.transposed else self.depth
                 row = self.nest.dim_of(rows, self.numbers[side])
-                with body.stage(value):
+                with body.stage(value, lasting=True):
                     if shape.dtype == BF16 and isinstance(self.op, xla.DotOp) and row is not None:
                         array = body.arena.allocate(shape, lane, row, packed=2)
                     else:
@@ -100,7 +100,8 @@ class Operands:
         """Only if nothing else needs them, except reductions along the depth, which can ride along."""
         body, cone = self.body, elementwise_cone(self.body, [self.values[side]])
         elsewhere = any(op.parent is not self.op.parent for op in cone)
-        if self.taps or self.op.lhs is self.op.rhs or elsewhere or any(x.rotated for x in self.sources[side]):
+        is_pushed_again = self.taps or self.op.lhs is self.op.rhs or body.period(self.values[side]) > 1
+        if is_pushed_again or elsewhere or any(x.rotated for x in self.sources[side]):
             return []
         stored = [op for op in cone if op in body.stages.stored]
         others = [user for user in users_of(dependents(cone, stored)) if user not in (self.op, *cone)]
@@ -246,7 +247,7 @@ class Operands:
             if wanted.sublane is not None
             else widest([d for d in range(len(dims)) if d != wanted.lane], dims)
         )
-        with body.stage():
+        with body.stage(value, lasting=True):
             array = body.arena.allocate(Shape((*dims, kinds), F32), wanted.lane, sublane)
             with sweep(e, plan_axes(range(len(dims)), dims, sublane, wanted.lane, 4)) as points:
                 for point in points:

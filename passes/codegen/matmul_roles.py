@@ -77,7 +77,8 @@ def choose_roles(body: Body, op: xla.ContractionOp, sublane: int | None, lane: i
         lhs, rhs = roles.lhs, 1 - roles.lhs
         total = plan_product(product_of(op, roles)._replace(prologues=(work[lhs], work[rhs])), chip).cycles
         for number, loop in ((lhs, roles.depth), (rhs, roles.depth if roles.transposed else roles.column)):
-            total += _turning(op.operands[number], lanes[number], nest.dim_of(loop, number), chip)
+            operand = op.operands[number]
+            total += _turning(operand, lanes[number], nest.dim_of(loop, number), chip) / body.period(operand)
         return total + (lane is not None) * _turning(op.result, roles.column, lane, chip)
 
     first = int(isinstance(op, xla.DotOp) and lane in free[0])

@@ -10,7 +10,6 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import tpu, xla
 from ...support.affine import Affine
-from ...support.shapes import BF16
 from ..fusion.legality import HEAVY
 from ..matmul_cost import vector_cycles
 from ..memory.windows import may_share_with_an_input
@@ -39,7 +38,7 @@ class _Epilogue:
         inside = {*path, *served}
         needed = [op for op in (dot, *path) if not inside.issuperset(users_of([op]))]
         needed = needed if len(needed) <= _MOST_KEPT or not served else [dot]
-        self.kept = [(op.result, self._temporary(op)) for op in needed]
+        self.kept = [(op.result, body.home_for(op, roles.column, roles.row, replicated=False)) for op in needed]
         self.targets = [(op.value, body.refs[op.ref]) for op in served if isinstance(op, tpu.WriteOp)]
         self.reductions = [RowReduction(body, op, roles.row) for op in served if isinstance(op, xla.ReduceOp)]
 
@@ -52,14 +51,6 @@ class _Epilogue:
         self.may_repeat = not any(isinstance(use.operation, tpu.ReadOp) for ref in refs for use in ref.uses)
         self.in_place = [body.refs[ref] for ref in refs if may_share_with_an_input(ref)]
         """Rows that are computed again would have read their own result, so these keep the first."""
-
-    def _temporary(self, op: xla.Op) -> VmemArray:
-        """Packed if only dots read it."""
-        body, row, column = self.body, self.roles.row, self.roles.column
-        for_dots = op.shape.dtype == BF16 and all(isinstance(user, xla.DotOp) for user in users_of([op]))
-        if for_dots and row is not None and column is not None:
-            return body.arena.allocate(op.shape, column, row, packed=2)
-        return body.temporary(op.shape, column, row, replicated=False)
 
     def take(self, popped: Popped, is_new: Callable[[], Affine]) -> None:
         body, e = self.body, self.body.e
@@ -167,7 +158,10 @@ def lower_reduce(body: Body, op: xla.ReduceOp, lane: int | None) -> list[VmemArr
             _Epilogue(body, dot, roles, [value], [op]).emit()
         elif dot is None and (later := _later_dot(body, op)) is not None:
             lower_contraction(body, later, later.shape.rank - 1)
-    return [] if body.holds(op.results[0]) else lower_reduction(body, op, lane)
+    if body.holds(op.results[0]):
+        return []
+    with body.stage(op.results[0], lasting=True):
+        return lower_reduction(body, op, lane)
 
 
 def _later_dot(body: Body, reduction: xla.ReduceOp) -> xla.DotOp | None:

@@ -1,8 +1,12 @@
 """Which values of a kernel's body go through VMEM. All others are computed in registers where they are used."""
 
+import math
+from functools import cached_property
+
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...dialects import tpu, xla
+from ...targets.chip import LANES
 from ..fusion.legality import HEAVY
 from ..matmul_cost import TRANSCENDENTAL
 from .effects import body_ops, loops_around, needs_snapshot, write_groups
@@ -16,6 +20,7 @@ class Stages:
     """A stage is one loop nest: a write, a reduction, a matmul, a gather, or a value that is stored for reuse."""
 
     def __init__(self, kernel: tpu.KernelOp) -> None:
+        self._kernel = kernel
         self.ops = [op for op in body_ops(kernel.body) if isinstance(op, xla.Op)]
         self.places = {op: place for place, op in enumerate(self.ops)}
         self.has_contractions = any(isinstance(op, xla.ContractionOp) for op in self.ops)
@@ -43,6 +48,26 @@ class Stages:
 
     def is_stage(self, op: Operation) -> bool:
         return op in self.stored or isinstance(op, HEAVY) or not op.results
+
+    def period(self, value: SSAValue) -> int:
+        """For how many steps of the grid the value stays the same. 1 for one that is not worth keeping."""
+        return self._periods.get(value.owner, 1) if xla.shape_of(value).size >= LANES else 1
+
+    @cached_property
+    def _periods(self) -> dict[object, int]:
+        """Products count as changing, since other work rides on them. No register outlives a pause for collectives."""
+        if self._kernel.lends:
+            return {}
+        grid = self._kernel.grid
+        periods: dict[object, int] = {self._kernel.body: math.prod(grid)}
+        for op in self.ops:
+            if isinstance(op, tpu.GridIndexOp):
+                periods[op] = math.prod(grid[op.axis + 1 :])
+            elif isinstance(op, tpu.WindowOp) and op.mode == "read":
+                periods[op] = op.period
+            elif not isinstance(op, tpu.BlockOp | xla.ContractionOp | xla.TakeOp):
+                periods[op] = min((periods.get(x.owner, 1) for x in op.operands), default=math.prod(grid))
+        return periods
 
     def _stages_of(self, op: Operation) -> set[Operation]:
         return {self.groups.get(op, [op])[-1]} if self.is_stage(op) else self.users[op]

@@ -57,11 +57,7 @@ def estimate(demand: Demand, target: tpu.Target, step_cost: StepCost | None = No
     chip, grid, space = target.chip, demand.grid, demand.space
     steps, parallel = math.prod(grid), math.prod(grid[: len(space.dims)])
     serial = steps // parallel
-    step_cost = step_cost or StepCost(space, target)
-    forms = [(step_cost.of(form, serial), used.mean()) for form, used in live_ranges(demand)]
-    forms = forms or [(step_cost.of(demand, serial), 1)]
-    computing, vmem = sum(work.cycles * share for work, share in forms), sum(work.vmem_bytes for work, _ in forms)
-    accesses, scalar, moving = 0.0, _STEP_CYCLES, []
+    accesses, scalar, moving, vmem = 0.0, _STEP_CYCLES, [], 0
     for shape, box, written in windows(demand):
         size = block_bytes(shape.with_dims(box_sizes(box)))
         axes = [index.place for index in box_variables(box) if not index.is_dynamic]
@@ -71,6 +67,11 @@ def estimate(demand: Demand, target: tpu.Target, step_cost: StepCost | None = No
         accesses += size / VREG_BYTES / (chip.store_slots * serial if written else chip.load_slots)
     traffic, order = _best_order(demand, moving)
     share = 1 if (live := live_steps(demand)) is None else live.mean()
+    step_cost = step_cost or StepCost(space, target)
+    forms = [(step_cost.of(form, serial), used.mean()) for form, used in live_ranges(demand)]
+    forms = forms or [(step_cost.of(demand, serial, order if live is None else ()), 1)]
+    computing = sum(work.cycles * part for work, part in forms)
+    vmem += max(work.vmem_bytes for work, _ in forms)
     compute = scalar + share * max(computing, accesses)
     steps_per_core = serial * ceil_div(parallel, target.cores)
     copying = share * traffic / chip.hbm_bytes_per_cycle / steps_per_core

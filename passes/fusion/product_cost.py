@@ -7,9 +7,9 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ...dialects import xla
-from ...support.shapes import I8
+from ...support.shapes import F32, I8, Shape
 from ...targets.chip import Chip
-from ..matmul_cost import Product, plan_product
+from ..matmul_cost import Product, plan_product, transposing_cycles
 from ..vmem import registers, words_bytes
 from .demand import Demand
 from .space import Space
@@ -26,6 +26,12 @@ class Work(NamedTuple):
     vmem_bytes: int = 0
 
 
+class Operand(NamedTuple):
+    dims: Sizes
+    period: int
+    """For how many steps a copy of it serves."""
+
+
 class Riders(NamedTuple):
     """Vector cycles for each register of the two operands and of the result."""
 
@@ -33,8 +39,9 @@ class Riders(NamedTuple):
     epilogue: float
 
 
-def turning(dims: Sizes, chip: Chip) -> Work:
-    return Work(registers(dims) * chip.xlu_cycles / chip.xlus, words_bytes(dims))
+def _turning(block: Shape, old: int | None, new: int | None, period: int, chip: Chip) -> Work:
+    size = words_bytes(block.dims) * min(block.dtype.itemsize, 4) // 4
+    return Work(transposing_cycles(block, old, new, chip) / period, size)
 
 
 def _lane_dim(value: SSAValue, space: Space) -> int:
@@ -46,13 +53,15 @@ def _lane_dim(value: SSAValue, space: Space) -> int:
 
 
 def product_work(
-    demand: Demand, op: xla.ContractionOp, dims: Sizes, inputs: Sequence[Sizes], riders: Riders, chip: Chip
+    demand: Demand, op: xla.ContractionOp, dims: Sizes, inputs: Sequence[Operand], riders: Riders, chip: Chip
 ) -> Work:
     space, nest = demand.space, demand.space.nests[op]
     reduced = [span.size for span in demand.reduced_spans(op)] or [1]
     deepest = max(range(len(reduced)), key=lambda n: (not nest.slides(nest.kept + n), reduced[n], n))
     free = [[d for d in range(len(dims)) if nest.dim_of(d, other) is None] for other in (1, 0)]
-    deep_lanes = [nest.dim_of(nest.kept + deepest, side) == _lane_dim(op.operands[side], space) for side in (0, 1)]
+    depths = [nest.dim_of(nest.kept + deepest, side) for side in (0, 1)]
+    lanes = [_lane_dim(operand, space) for operand in op.operands]
+    deep_lanes = [depth == lane for depth, lane in zip(depths, lanes)]
     passes = op.passes
     is_summed = demand.is_split and op in space.heroes
 
@@ -61,16 +70,17 @@ def product_work(
         width, parts = 1 if column is None else dims[column], [Work(STAGE_CYCLES, words_bytes(dims))]
         prologues = [riders.prologues[lhs], riders.prologues[1 - lhs]]
         pushed_again = (width > chip.mxu_side * chip.mxus, math.prod(dims) // width > chip.mxu_side)
-        for role, block in enumerate((inputs[lhs], inputs[1 - lhs])):
-            if prologues[role] > _LIGHT_PROLOGUE and pushed_again[role]:
-                parts.append(Work(registers(block) * max(prologues[role], 1), words_bytes(block)))
+        for role, (block, period) in enumerate((inputs[lhs], inputs[1 - lhs])):
+            if prologues[role] > _LIGHT_PROLOGUE and (pushed_again[role] or period > 1):
+                parts.append(Work(registers(block) * max(prologues[role], 1) / period, words_bytes(block)))
                 prologues[role] = 0
             if passes > 1:  # it is split into its bf16 parts first
-                parts.append(Work(4 * registers(block), 4 * words_bytes(block)))
+                parts.append(Work(4 * registers(block) / period, 4 * words_bytes(block)))
         if not deep_lanes[lhs] and reduced[deepest] > 1:
-            parts.append(turning(inputs[lhs], chip))
+            block, period = inputs[lhs]
+            parts.append(_turning(op.shapes[lhs].with_dims(block), lanes[lhs], depths[lhs], period, chip))
         if lhs and free[1]:
-            parts.append(turning(dims, chip))
+            parts.append(_turning(Shape(tuple(dims), F32), column, len(dims) - 1, 1, chip))
         product = Product(
             rows=tuple(sorted(dims[d] for d in free[lhs])) or (1,),
             depth=reduced[deepest],

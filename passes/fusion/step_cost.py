@@ -3,16 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Container, Sequence
+from itertools import takewhile
+from types import UnionType
 
 from xdsl.ir import Operation
 
 from ...dialects import tpu, xla
 from ...dialects.tpu import Box
-from ...dialects.tpu.box import box_sizes
+from ...dialects.tpu.box import box_sizes, box_variables
 from ...targets.chip import LANES, ROW_BYTES, SUBLANES, VREG_BYTES, Chip
 from ..vmem import registers, words_bytes
 from .demand import Demand
-from .product_cost import STAGE_CYCLES, Riders, Work, product_work
+from .product_cost import STAGE_CYCLES, Operand, Riders, Work, product_work
 from .space import Space
 
 _SLOTS = {
@@ -24,6 +26,8 @@ _SLOTS = {
 }
 _SLOTS_FILLED = 0.8
 """The share that a schedule reaches."""
+_STORING = 0.5
+"""Cycles for each register, beside those of the work."""
 Place = tuple[xla.Op, int]
 """Where an op rides along with a matmul: on operand 0 or 1, or in the epilogue."""
 _EPILOGUE = 2
@@ -55,14 +59,24 @@ def _on_the_drain(space: Space) -> dict[object, Place]:
     return found
 
 
-def _on_the_pushes(space: Space, taken: Container[object]) -> dict[object, Place]:
-    """Ops that compute a dot's operand as it is pushed."""
-    found: dict[object, Place] = {}
+def _on_the_pushes(space: Space, taken: Container[object]) -> dict[object, Place | None]:
+    """Ops that compute a dot's operand as it is pushed. None for one that several need, which is stored instead."""
+    found: dict[object, Place | None] = {}
     for op in reversed(space.ops):
-        for place, maker in enumerate(operand.owner for operand in op.operands):
-            carrier = (op, place) if isinstance(op, xla.DotOp) else found.get(op)
-            if carrier and isinstance(maker, xla.ElementwiseOp | xla.TransposeOp) and maker not in taken:
-                found[maker] = carrier
+        if isinstance(op, xla.DotOp) or op in found:
+            for place, maker in enumerate(operand.owner for operand in op.operands):
+                carrier = (op, place) if isinstance(op, xla.DotOp) else found[op]
+                if isinstance(maker, xla.ElementwiseOp | xla.TransposeOp) and maker not in taken:
+                    found[maker] = carrier if found.get(maker, carrier) == carrier else None
+    return found
+
+
+def _after(space: Space, kinds: type | UnionType) -> set[object]:
+    """The ops of these kinds, and all that need them."""
+    found: set[object] = set()
+    for op, _, operands, _ in reversed(space.backwards):
+        if isinstance(op, kinds) or any(operand.owner in found for operand in operands):
+            found.add(op)
     return found
 
 
@@ -74,11 +88,26 @@ class StepCost:
         self.cycles = {op: vector_slots(op) / self.chip.vector_slots / _SLOTS_FILLED for op in space.ops}
         self.carriers = _on_the_drain(space)
         self.pushed = _on_the_pushes(space, self.carriers)
+        self.shared = {x.owner for op in space.nests for x in op.operands if self.pushed.get(x.owner, op) is None}
+        """Operands of several dots."""
+        self.changing = _after(space, xla.ContractionOp | xla.TakeOp)
+        """These are computed in every step, even for the same box."""
+        self.columns = _after(space, xla.ReduceOp)
 
-    def of(self, demand: Demand, serial_steps: int) -> Work:
-        """The epilogue's share is spread over the `serial_steps`."""
+    def of(self, demand: Demand, serial_steps: int, order: Sequence[int] = ()) -> Work:
+        """The epilogue's share is spread over the `serial_steps`.
+
+        With the grid's `order`, so is that of a value which is kept while its box stays where it is.
+        """
         chip, space, cycles, vmem = self.chip, self.space, 0.0, 0
         riding: dict[Place, float] = defaultdict(float)
+
+        def period(op: object, box: Box | None) -> int:
+            if op in self.changing or box is None or not order:
+                return 1
+            moving = {index.place for index in box_variables(box) if not index.is_dynamic}
+            return math.prod(demand.grid[axis] for axis in takewhile(lambda a: a not in moving, reversed(order)))
+
         if isinstance(put := space.update, xla.PutOp):
             cycles, vmem = self._copying_rows(math.prod(demand.tile[: put.shapes[2].rank]), words_bytes(demand.tile))
         for op, box, needed in demand.work:
@@ -87,14 +116,19 @@ class StepCost:
             if carrier and self.cycles[op]:
                 riding[carrier] += self.cycles[op]
             elif self.cycles[op]:
-                cycles += registers(box_sizes(box)) * self.cycles[op] / once
+                is_stored = op in self.shared
+                cycles += registers(box_sizes(box)) * (self.cycles[op] + _STORING * is_stored) / once
+                vmem += words_bytes(box_sizes(box)) * is_stored
             elif not isinstance(op, xla.ContractionOp | xla.ConstantOp):
                 work = self._movement(demand, op, box, needed)
+                if work.cycles:
+                    once = max(once, period(op, needed[0]))
                 cycles, vmem = cycles + work.cycles / once, vmem + work.vmem_bytes
         for op, box, needed in demand.work:
             if isinstance(op, xla.ContractionOp):
                 riders = Riders((riding[op, 0], riding[op, 1]), riding[op, _EPILOGUE])
-                work = product_work(demand, op, box_sizes(box), [box_sizes(x or ()) for x in needed], riders, chip)
+                blocks = [Operand(box_sizes(x or ()), period(value.owner, x)) for value, x in zip(op.operands, needed)]
+                work = product_work(demand, op, box_sizes(box), blocks, riders, chip)
                 cycles, vmem = cycles + work.cycles, vmem + work.vmem_bytes
         return Work(cycles, vmem)
 
@@ -111,7 +145,7 @@ class StepCost:
             return Work(registers(dims) * chip.xlu_cycles / chip.xlus / 2, result) if is_rotated else Work()
         if isinstance(op, xla.TransposeOp | xla.BroadcastOp | xla.ReshapeOp) and inputs[0][-1:] != dims[-1:]:
             turned = math.prod(inputs[0]) * ROW_BYTES if isinstance(op, xla.BroadcastOp) else result
-            is_free = op in self.pushed or (isinstance(op, xla.BroadcastOp) and op.operand not in self.space.inputs)
+            is_free = op in self.pushed or (isinstance(op, xla.BroadcastOp) and op in self.columns)
             return Work() if is_free else Work(turned / VREG_BYTES * chip.xlu_cycles / chip.xlus, turned)
         return Work()
 
@@ -124,7 +158,7 @@ class StepCost:
     ) -> Work:
         steps = math.prod(span.size for span in demand.reduced_spans(op)) * math.prod(dims) / (SUBLANES * LANES)
         across_lanes = isinstance(op, xla.ReduceOp) and op.shapes[0].rank - 1 in op.dims
-        rides = across_lanes and (op in self.carriers or op.inputs[0].owner in self.pushed)
+        rides = across_lanes and (op in self.carriers or self.pushed.get(op.inputs[0].owner) is not None)
         sweep = 0 if rides else max(steps, registers(block)) * len(op.results) * 0.6
         # Each register of rows crosses the lanes, and then goes through a few short sweeps.
         crossings = math.prod(dims) / SUBLANES * (chip.xlu_cycles / chip.xlus + 2 + 4 * demand.is_split) * across_lanes

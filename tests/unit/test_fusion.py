@@ -191,3 +191,18 @@ def test_huge_bf16_scores_stay_finite_when_their_maximum_passes_through_memory(s
     executable = api.compile(module, vmem_bytes=1 << 19)
     weights = executable.run(*random_arguments(executable, scale=3e4)).outputs[0]
     np.testing.assert_allclose(weights.astype(np.float32).sum(0), 1, atol=0.02)
+
+
+@pytest.mark.parametrize("target", ["v5e", "v4"])
+def test_an_operand_is_turned_once_for_all_the_steps_that_share_it(target):
+    graph = api.Graph()
+    x, y = graph.argument([256, 3 * 128], "bf16"), graph.argument([256, 5 * 128], "bf16")
+    module = graph.finish(x.tanh().dot(y, ([0], [0]), dtype="f32"))
+    executable = api.compile(tiled(module, (128, 128, 256), target=target))
+    arrays = random_arguments(executable)
+    outputs = executable.run(*arrays).outputs
+    np.testing.assert_allclose(outputs[0], api.interpret(module, *arrays)[0], atol=0.2)
+    # Of the 15 steps, 3 turn it; or 4, as the second core begins in the middle of a row.
+    activity = executable._simulator.run(None, 10**9).activity
+    ran = zip(activity.tables.instructions, activity.outcomes[:, 0])
+    assert sum(n for instruction, n in ran if instruction.opcode.name == "vtanh") == 32 * (3 + (target == "v4"))

@@ -1,0 +1,30 @@
+"""A kernel's VMEM for temporaries."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ...support.shapes import Shape
+from .arrays import VmemArray
+
+
+class Arena:
+    def __init__(self, start: int) -> None:
+        self.top = self.peak = start
+        self.lasting = False
+        """Whether new arrays outlive the step, and so may share no place with any other."""
+        self.in_branch = False
+
+    def allocate(
+        self, shape: Shape, lane: int | None, row: int | None, replicated: bool = True, packed: int = 1
+    ) -> VmemArray:
+        array = VmemArray.temporary(self.peak if self.lasting else self.top, shape, lane, row, replicated, packed)
+        self.top = array.within[1]
+        self.peak = max(self.peak, self.top)
+        return array
+
+    @contextmanager
+    def branch(self) -> Iterator[None]:
+        """What is allocated inside is free again afterwards."""
+        outside, self.in_branch = (self.top, self.in_branch), True
+        yield
+        self.top, self.in_branch = outside
