@@ -101,6 +101,7 @@ PIPELINE = (
     Step("optimized", "spmd-collective-matmul", level=2, options=_collective_matmul, switch="collective_matmul"),
     Step("optimized", "spmd-combine-all-reduces", level=1),
     Step("optimized", "spmd-legalize-collectives"),
+    Step("optimized", "xla-narrow-doubles", level=1),
     Step("optimized", "xla-partition", options=_partition),
     Step("optimized", "xla-mixed-precision", switch="mixed_precision"),
     Step("optimized", "xla-expand"),

@@ -41,6 +41,7 @@ PASSES = _Passes(
         "spmd-collective-matmul": "spmd.matmul.CollectiveMatmul",
         "spmd-combine-all-reduces": "spmd.combine.CombineAllReduces",
         "spmd-legalize-collectives": "spmd.legalize.LegalizeCollectives",
+        "xla-narrow-doubles": "graph.types.doubles.NarrowDoubles",
         "xla-partition": "partition.partition.Partition",
         "xla-mixed-precision": "graph.mixed_precision.MixPrecision",
         "xla-expand": "graph.expand.Expand",

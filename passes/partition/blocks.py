@@ -7,6 +7,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ...dialects import xla
 from ...frontend.builder import Builder
+from ...support.shapes import U32
 from ..program import runs_on_scalar_unit
 from .chain import Chain, Side, Value
 from .estimates import Speeds, host_only_reason
@@ -33,6 +34,8 @@ def _needs_host(op: Operation) -> bool:
     """A constant is only bytes in HBM, unless a buffer has to be filled with it."""
     if _is_placed(op) or not host_only_reason(op):
         return False
+    if isinstance(op, xla.ReinterpretOp) and op.shapes[0].rank == 0 and op.shape.dtype == U32:
+        return False  # a view of the words
     if isinstance(op, xla.ConstantOp):
         passed_on = any(_is_placed(use.operation) for use in op.result.uses)
         return passed_on and op.literal.is_splat and op.shape.size > 1

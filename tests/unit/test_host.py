@@ -260,3 +260,14 @@ def test_assembly_that_misuses_the_host_is_refused(old, new, message):
     assert old in text
     with pytest.raises(api.Error, match=message):
         api.compile(text.replace(old, new)).run(np.ones(2))
+
+
+def test_a_double_that_is_only_narrowed_is_rounded_on_the_device():
+    graph = api.Graph()
+    executable = api.compile(graph.finish(graph.argument([], "f64").astype("f32")))
+    ties = [1 + 2.0**-24, 1 + 3 * 2.0**-24, 1 + 2.0**-24 + 2.0**-52, 2.0**-150, 2.0**-150 * 1.001, 3 * 2.0**-150]
+    edges = [0, 1e-3, 5e-324, 1e-40, 2.0**-126 * (1 - 2.0**-25), 2.0**128 * (1 - 2.0**-25), 3.4e38, 1e300, np.inf]
+    for number in np.array([*ties, *edges, *np.negative(edges), np.nan]):
+        run = executable.run(number)
+        with np.errstate(over="ignore"):
+            assert run.outputs[0].tobytes() == np.float32(number).tobytes() and not run.stats["host_ops"]

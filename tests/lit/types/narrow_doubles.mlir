@@ -1,0 +1,24 @@
+// RUN: tpu-opt %s -p xla-narrow-doubles,xla-partition --split-input-file | filecheck %s
+
+// CHECK-LABEL: @only_narrowed
+// CHECK:         xla.reinterpret %{{.*}} : tensor<f64> -> tensor<2xui32>
+// CHECK-NOT:     xla.host
+// CHECK:         %[[RATE:.+]] = xla.bitcast %{{.*}} -> tensor<f32>
+// CHECK-NEXT:    return %[[RATE]], %[[RATE]] :
+func.func @only_narrowed(%x: tensor<f64>) -> (tensor<f32>, tensor<f32>) {
+  %a = xla.convert %x : tensor<f64> -> tensor<f32>
+  %b = xla.convert %x : tensor<f64> -> tensor<f32>
+  func.return %a, %b : tensor<f32>, tensor<f32>
+}
+
+// -----
+
+// CHECK-LABEL: @needs_the_host_anyway
+// CHECK-NEXT:    xla.host
+// CHECK:           xla.convert
+// CHECK-NEXT:      xla.sqrt
+func.func @needs_the_host_anyway(%x: tensor<f64>) -> (tensor<f32>, tensor<f64>) {
+  %a = xla.convert %x : tensor<f64> -> tensor<f32>
+  %b = xla.sqrt %x : tensor<f64>
+  func.return %a, %b : tensor<f32>, tensor<f64>
+}
