@@ -198,7 +198,7 @@ def test_an_operand_is_turned_once_for_all_the_steps_that_share_it(target):
     graph = api.Graph()
     x, y = graph.argument([256, 3 * 128], "bf16"), graph.argument([256, 5 * 128], "bf16")
     module = graph.finish(x.tanh().dot(y, ([0], [0]), dtype="f32"))
-    executable = api.compile(tiled(module, (128, 128, 256), target=target))
+    executable = api.compile(tiled(module, (128, 128, 256)), target=target)
     arrays = random_arguments(executable)
     outputs = executable.run(*arrays).outputs
     np.testing.assert_allclose(outputs[0], api.interpret(module, *arrays)[0], atol=0.2)
