@@ -9,7 +9,6 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from ..support.errors import Position
 from .locations import positions
-from .tpu import TargetAttr
 from .xla import FieldAttr, LiteralAttr
 
 
@@ -21,7 +20,7 @@ def digest(*parts: Any) -> str:
 def _attribute_text(attribute: Attribute) -> str:
     if isinstance(attribute, LiteralAttr):
         return f"{attribute.data.shape} {hashlib.sha256(attribute.data.content).hexdigest()}"
-    return repr(attribute.data) if isinstance(attribute, FieldAttr | TargetAttr) else str(attribute)
+    return repr(attribute.data) if isinstance(attribute, FieldAttr) else str(attribute)
 
 
 def structure_digest(root: Operation, ignored: Container[str] = ()) -> str:
