@@ -1,7 +1,7 @@
 """The side of a batch that runs wherever the executor puts it.
 
-It talks back through files: it writes its progress to one, and stops when another appears. Where it cannot see the
-folder, it just compiles.
+It talks back through files: it writes its progress to one, and stops when another appears or the folder goes.
+Where it cannot see the folder, it just compiles.
 """
 
 import json
@@ -83,6 +83,7 @@ def _source_of(text: Text) -> Text | ModuleOp:
 
 def run_order(order: Order) -> Outcome:
     start, told, image = time.thread_time(), None, None
+    sees_folder = order.mailbox.parent.exists()
 
     def tell(progress: tuple[str, float]) -> None:
         nonlocal told
@@ -93,7 +94,9 @@ def run_order(order: Order) -> Outcome:
 
     def check() -> Error | None:
         tell(compilation.progress() if image is None else ("estimating", 0.99))
-        return Cancelled("the job was cancelled") if order.mailbox.with_suffix(".stop").exists() else None
+        # Dask calls a running job cancelled at once, so the batch may close before the job has seen its file.
+        must_stop = order.mailbox.with_suffix(".stop").exists() or (sees_folder and not order.mailbox.parent.exists())
+        return Cancelled("the job was cancelled") if must_stop else None
 
     try:
         if order.compiler is not None and compiler_identity() != order.compiler:

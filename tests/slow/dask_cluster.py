@@ -1,6 +1,7 @@
 """Batches and sweeps on a real Dask cluster of local processes. `make test-dask` runs this."""
 
 import json
+import time
 
 import pytest
 from distributed import Client, LocalCluster
@@ -11,6 +12,13 @@ from tpu_opt.tools import compile
 def chain(length):
     graph = api.Graph()
     return graph.finish(*(graph.argument([8 * n, 128]).tanh() for n in range(1, length + 1)))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +43,10 @@ def test_a_batch_reports_cancels_and_survives_a_failure(cluster):
         bad, good = batch.submit("func.func @main( {"), batch.submit(chain(2), target="v4")
         assert good.result().to_bytes() == api.compile(chain(2), target="v4", cache=False).to_bytes()
         assert bad.error().position.line == 1
-        assert long.status().state == "running" and long.status().phase is not None and long.cancel()
+        wait_until(lambda: long.status().phase)
+        assert long.status().state == "running" and long.cancel()
+        batch.close()
+        wait_until(lambda: not any(client.run(lambda dask_worker: len(dask_worker.active_threads)).values()))
     assert [job.status().state for job in batch.jobs] == ["cancelled", "failed", "done"]
 
 
