@@ -21,9 +21,15 @@ class Colouring:
     """
 
     def __init__(
-        self, blocks: list[BasicBlock], live: Liveness, chip: Chip, cost_of: Callable[[Register], float], tight: bool
+        self,
+        blocks: list[BasicBlock],
+        live: Liveness,
+        chip: Chip,
+        cost_of: Callable[[Register], float],
+        tight: bool,
+        only: str = "",
     ) -> None:
-        """`cost_of` gives the cycles that spilling a register would cost."""
+        """`cost_of` gives the cycles that spilling a register would cost. `only` names the one file to colour."""
         self.blocks, self.chip, self.cost_of, self.tight = blocks, chip, cost_of, tight
         self.ranges = live_ranges(blocks, live)
         self.assigned: dict[Register, Register] = {}
@@ -37,7 +43,7 @@ class Colouring:
         self._held: dict[Register, Home] = defaultdict(Home)
         self._partners, self._holds = self._copies_and_holds()
         crossing = set[Register]().union(*live.entering)
-        virtual = [register for register in self.ranges if register.virtual]
+        virtual = [register for register in self.ranges if register.virtual and only in ("", register.file)]
         for register in sorted(virtual, key=lambda r: (r not in crossing, start_of(self.ranges[r]), r)):
             self._assign(register, register in crossing)
 

@@ -7,12 +7,14 @@ from typing import NamedTuple
 from ...targets.chip import Chip
 from ...targets.instruction import Register
 from ...targets.isa import Effect
-from .blocks import BasicBlock, Names
+from .blocks import BasicBlock, Names, join_blocks, make
+from .colouring import Colouring
 from .list_scheduling import list_schedule
 from .liveness import liveness
 from .loops import Loop, find_loops, frequencies, loop_body
 from .modulo import MOST_STAGES, Bounds, ModuloScheduler
 from .pipelining import Pipelined, pipelined
+from .reloads import with_reloads
 from .timing import period, steady_cycles
 
 _LEAST_GAIN = 0.03
@@ -21,6 +23,11 @@ _CYCLES_PER_INSTRUCTION = 0.5
 """What a launch must save for each instruction that pipelining adds to the code."""
 _MOST_ADDED = 4000
 """Instructions in a prologue and an epilogue, beyond one more copy of the body."""
+_SURE_SHARE = 0.6
+"""Of the vector registers. A pipeline that keeps more live is coloured on trial, as a spill would undo it."""
+_BACKING_OFF = 1.08
+_FAR_FROM_BOUND = 1.3
+"""An interval that is so much above the minimum is mostly for want of registers."""
 
 
 class Verdict(NamedTuple):
@@ -81,8 +88,36 @@ def _judge(
     if not pays(interval - scheduler.bounds.minimum, size):
         return too_little
     most_stages = min(MOST_STAGES, 2 + _MOST_ADDED // size, counted.trips or MOST_STAGES)
-    if (schedule := scheduler.schedule(interval, most_stages)) is None:
-        return verdict._replace(obstacle=scheduler.obstacle)
-    pipeline = pipelined(body, schedule, plain, names, chip)
+    pipeline = _pipeline(scheduler, interval, most_stages, plain, leaving, names)
+    reached = interval if isinstance(pipeline, str) else math.ceil(pipeline.interval)
+    if reached > _FAR_FROM_BOUND * scheduler.bounds.minimum and (lighter := with_reloads(body, names, chip)):
+        other = _pipeline(ModuloScheduler(lighter, leaving, chip), reached, most_stages, plain, leaving, names)
+        if not isinstance(other, str) and other.interval < reached * (1 - _LEAST_GAIN):
+            pipeline = other
+    if isinstance(pipeline, str):
+        return verdict._replace(obstacle=pipeline)
     added = sum(len(part.instructions) for part in pipeline.blocks) - size
     return verdict._replace(pipeline=pipeline) if pays(interval - pipeline.interval, added) else too_little
+
+
+def _pipeline(
+    scheduler: ModuloScheduler, worst: int, most_stages: int, plain: BasicBlock, leaving: set[Register], names: Names
+) -> Pipelined | str:
+    """One that needs no spills, or else the obstacle."""
+    chip, least = scheduler.chip, 0
+    while schedule := scheduler.schedule(worst, most_stages, least):
+        pipeline = pipelined(scheduler.loop, schedule, plain, names, chip)
+        is_roomy = scheduler.most_live(schedule)["v", 0] <= _SURE_SHARE * chip.vector_registers
+        if is_roomy or _fits(pipeline, leaving, chip):
+            return pipeline
+        least = math.ceil(schedule.interval * _BACKING_OFF)
+    return "it would need too many 'v' registers" if least else scheduler.obstacle
+
+
+def _fits(pipeline: Pipelined, leaving: set[Register], chip: Chip) -> bool:
+    """Whether the vectors can be coloured. Long lifetimes around the kernel leave holes that nothing fills."""
+    later_uses = [make("vmov", register, into=register) for register in sorted(leaving) if register.file == "v"]
+    blocks = join_blocks([*pipeline.blocks, BasicBlock(None, later_uses)])
+    live = liveness(blocks)
+    tries = (Colouring(blocks, live, chip, lambda _: 1, tight, only="v") for tight in (False, True))
+    return not all(colouring.spilled for colouring in tries)

@@ -16,7 +16,7 @@ from .dependences import DependenceGraph
 from .liveness import Pool, pool_of, pool_size
 from .loops import LoopBody
 from .reservations import ReservationTable
-from .timing import Unit, resource_bounds, unit_copies, unit_of
+from .timing import Unit, long_latency, resource_bounds, unit_copies, unit_of
 
 MOST_STAGES = 8
 _STRETCHES = (1.0, 1.04, 1.1, 1.2, 1.35, 1.6, 2.0, 2.6, 3.4)
@@ -95,11 +95,11 @@ class ModuloScheduler:
             low, high = (middle + 1, high) if self._earliest(middle) is None else (low, middle)
         return low
 
-    def schedule(self, worst: int, most_stages: int = MOST_STAGES) -> ModuloSchedule | None:
-        """At the least interval below `worst` at which the registers suffice."""
+    def schedule(self, worst: int, most_stages: int = MOST_STAGES, least: int = 0) -> ModuloSchedule | None:
+        """At the first interval from `least` and below `worst` at which the registers suffice."""
         bubble = self.chip.branch_cycles - 1
         covers_bubble = {unit: not isinstance(unit, str) and unit[0] == "mxu" for unit in self.demands}
-        least = max(math.ceil(cycles) + bubble * (not covers_bubble[r]) for r, cycles in self.demands.items())
+        least = max(least, *(math.ceil(need) + bubble * (not covers_bubble[r]) for r, need in self.demands.items()))
         self.obstacle = "it already runs at its bound"
         for interval in dict.fromkeys(math.ceil(max(least, self.bounds.recurrences) * by) for by in _STRETCHES):
             if interval >= worst:
@@ -149,7 +149,7 @@ class ModuloScheduler:
         times: list[int] = []
         levels: list[int] = []  # the long latencies on the way to each instruction
         lags: dict[int, int] = {}  # by how much each level trails the pace
-        long = min(self.chip.xlu_latency, self.chip.mxu_latency) // 2 + self.chip.eup_latency
+        long = long_latency(self.chip)
         for number, (edges, pace) in enumerate(zip(self.graph.edges, self._paces(table.interval))):
             ready, level = releases[number], 0
             for source, latency, _ in edges:
@@ -193,15 +193,17 @@ class ModuloScheduler:
                 found[result] = start, max(end, time + 1)
         return found
 
-    def _overfull(self, schedule: ModuloSchedule) -> Pool | None:
+    def most_live(self, schedule: ModuloSchedule) -> Counter[Pool]:
         changes: dict[Pool, list[int]] = defaultdict(lambda: [0] * (schedule.interval + 1))
         for register, (start, end) in schedule.lifetimes.items():
             rows = changes[pool_of(register)]
             rows[0] += end // schedule.interval - start // schedule.interval
             rows[start % schedule.interval] += 1
             rows[end % schedule.interval] -= 1
-        for pool, rows in changes.items():
-            spare = {"v": _SPARE_VECTORS, "s": 1, "p": 1}.get(pool[0], 0)
-            if max(accumulate(rows)) + self.taken[pool] + spare > pool_size(pool, self.chip):
+        return Counter({pool: max(accumulate(rows)) + self.taken[pool] for pool, rows in changes.items()})
+
+    def _overfull(self, schedule: ModuloSchedule) -> Pool | None:
+        for pool, live in self.most_live(schedule).items():
+            if live + {"v": _SPARE_VECTORS, "s": 1, "p": 1}.get(pool[0], 0) > pool_size(pool, self.chip):
                 return pool
         return None

@@ -135,6 +135,11 @@ def steady_cycles(body: list[Instruction], chip: Chip) -> list[int]:
     return timeline.run(body, jumps=True)
 
 
+def long_latency(chip: Chip) -> int:
+    """Only the matrix and cross-lane units take longer."""
+    return min(chip.xlu_latency, chip.mxu_latency) // 2 + chip.eup_latency
+
+
 def period(cycles: list[int], chip: Chip) -> int:
     """From one iteration's start to the next."""
     return cycles[-1] + chip.branch_cycles
