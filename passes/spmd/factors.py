@@ -13,6 +13,7 @@ from xdsl.ir import Operation
 from ...dialects import xla
 from ...support.shapes import I32
 from ...support.sharding import Digit, Digits, are_independent, count
+from .halos import Reach, reaches_of, slides_its_result
 
 Labels = tuple[Hashable, ...]
 """The factor of each dimension, or None."""
@@ -26,11 +27,17 @@ class Factors(NamedTuple):
     banned: Digits = ()
     leader: int | None = None
     """The operand whose split prevails in a conflict, if that is not the largest."""
+    reaches: Mapping[Hashable, list[Reach]] = {}
+    """For factors along which the op moves elements, and so needs halos."""
+
+    def can_split(self, factor: Hashable, parts: int) -> bool:
+        has_halos = all(reach.allows(parts) for reach in self.reaches.get(factor, ()))
+        return factor is not None and self.sizes.get(factor, 0) % parts == 0 and has_halos
 
     def allows(self, factor: Hashable, digits: Digits, digit: Digit, taken: Iterable[Digit]) -> bool:
         """Whether a factor with these digits may take one more."""
         is_free = all(are_independent(digit, other) for other in (*taken, *self.banned))
-        return is_free and self.sizes.get(factor, 0) % (count(digits) * digit[0]) == 0
+        return is_free and self.can_split(factor, count(digits) * digit[0])
 
 
 _RULES: dict[type[Operation], Callable[[Any], Factors]] = {}
@@ -68,27 +75,34 @@ def _resized(op: xla.Op) -> list[int]:
     return _where(a != b for a, b in zip(op.shapes[op.ARITY - 1].dims, op.shape.dims))
 
 
-def _windowed(op: xla.ReduceWindowOp | xla.SelectAndScatterOp) -> list[int]:
-    steps = (values for key, values in op.fields.items() if key not in ("low", "high"))
-    return _where(op.low, op.high, *([n != 1 for n in values] for values in steps))
-
-
 def _last(op: xla.Op, dims: int) -> range:
     return range(op.shapes[0].rank - dims, op.shapes[0].rank)
 
 
 _rule(xla.ElementwiseOp, xla.ShardOp, xla.IotaOp, xla.ConstantOp, xla.ChipIdOp)(_except)
 _rule(xla.AllReduceOp, xla.CollectivePermuteOp, xla.CollectiveBroadcastOp)(_except)
-_rule(xla.ConcatenateOp, xla.SortOp, xla.AllGatherOp, xla.ReduceScatterOp)(lambda op: _except(op, [op.dim]))
+_rule(xla.SortOp, xla.AllGatherOp, xla.ReduceScatterOp)(lambda op: _except(op, [op.dim]))
 _rule(xla.AllToAllOp)(lambda op: _except(op, [op.split_dim, op.concat_dim]))
-_rule(xla.SliceOp, xla.DynamicSliceOp, xla.DynamicUpdateSliceOp)(lambda op: _except(op, _resized(op)))
-_rule(xla.PadOp)(lambda op: _except(op, _where(op.low, op.high, op.interior)))
+_rule(xla.DynamicSliceOp, xla.DynamicUpdateSliceOp)(lambda op: _except(op, _resized(op)))
 _rule(xla.ReverseOp)(lambda op: _except(op, op.dims))
-_rule(xla.ReduceWindowOp, xla.SelectAndScatterOp)(lambda op: _except(op, _windowed(op)))
 _rule(xla.TopKOp)(lambda op: _except(op, _last(op, 1)))
 _rule(xla.FftOp)(lambda op: _except(op, _last(op, len(op.length))))
 _rule(xla.CholeskyOp, xla.TriangularSolveOp)(lambda op: _except(op, _last(op, 2)))
 _rule(xla.BoundaryOp)(lambda op: _except(op, _where(op.split))._replace(banned=op.manual))
+
+
+@_rule(xla.SliceOp, xla.PadOp, xla.ConcatenateOp, xla.ReduceWindowOp)
+def _shifting(op: xla.Op) -> Factors:
+    return _except(op)._replace(reaches={**reaches_of(op)})
+
+
+@_rule(xla.SelectAndScatterOp)
+def _select_and_scatter(op: xla.SelectAndScatterOp) -> Factors:
+    """Only where no window lies on two chips."""
+    rows = list(zip(op.shapes[0].dims, op.shapes[1].dims, op.window, op.strides))
+    overlaps = (window > stride or n != windows * stride for n, windows, window, stride in rows)
+    sizes = {d: windows for d, (_, windows, _, stride) in enumerate(rows) if stride > 1}
+    return _except(op, _where(op.low, op.high, overlaps))._replace(sizes={**sizes})
 
 
 @_rule(xla.TransposeOp)
@@ -137,10 +151,13 @@ def _dot(op: xla.DotOp) -> Factors:
 
 @_rule(xla.ConvolutionOp)
 def _convolution(op: xla.ConvolutionOp) -> Factors:
-    spatial = [None] * len(op.strides)
+    spatial = range(1, len(op.strides) + 1)
+    summed = {d: op.shapes[1].dims[d - 1] for d in spatial if slides_its_result(op, d - 1)}
+    kernel, result = ([d if (d in summed) == is_kernel else None for d in spatial] for is_kernel in (True, False))
     batch, inputs = "batch" if op.batch_groups == 1 else None, "in" if op.feature_groups == 1 else None
     outputs = "out" if batch and inputs else None
-    return Factors([(batch, *spatial, inputs), (*spatial, inputs, outputs)], [(batch, *spatial, outputs)])
+    operands: list[Labels] = [(batch, *spatial, inputs), (*kernel, inputs, outputs)]
+    return Factors(operands, [(batch, *result, outputs)], {**summed}, reaches={**reaches_of(op)})
 
 
 def _indexed(

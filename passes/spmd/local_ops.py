@@ -1,6 +1,7 @@
 """The op that each chip runs on its parts. For most it is the same op, with smaller shapes."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 from xdsl.ir import Region, SSAValue
@@ -10,6 +11,7 @@ from ...frontend.tensor import Scalar, Tensor, identity
 from ...support.shapes import DType, kind
 from ...support.sharding import Digits, Split, local_dims
 from ..rules import splat_value
+from .halos import reaches_of, with_halo
 from .reshard import Part, Resharder
 
 _NAMES = {combiner: name for name, combiner in xla.COMBINERS.items()}
@@ -65,11 +67,19 @@ class LocalOp:
                 first = self.r.index(self.splits[0][op.dim]) * dims[op.dim]
                 return [(self.r.builder.iota(dims, op.dim) + first).astype(op.shape.dtype)]
             case xla.SliceOp():
-                starts, limits, strides = zip(*(
-                    (0, n, 1) if digits else bounds
-                    for n, digits, *bounds in zip(dims, self.splits[0], op.starts, op.limits, op.strides)
+                x = self._with_halos(parts, [None])[0][0]
+                starts, limits = zip(*(
+                    (0, n) if digits else bounds for n, digits, *bounds in zip(x.dims, self.splits[0], op.starts, op.limits)
                 ))  # fmt: skip
-                return self._same(operands, starts=starts, limits=limits, strides=strides)
+                return self._same([x], starts=starts, limits=limits)
+            case xla.PadOp() | xla.ReduceWindowOp() | xla.ConvolutionOp() if op.low:
+                fills = [0] if isinstance(op, xla.ConvolutionOp) else operands[len(op.results) :]
+                operands, padding = self._with_halos(parts, fills)
+                skipped = isinstance(op, xla.ConvolutionOp)
+                low, high = zip(*(padding.get(d + skipped, ends) for d, ends in enumerate(zip(op.low, op.high))))
+                return self._same(operands, low=low, high=high)
+            case xla.ConcatenateOp() if self.splits[0][op.dim]:
+                return [self._concatenated(op, parts)]
             case xla.DynamicSliceOp():
                 return self._same(operands, sizes=dims)
             case xla.ReduceOp() if self.partial:
@@ -81,6 +91,24 @@ class LocalOp:
             case xla.ScatterOp():
                 return self._scatter(op, parts)
         return self._same(operands)
+
+    def _with_halos(
+        self, parts: list[Part], fills: Sequence[Tensor | Scalar | None]
+    ) -> tuple[list[Tensor], dict[int, tuple[int, int]]]:
+        """The operands, and for the dimensions that got a halo, the padding that is left to the op."""
+        parts, padding = list(parts), {}
+        for dim, reaches in reaches_of(self.op).items():
+            for place, reach in enumerate(reaches if parts[0].split[dim] else ()):
+                parts[place], halo = with_halo(self.r, parts[place], dim, reach, fills[place])
+                padding[dim] = halo.low, halo.high
+        return [part.tensor for part in parts], padding
+
+    def _concatenated(self, op: xla.ConcatenateOp, parts: list[Part]) -> Tensor:
+        (result, *others), _ = self._with_halos(parts, [None] * len(parts))
+        places = self.r.builder.iota(result.dims, op.dim) + self.r.index(self.splits[0][op.dim]) * result.dims[op.dim]
+        for x, start in zip(others, accumulate(part.dims[op.dim] for part in parts)):
+            result = (places < start).select(result, x)
+        return result
 
     def _once(self, start: Tensor, combiner: type[xla.Op] | None) -> Tensor:
         """What a reduction starts from must count on one chip only."""

@@ -178,11 +178,7 @@ class _Partitioner:
             return
         for place, (value, labels) in enumerate(zip(op.operands, factors.operands)):
             for dim, (label, digits) in enumerate(zip(labels, self.parts[value].split)):
-                if (
-                    digits
-                    and (label is None or factors.sizes.get(label, 0) % count(digits))
-                    and not _is_generated(value)
-                ):
+                if digits and not factors.can_split(label, count(digits)) and not _is_generated(value):
                     what = f"dimension {dim} of operand {place}"
                     remark(op, "missed", f"'{op.name}' has no rule for splitting {what} that way, so it is replicated")
 

@@ -79,6 +79,20 @@ def experts(g, tokens, weights):
     return [shard(routed.dot(shard(weights, [A, B]), ([2], [1]), ([0], [0])), [], [A, B])]
 
 
+def pooling(g, x):
+    adds = g.region([x.shape.with_dims(())] * 2, lambda a, b: a.maximum(b))
+    geometry = {"window": [3, 3], "strides": [2, 1], "low": [1, 1], "high": [1, 1]}
+    operands = [shard(x, [A], [B]), g.constant(np.float32(-np.inf))]
+    return g.ops(xla.ReduceWindowOp, operands, regions=[adds], base_dilation=[1, 1], window_dilation=[1, 1], **geometry)
+
+
+def convolution(stride, lhs_dilation, rhs_dilation):
+    geometry = {"strides": [stride], "lhs_dilation": [lhs_dilation], "rhs_dilation": [rhs_dilation]}
+    return lambda g, x, w: [
+        g.op(xla.ConvolutionOp, [shard(x, [], [A, B]), w], low=[1], high=[1 + (lhs_dilation > 1) * 2], **geometry)
+    ]
+
+
 CASES = {
     "data": (lambda g, x, w: [(shard(x, [A, B]) @ shard(w)).sum(0)], [(12, 4), (4, 5)], {"all_reduce": 1}),
     "tensor": (
@@ -102,6 +116,20 @@ CASES = {
         [(6, 6)],
         {"all_to_all": 1, "collective_permute": 1},
     ),
+    "stencil": (
+        lambda g, x: [shard(x, [A, B]).pad(7, [1], [1]).slice([2], [25]) + shard(x, [A, B])],
+        [(23,)],
+        {"collective_permute": 3},
+    ),
+    "roll": (
+        lambda g, x: [g.concatenate([shard(x, [A, B]).slice([23], [24]), shard(x, [A, B]).slice([0], [23])], 0)],
+        [(24,)],
+        {"collective_permute": 2},
+    ),
+    "pooling": (pooling, [(12, 7)], {"collective_permute": 3}),
+    "convolution": (convolution(2, 1, 1), [(2, 24, 3), (3, 3, 4)], {"collective_permute": 1}),
+    "input gradient": (convolution(1, 2, 1), [(2, 12, 3), (4, 3, 4)], {"collective_permute": 1}),
+    "weight gradient": (convolution(1, 1, 2), [(3, 24, 2), (12, 2, 4)], {"collective_permute": 2, "all_reduce": 1}),
     "loop": (
         lambda g, x: g.for_loop(3, [shard(x, [A])], lambda _, y: [y + y.sum(0)]),
         [(4, 3)],
