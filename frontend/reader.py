@@ -10,7 +10,7 @@ from ..support.errors import Error, Position
 from . import hlo
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|"(?:[^"\\\n]++|\\.)*+"(?!\s*\()')
-_OUR_OP = r'(?m)(?:=\s*|^\s*)"?(?:{})\.[a-z_.\d]+\b(?!\s*=)|#tpu\.'
+_OUR_OP = r'(?m)(?:=\s*|^\s*)"?(?:{})\.[a-z_.\d]+\b(?!\s*=)|#tpu\.|#xla\.field<'
 
 
 def read_text(text: str, file: str) -> ModuleOp:
