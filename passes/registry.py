@@ -38,6 +38,7 @@ PASSES = _Passes(
         "xla-simplify-loops": "graph.counted_loops.SimplifyLoops",
         "spmd-partition": "spmd.partition.PartitionAmongChips",
         "spmd-compress-gradients": "spmd.compress.CompressGradients",
+        "spmd-move-across-trips": "spmd.loops.MoveCollectivesAcrossTrips",
         "spmd-collective-matmul": "spmd.matmul.CollectiveMatmul",
         "spmd-combine-all-reduces": "spmd.combine.CombineAllReduces",
         "spmd-legalize-collectives": "spmd.legalize.LegalizeCollectives",

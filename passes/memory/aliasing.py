@@ -22,6 +22,10 @@ def is_donated(function: FuncOp, place: int) -> bool:
     return isinstance(attributes, DictionaryAttr) and DONATED in attributes.data
 
 
+WRITES_ANYWHERE = (tpu.LaunchOp, xla.CopyOp, tpu.CollectiveOp)
+"""The ops whose results can be made in the buffer of a loop's or a branch's result."""
+
+
 def in_register(value: SSAValue) -> bool:
     """Whether the value is only ever in a scalar register of `main`. Other scalars are loaded from their buffers."""
     if not tpu.is_scalar(xla.shape_of(value)):
@@ -202,9 +206,7 @@ class Liveness:
             gives_results = not (isinstance(op, xla.WhileOp) and block is op.condition)
             pairs = zip(xla.yielded(block), results) if gives_results else ()
             holders = [(first_holder(value), buffer) for value, buffer in pairs if buffer]
-            made = {
-                x: b for x, b in holders if isinstance(x.owner, tpu.LaunchOp | xla.CopyOp) and x.owner.parent is block
-            }
+            made = {x: b for x, b in holders if isinstance(x.owner, WRITES_ANYWHERE) and x.owner.parent is block}
             used |= self._walk(block, made)
         return used
 

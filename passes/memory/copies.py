@@ -12,7 +12,7 @@ from ...dialects import tpu, xla
 from ...dialects.modules import entry_function
 from ..program import graph_blocks
 from ..remarks import remark
-from .aliasing import described, first_holder, in_register, is_donated, taken_over, viewed
+from .aliasing import WRITES_ANYWHERE, described, first_holder, in_register, is_donated, taken_over, viewed
 from .windows import may_overwrite
 
 
@@ -106,7 +106,7 @@ def _deliver_results(block: Block, kernels: Mapping[str, tpu.KernelOp]) -> None:
     def is_made_there(place: int, holder: SSAValue) -> bool:
         """Whether its op can write it straight into the result's buffer: the old carry must be spent by then."""
         maker = holder.owner
-        if not (isinstance(maker, tpu.LaunchOp | xla.CopyOp) and maker.parent is block and holders.count(holder) == 1):
+        if not (isinstance(maker, WRITES_ANYWHERE) and maker.parent is block and holders.count(holder) == 1):
             return False
         reader = last_reads.get(block.args[place]) if block.args else None
         if reader is not maker or not isinstance(maker, tpu.LaunchOp):

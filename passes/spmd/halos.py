@@ -1,4 +1,4 @@
-"""Ops that shift or slide a window along a split dimension: each chip gets the few elements it lacks from the others."""
+"""Ops that shift or slide a window along a split dimension: each chip gets the few elements that it lacks."""
 
 from functools import lru_cache
 from typing import NamedTuple

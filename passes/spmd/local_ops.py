@@ -68,9 +68,8 @@ class LocalOp:
                 return [(self.r.builder.iota(dims, op.dim) + first).astype(op.shape.dtype)]
             case xla.SliceOp():
                 x = self._with_halos(parts, [None])[0][0]
-                starts, limits = zip(*(
-                    (0, n) if digits else bounds for n, digits, *bounds in zip(x.dims, self.splits[0], op.starts, op.limits)
-                ))  # fmt: skip
+                rows = zip(x.dims, self.splits[0], op.starts, op.limits)
+                starts, limits = zip(*((0, n) if digits else bounds for n, digits, *bounds in rows))
                 return self._same([x], starts=starts, limits=limits)
             case xla.PadOp() | xla.ReduceWindowOp() | xla.ConvolutionOp() if op.low:
                 fills = [0] if isinstance(op, xla.ConvolutionOp) else operands[len(op.results) :]

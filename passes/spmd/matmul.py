@@ -10,16 +10,22 @@ from ...dialects import pods, tpu, xla
 from ...dialects.modules import entry_function
 from ...frontend.builder import Builder
 from ...frontend.tensor import Tensor
-from ...support.shapes import F32, Shape, round_up
+from ...support.shapes import F32, Shape
 from ...support.sharding import Digits, Groups, digits_of
-from ...targets.chip import LANES
 from ...targets.layout import Layout
 from ...targets.topology import Topology
-from ..partition.estimates import flops
 from ..remarks import remark
 from .plan import Plan, fixed_cycles
 from .reshard import digits_of_chip, own_part
-from .rewriting import collectives_of, feeding_matmuls, following_matmuls, kind_of, replace
+from .rewriting import (
+    collectives_of,
+    feeding_matmuls,
+    following_matmuls,
+    kind_of,
+    matrix_cycles,
+    replace,
+    sending_cycles,
+)
 
 _LARGEST_RING = 8
 """The steps are unrolled."""
@@ -123,11 +129,9 @@ class _Ring:
         """Cycles as it is, and as a ring."""
         op, dot, chip, steps = self.op, self.dot, self.target.chip, self.size * len(directions)
         lhs, rhs, result = (Layout.of(shape).bytes for shape in (*dot.shapes, dot.shape))
-        matrix = dot.passes * flops(dot) * chip.clock_ghz * 1e9 / chip.peak_flops / self.target.cores
+        matrix = matrix_cycles(dot, self.target)
         whole = (lhs, rhs)[cut.side] if self.gathers else result
-        flat = Shape((round_up(whole // 4, LANES * self.size),), F32)
-        alone = Plan("reduce_scatter", flat, op.groups, 0, self.topology).tuned(chip, overlapped=False)
-        before = max(matrix, (lhs + rhs + result) / chip.hbm_bytes_per_cycle) + alone.cycles(chip)
+        before = max(matrix, (lhs + rhs + result) / chip.hbm_bytes_per_cycle) + sending_cycles(op, self.topology, chip)
         again = 4 * result if cut.result_dim is None else (rhs, lhs)[cut.side]
         computing = max(matrix, (lhs + rhs + 2 * result + (steps - 1) * again) / chip.hbm_bytes_per_cycle)
         # Each small dot fills and drains its own pipeline.

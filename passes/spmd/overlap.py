@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from ...dialects import tpu
+from ...dialects import tpu, xla
 from ...support.shapes import ceil_div
 from ...targets.chip import Chip
 from ..memory.aliasing import viewed
@@ -114,6 +114,7 @@ class Overlap:
                 self.users[maker].append(op)  # pyright: ignore[reportArgumentType]
                 self.waiting[op] += 1
         self.starts: list[float] = [0, *accumulate(self.times.get(op, 0) for op in ops)]
+        self._spare_copies()
         self.needed = self._deadlines()
         self.early = self._release_times()
         self.memory, self.limit = _Memory(ops), self._memory_limit(room)
@@ -133,6 +134,31 @@ class Overlap:
         """The steps before which it may pause."""
         apart = int(steps * _LAUNCHES_BETWEEN_PAUSES * self.launch / self.times[op]) + 1
         return range(0, min(steps, LAST_PAUSE), max(apart, ceil_div(steps, MOST_PAUSES)))
+
+    def _spare_copies(self) -> None:
+        """A value that a loop carries is copied unless it is made after the old one's last use.
+
+        So that comes first, where the time that is left hides more of a collective than the copy would take.
+        """
+        block = self.ops[-1].parent
+        if not (block and isinstance(loop := block.parent_op(), xla.WhileOp) and block is loop.body):
+            return
+        readers: dict[object, list[Operation]] = defaultdict(list)
+        for op in self.ops:
+            for value in dict.fromkeys(map(viewed, op.operands)):
+                readers[value].append(op)
+        for old, new in zip(block.args, map(viewed, xla.yielded(block))):
+            maker, earlier = new.owner, readers[old]
+            if not (isinstance(maker, Operation) and maker in self.places and earlier):
+                continue
+            last, place = self.places[earlier[-1]], self.places[maker]
+            moved = [op for op in (maker, *earlier) if op in self.transfers]
+            room = self.starts[-1] - self.starts[last + 1] if maker in self.transfers else self.starts[place]
+            copying = 2 * tpu.layout_of(old).bytes / self.chip.hbm_bytes_per_cycle
+            if moved and last < place and room + copying >= self.transfers[moved[0]].whole.cycles(self.chip):
+                for op in earlier:
+                    self.users[op].append(maker)
+                    self.waiting[maker] += 1
 
     def _scratch(self, op: Operation) -> int:
         return self.transfers[op].split.scratch[1] if op in self.transfers else 0
@@ -178,7 +204,7 @@ class Overlap:
             next_start = min(self.needed[op], next_start) - sum(flight - self.latency for flight, _ in flights)
             latest = next_start - (len(flights) + 1) * _BACKLOG * between
             # It can start only between two kernels.
-            early[op] = min(latest, self.starts[max(bisect_right(self.starts, latest) - 1, 0)])
+            early[op] = min(latest, self.starts[max(bisect_right(self.starts, latest) - 1, 0)] - 1)
             early[op] = min(early[op], self.starts[self.places[op]])
             chain = [op]
             for member in chain:
@@ -188,7 +214,7 @@ class Overlap:
                         chain.append(maker)  # pyright: ignore[reportArgumentType]
                         early[maker] = min(early[op], self.starts[self.places[maker]])  # pyright: ignore[reportArgumentType]
             if self.transfers[op].split.kind in ("reduce_scatter", "all_reduce"):  # waiting would save no memory
-                early[op] = -1
+                early[op] = min(early[op], -1)
         return early
 
     def order(self) -> list[Rounds | Operation]:
@@ -279,7 +305,7 @@ class Overlap:
             length = flight.transfer.flights[flight.next_round][0]
             if all(length <= spare.get(axis, length) for axis in links):
                 yield flight
-            allowed = max((self.needed[flight.op] - self.computed) / left, _BACKLOG * interval, length)
+            allowed = max((self.needed[flight.op] - self.computed) / left, _BACKLOG * interval)
             spare |= {axis: min(spare.get(axis, allowed), allowed) for axis in links}
 
     def _finish(self, op: Operation) -> None:

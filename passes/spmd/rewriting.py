@@ -3,9 +3,13 @@
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 from xdsl.rewriter import Rewriter
 
-from ...dialects import xla
+from ...dialects import tpu, xla
 from ...frontend.tensor import Tensor
+from ...support.shapes import F32, Shape, round_up
+from ...targets.chip import LANES, Chip
+from ...targets.layout import Layout
 from ...targets.topology import Topology
+from ..partition.estimates import flops
 from .plan import Plan
 
 
@@ -23,6 +27,17 @@ def replace(op: Operation, result: Tensor) -> None:
 
 def plan_of(op: xla.CollectiveOp, topology: Topology) -> Plan:
     return Plan(kind_of(op), op.shapes[0], op.members, op.fields.get("dim", op.fields.get("split_dim", 0)), topology)
+
+
+def sending_cycles(op: xla.GroupedOp, topology: Topology, chip: Chip) -> float:
+    """Roughly, for a gather or a scatter of the op's larger side, which need not be legal yet."""
+    size = max(Layout.of(shape).bytes for shape in (op.shapes[0], op.shape))
+    flat = Shape((round_up(max(size // 4, 1), LANES * len(op.groups[0])),), F32)
+    return Plan("reduce_scatter", flat, op.groups, 0, topology).tuned(chip, overlapped=False).cycles(chip)
+
+
+def matrix_cycles(op: xla.ContractionOp, target: tpu.Target) -> float:
+    return op.passes * flops(op) * target.chip.clock_ghz * 1e9 / target.chip.peak_flops / target.cores
 
 
 def fitted(x: Tensor, dim: int, size: int) -> Tensor:
@@ -68,11 +83,12 @@ def _sources(value: SSAValue) -> list[SSAValue]:
 
 
 def following_matmuls(function: Operation) -> set[SSAValue]:
-    """The values that depend on a dot or a convolution. All that a loop with one carries counts."""
+    """The values that depend on a dot or a convolution. All the arrays that a loop with one carries count."""
     following: set[SSAValue] = set()
     for op in function.walk():
         if op is not function and (_has_matmul(op) or not following.isdisjoint(op.operands)):
-            following.update(op.results, *(region.block.args for region in op.regions))
+            carried = (arg for region in op.regions for arg in region.block.args if xla.shape_of(arg).dims)
+            following.update(op.results, carried)
     return following
 
 

@@ -130,6 +130,7 @@ CASES = {
     "convolution": (convolution(2, 1, 1), [(2, 24, 3), (3, 3, 4)], {"collective_permute": 1}),
     "input gradient": (convolution(1, 2, 1), [(2, 12, 3), (4, 3, 4)], {"collective_permute": 1}),
     "weight gradient": (convolution(1, 1, 2), [(3, 24, 2), (12, 2, 4)], {"collective_permute": 2, "all_reduce": 1}),
+    "nothing to do": (lambda g, x: [shard(x, [A])], [(4, 3)], {}),
     "loop": (
         lambda g, x: g.for_loop(3, [shard(x, [A])], lambda _, y: [y + y.sum(0)]),
         [(4, 3)],
@@ -193,6 +194,49 @@ def test_a_collective_matmul_gives_the_same_values(x, w, y):
     rings = after(whole, "spmd-partition", ("spmd-collective-matmul", {"always": True}))
     assert collectives(rings)["collective_permute"] == 6
     assert_same_values(whole, rings)
+    if w is None or y is None:  # one that gathers, and one that sums
+        given = arguments(whole)
+        run = api.compile(rings, opt_level=1).run(*given)
+        assert np.array_equal(run.outputs[0], given[0] @ given[1])
+
+
+def in_loops(module):
+    return collectives(next(op for op in module.walk() if isinstance(op, xla.WhileOp)))
+
+
+def test_a_scan_over_fully_sharded_layers_gathers_ahead_and_sums_later():
+    def step(g, x, weights):
+        def layer(n, y, gradients):
+            n = 2 - n
+            y = shard(y @ shard(shard(weights, [], [(2, 1)]).at(n)), [(2, 1)])
+            gradient = shard(y.dot(y, ([0], [0])), [(2, 1)]).reshape((1, 8, 8))
+            return [y.clamp(-2, 2), gradients.dynamic_update_slice(gradient, [n, 0, 0])]
+
+        return g.for_loop(3, [shard(x, [(2, 1)]), shard(g.full(1, weights.shape), [], [(2, 1)])], layer)
+
+    whole = program(step, (64, 8), (3, 8, 8), chips=2)
+    moved = after(whole, "spmd-partition", ("spmd-move-across-trips", {"always": True}))
+    assert collectives(moved) == {"all_gather": 2, "reduce_scatter": 2} == in_loops(moved) + in_loops(moved)
+    given = arguments(whole)
+    for got, wanted in zip(
+        api.compile(moved, opt_level=1).run(*given).outputs, api.interpret(whole, *given), strict=True
+    ):
+        assert np.array_equal(got, wanted)
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_gradients_of_microbatches_are_summed_over_the_chips_once(is_read):
+    def accumulate(g, x, total):
+        def microbatch(n, total):
+            gradient = shard(x, [], [A, B]).at(n).sum(0)
+            return [total + (gradient + total * 0 if is_read else gradient)]
+
+        return g.for_loop(3, [shard(total)], microbatch)
+
+    whole = program(accumulate, (3, 6, 4), (4,))
+    moved = after(whole, "spmd-partition", "spmd-move-across-trips")
+    assert (collectives(moved).total(), in_loops(moved).total()) == (1, is_read)
+    assert_same_values(whole, moved)
 
 
 @pytest.mark.parametrize(("format", "sent"), [("bf16", "bfloat16"), ("int8", "int8")])
@@ -204,6 +248,7 @@ def test_compression_stays_within_its_stated_error(format, sent):
     error = np.abs(api.interpret(compressed, x)[0] - x.sum(0))
     bound = np.abs(x).sum(0) * 6 / 256 if format == "bf16" else np.abs(x).max(2, keepdims=True).sum(0) * 2 / 254
     assert error.max() > 0 and (error <= bound).all()
+    assert (np.abs(api.compile(compressed, opt_level=1).run(x).outputs[0] - x.sum(0)) <= bound).all()
 
 
 def test_padding_does_not_decide_the_scale_of_a_compressed_row():
