@@ -81,9 +81,11 @@ def print_peer(names: Sequence[str], target: str, figures: list[dict[str, Any]])
         ours = measure(name, target, opt_level=2)
         microseconds = theirs["cycles"] * ours["microseconds"] / ours["cycles"]
         is_comparable = theirs["is_complete"] and microseconds
-        ratios += [ours["microseconds"] / microseconds] if is_comparable else []
+        least = max(microseconds, roofline(name, target))  # its sum leaves out what it fetches ahead
+        ratios += [ours["microseconds"] / least] if is_comparable else []
         cells = [
-            f"{ours['microseconds']:.0f}, {'' if is_comparable else 'over '}{microseconds:.0f}",
+            f"{ours['microseconds']:.0f}, {'' if is_comparable else 'over '}{microseconds:.0f}"
+            + f" (roofline {least:.0f})" * bool(is_comparable and least > microseconds),
             f"{ratios[-1]:.2f}" if is_comparable else "",
             ", ".join(f"{side['temp_bytes'] / 1e6:.0f}" for side in (ours, theirs)),
             ", ".join(f"{side['compile_seconds']:.1f}" for side in (ours, theirs)),
