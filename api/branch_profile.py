@@ -1,5 +1,6 @@
 """Trace scheduling by measurement: a first build runs on the simulator, and the second knows its branches."""
 
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,6 +19,9 @@ from ..runtime.simulator import Simulator
 
 def scheduled_by_profile(module: ModuleOp, driver: Driver, options: Options) -> ModuleOp:
     """The run is an estimate, so a branch on the program's data counts as it does with zeros."""
+    if options.schedule != "trace" and (options.schedule != "auto" or options.opt_level < 2 or not options.pipelining):
+        warnings.warn("profile_branches has no effect, as no traces are scheduled; set schedule to trace", stacklevel=1)
+        return driver.advance(module, "scheduled", options)
     first = driver.advance(module.clone(), "scheduled", replace(options, schedule="critical-path"))
     image = link(first, {})
     counts = Simulator(image, decode(image.code)).run(None, DEFAULT_MAX_CYCLES).activity.branches()

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import tpu, xla
 from ...dialects.fingerprint import digest, structure_digest
-from ...dialects.modules import print_module
+from ...dialects.modules import entry_function, print_module
 from ...passes import remarks
 from ...passes.driver import Driver
 from ...passes.options import Options
@@ -38,6 +38,8 @@ def tune(module: ModuleOp, options: Options, driver: Driver) -> None:
     try:
         records = Records(cache, options.tuning_file)
         if (modelled_microseconds(module) or 0) < _LEAST_MICROSECONDS:
+            with remarks.by("autotune"):
+                remarks.remark(entry_function(module), "note", "the program is too short to gain from tuning")
             return
         tuner = _Tuner(module, options, cache, records)
         if isinstance(driver, KernelDriver):
@@ -49,8 +51,11 @@ def tune(module: ModuleOp, options: Options, driver: Driver) -> None:
     for fusion, kind in zip(tuner.fusions, tuner.kinds):
         kept.get(kind, Choice()).write_to(fusion)
     with remarks.by("autotune"):
-        for kind, record in tuner.found.items():
-            _explain(tuner.examples[kind], record, kind in kept, kind in tuner.searched)
+        for kind, fusion in tuner.examples.items():
+            if record := tuner.found.get(kind):
+                _explain(fusion, record, kind in kept, kind in tuner.searched)
+            else:
+                remarks.remark(fusion, "note", f"{fusion.label} is not tuned: {tuner.excuse(kind)}")
 
 
 def share_out(budget: int, worth: dict[str, float]) -> dict[str, int]:
@@ -79,13 +84,15 @@ class _Tuner:
                 self.examples.setdefault(kind, fusion)
         self.found: dict[str, Record] = {}
         self.searched: dict[str, int] = {}
+        self.worth: dict[str, float] | None = None
         self.entries: dict[str, bytes] = {}
         """The kernels that have been compiled, for trials, whole programs and the final build alike."""
 
     def run(self) -> dict[str, Choice]:
         if (untuned := self._time({})) is None:
             return {}
-        trials = share_out(self.options.tuning_budget, self._worth(untuned))
+        self.worth = self._worth(untuned)
+        trials = share_out(self.options.tuning_budget, self.worth)
         for kind in self.examples:
             if record := self.records.find(kind, trials.get(kind, 0)):
                 self.found[kind] = record
@@ -94,6 +101,14 @@ class _Tuner:
         with closing(Bench(self.options.jobs, self.entries)) as bench:
             self._search(bench)
         return self._confirm({kind: r.choice for kind, r in self.found.items() if r.choice != Choice()}, untuned)
+
+    def excuse(self, kind: str) -> str:
+        """Why there is no record for it."""
+        if self.worth is None or kind in self.searched:
+            return f"{'the program' if self.worth is None else 'it alone'} could not be timed"
+        if self.worth.get(kind, 0) < FEWEST_TRIALS:
+            return "it has too little time to spare"
+        return f"tuning_budget does not reach to the {FEWEST_TRIALS} trials that it needs"
 
     def _alone(self, fusion: xla.FusionOp) -> ModuleOp:
         return alone(fusion, self.target)

@@ -1,5 +1,6 @@
 """The simulator's counters, and trace scheduling by what they measure."""
 
+import pytest
 from tpu_opt import api
 from tpu_opt.passes.remarks import collect_remarks
 from tpu_opt.runtime.program import DEFAULT_MAX_CYCLES
@@ -58,3 +59,8 @@ def test_an_estimate_skips_a_repeated_loop_and_changes_no_figure():
     (chip,) = simulator.loaded(ChipRun, 1, None, DEFAULT_MAX_CYCLES)
     chip.advance()
     assert chip.machine.counters[engine.BUNDLES] < 0.6 * sum(launch.bundles for launch in run.activity.launches())
+
+
+def test_a_branch_profile_that_no_strategy_reads_gives_a_warning():
+    with pytest.warns(UserWarning, match="profile_branches has no effect"):
+        api.compile(PROGRAM, schedule="list", profile_branches=True, cache=False)

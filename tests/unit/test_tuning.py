@@ -78,8 +78,9 @@ def test_a_small_program_gets_no_trials(tried):
 
 
 def test_a_kernel_that_keeps_hbm_busy_gets_no_trials(tried):
-    api.compile(program(rows=65536), opt_level=3, cache=False)
-    assert not tried
+    with api.collect_remarks() as remarks:
+        api.compile(program(rows=65536), opt_level=3, cache=False)
+    assert not tried and any("too little time to spare" in remark.message for remark in remarks)
 
 
 def test_no_kernel_is_compiled_twice(poor_model, monkeypatch):

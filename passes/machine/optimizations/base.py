@@ -43,8 +43,8 @@ class MachinePass(ModulePass):
                     check_behaviour(old, new)
             except Error as error:
                 raise error_at(code, f"{self.name} has broken @{code.symbol}: {error.message}") from None
-            if remarks.wanted():
-                saved = [round(before - after) for before, after in zip(_cost(old, chip), _cost(new, chip))]
+            costs = zip(_cost(old, chip), _cost(new, chip)) if remarks.wanted() else ()
+            if any(saved := [round(before - after) for before, after in costs]):
                 message = "saves {} instructions, {} memory accesses and about {} cycles in each launch".format(*saved)
                 remarks.remark(code, "applied", f"@{code.symbol}: {message}")
             write_blocks(code, new)
