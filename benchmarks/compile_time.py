@@ -144,9 +144,11 @@ def scaling(sizes: list[int]) -> bool:
 
 
 def layers(_: list[int]) -> bool:
-    report("Llama 8B's sizes, 1 layer", "compile", llama(1), "--target=v5p")
-    seconds, megabytes = report("Llama 8B's sizes, 32 layers", "compile", llama(32), "--target=v5p")
-    return seconds < 60 and megabytes < 2000
+    """Each layer beyond the 32nd may cost a fiftieth of what a model of one layer does."""
+    costs = {n: report(f"Llama 8B's sizes, {n} layer(s)", "compile", llama(n), "--target=v5p") for n in (1, 32, 256)}
+    each = (costs[256][0] - costs[32][0]) / (256 - 32)
+    print(f"| each further layer | {each:.2f} | {(costs[256][1] - costs[32][1]) / (256 - 32):.1f} |", flush=True)
+    return costs[32][0] < 60 and costs[32][1] < 2000 and each < costs[1][0] / 50
 
 
 def cache(_: list[int]) -> bool:

@@ -6,6 +6,7 @@ instruction table never changes what an old file means.
 
 import struct
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from ..support.errors import Error
@@ -19,10 +20,12 @@ _REGISTER, _IMMEDIATE, _WIDE_IMMEDIATE, _ADDRESS, _LABEL = range(5)
 _WIDEST_BUNDLE = 255
 
 
+@cache
 def _register_bits(register: Register | None) -> int:
     return _FILES.index(register.file) << 8 | register.number if register else 0
 
 
+@cache
 def _register(bits: int) -> Register | None:
     return Register(_FILES[bits >> 8], bits & 0xFF) if bits else None
 
@@ -34,6 +37,7 @@ def encode(kernels: Sequence[Kernel]) -> bytes:
     def number(name: str) -> int:
         return names.setdefault(name, len(names))
 
+    @cache
     def operand_bytes(operand: Operand) -> bytes:
         match operand:
             case Register():

@@ -1,6 +1,5 @@
 """Machine code as the assembler and the simulator see it: named kernels of labels and bundles."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 from ..support.errors import Error
@@ -49,13 +48,14 @@ def check_bundle(bundle: Bundle, chip: Chip) -> None:
         for register in instruction.registers:
             if register.virtual:
                 raise Trap(f"{register} is a virtual register")
-            fills_other_rows = opcode.name.startswith("mpush") and written.get(register, "").startswith("mpush")
-            if register in written and not fills_other_rows:
+            # Pushes fill different rows of a tile.
+            if register in written and not (opcode.name.startswith("mpush") and written[register].startswith("mpush")):
                 raise Trap(f"'{instruction}' uses {register}, which the same bundle has written")
         if instruction.result:
             written[instruction.result] = opcode.name
         if opcode.effect is Effect.BRANCH and place != len(bundle):
             raise Trap("a branch must be the last instruction of its bundle")
-    for slot, used in Counter(instruction.opcode.slot for instruction in bundle).items():
-        if used > chip.slots(slot):
+    slots = [instruction.opcode.slot for instruction in bundle]
+    for slot in dict.fromkeys(slots):
+        if (used := slots.count(slot)) > chip.slots(slot):
             raise Trap(f"overfull bundle: {used} {slot} instructions, and {chip.name} has {chip.slots(slot)} slot(s)")

@@ -34,6 +34,7 @@ _LEAST = {
     "ici_axes": 2,
     "ici_wrap": 3,
 }
+_REGISTER_FIELDS = {name[0]: f"{name}_registers" for name in ("matrix", "vector", "scalar", "address", "predicate")}
 _MOST = {
     "cores": 16,
     "mxu_int8_rate": 2,
@@ -47,7 +48,7 @@ _MOST = {
     "pod_chips": 1 << 16,
     "smem_bytes": 1 << 26,
     "vmem_bytes": (1 << 31) - 1,
-    **{f"{name}_registers": 256 for name in ("matrix", "vector", "scalar", "address", "predicate")},
+    **dict.fromkeys(_REGISTER_FIELDS.values(), 256),
 }
 
 
@@ -128,8 +129,7 @@ class Chip:
         return getattr(self, f"{slot}_slots")
 
     def registers(self, file: str) -> int:
-        names = {"m": "matrix", "v": "vector", "s": "scalar", "a": "address", "p": "predicate"}
-        return getattr(self, f"{names[file]}_registers")
+        return getattr(self, _REGISTER_FIELDS[file])
 
     @property
     def tiles_per_mxu(self) -> int:

@@ -157,17 +157,17 @@ def _operand_text(operand: Operand, kind: str) -> str:
     return f"#0x{operand & 0xFFFFFFFF:08X}" if kind == "x" and abs(operand) >= 1 << 20 else f"#{operand}"
 
 
+_KINDS_OF_FILE = {"v": "vxf", "s": "ixf"}
+
+
 def _fits(operand: Operand, kind: str) -> bool:
-    match operand:
-        case Register(file=file):
-            return kind in {"v": "vxf", "s": "ixf"}.get(file, file)
-        case Address(space=space, base=base, index_register=index):
-            registers_fit = (not base or base.file == "a") and (not index or index.file == "s")
-            return registers_fit and kind == ("mem[]" if space else "[]")
-        case Label():
-            return kind == "@"
-        case _:
-            return kind in "ixf#"
+    if type(operand) is Register:
+        return kind in _KINDS_OF_FILE.get(operand.file, operand.file)
+    if type(operand) is Address:
+        base, index = operand.base, operand.index_register
+        registers_fit = (not base or base.file == "a") and (not index or index.file == "s")
+        return registers_fit and kind == ("mem[]" if operand.space else "[]")
+    return kind == "@" if type(operand) is Label else kind in "ixf#"
 
 
 def check_form(instruction: Instruction) -> None:
@@ -175,9 +175,9 @@ def check_form(instruction: Instruction) -> None:
     opcode = instruction.opcode
     if len(instruction.operands) != len(opcode.operands):
         raise Error(f"'{opcode.name}' takes {len(opcode.operands)} operands, not {len(instruction.operands)}")
-    for place, (operand, kind) in enumerate(zip(instruction.operands, opcode.operands), 1):
-        if not _fits(operand, kind):
-            raise Error(f"operand {place} of '{opcode.name}' must be {OPERAND_KINDS[kind]}")
+    if False in (fitting := [*map(_fits, instruction.operands, opcode.operands)]):
+        place = fitting.index(False)
+        raise Error(f"operand {place + 1} of '{opcode.name}' must be {OPERAND_KINDS[opcode.operands[place]]}")
     if (instruction.result and instruction.result.file) != opcode.result:
         wanted = f"a result in a '{opcode.result}' register" if opcode.result else "no result"
         raise Error(f"'{opcode.name}' has {wanted}")

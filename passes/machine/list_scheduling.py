@@ -37,7 +37,7 @@ class _Pressure:
             return True
         early, reads = self.early[pool], self.instructions[number].reads
         spare = self.sizes[pool] - self.peaks[self.oldest].get(pool, 0)
-        if len(early) + min((number - self.oldest) // _AHEAD_PER_REGISTER, spare // 2) < spare:
+        if (left := spare - len(early)) > spare // 2 or left > (number - self.oldest) // _AHEAD_PER_REGISTER:
             return True
         if early.isdisjoint(reads):
             return False

@@ -30,9 +30,9 @@ def liveness(blocks: list[BasicBlock]) -> Liveness:
     for block in blocks:
         live, defined = set[Register](), set[Register]()
         for instruction in reversed(block.instructions):
-            if instruction.result:
-                live.discard(instruction.result)
-                defined.add(instruction.result)
+            if result := instruction.result:
+                live.discard(result)
+                defined.add(result)
             live.update(instruction.reads)
         entering.append(live)
         written.append(defined)

@@ -78,9 +78,9 @@ def _counting(body: list[BasicBlock], preheader: BasicBlock | None) -> Counting 
     if jump.opcode.name != "jump" or test is None or last[test].opcode.name != "plt" or last[test].guard:
         return None
     counter, bound = last[test].operands
-    writes = Counter(i.result for block in body for i in block.instructions)
+    writes = [i.result for block in body for i in block.instructions]
     update = next((n for n, instruction in enumerate(last) if instruction.result == counter), None)
-    if update is None or writes[counter] > 1 or writes[bound] or (step := step_of(last[update]) or 0) <= 0:
+    if update is None or writes.count(counter) > 1 or bound in writes or (step := step_of(last[update]) or 0) <= 0:
         return None
     start = next((i for i in reversed(preheader.instructions if preheader else []) if i.result == counter), None)
     first = start.operands[0] if start and start.opcode.name == "smov" and not start.reads else None
