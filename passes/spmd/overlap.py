@@ -1,46 +1,20 @@
 """The latency-hiding scheduler: a list scheduler with a clock for the core and one for the links."""
 
-from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
-from itertools import accumulate
-from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from ...dialects import tpu, xla
-from ...support.shapes import ceil_div
-from ...targets.chip import Chip
+from ...dialects import tpu
 from ..memory.aliasing import viewed
-from ..memory.costs import Costs, spaces_of
 from ..program import is_view
-from .plan import LAST_PAUSE, MOST_PAUSES, MOST_UNDER_WAY, Plan
+from .plan import MOST_UNDER_WAY
+from .stretch import BACKLOG, Stretch, Transfer
 
-_PREPARING_OPS = 4
-"""The most ops that move ahead with a collective, because they only prepare its operand."""
 _BUFFERS_AHEAD = 4
 """Overlapping may raise the peak of memory by a quarter, or by this many times what the largest collective needs."""
-_LAUNCHES_BETWEEN_PAUSES = 16
-"""A pause costs a launch, so a kernel works at least this many times as long between two."""
-_BACKLOG = 2
-"""The links get work for this many times as long as it should take until they can get more."""
-
-
-class Transfer(NamedTuple):
-    """What equal collectives share."""
-
-    whole: Plan
-    split: Plan
-    """For running beside kernels."""
-    flights: list[tuple[float, float]]
-    semaphores: int
-
-    @staticmethod
-    def of(plan: Plan, chip: Chip) -> "Transfer":
-        whole, split = (plan.tuned(chip, overlapped) for overlapped in (False, True))
-        return Transfer(whole, split, split.flights(chip), max(whole.semaphores, split.semaphores))
 
 
 @dataclass(eq=False)
@@ -89,35 +63,10 @@ class _Memory:
 
 
 class Overlap:
-    def __init__(
-        self,
-        ops: list[Operation],
-        transfers: Mapping[Operation, Transfer],
-        costs: Costs,
-        pool: range,
-        room: int,
-        hosts: set[Operation],
-    ) -> None:
-        """`hosts` are the launches that may pause."""
-        self.ops, self.transfers, self.pool, self.chip = ops, transfers, pool, costs.target.chip
-        self.launch = self.chip.cycles(self.chip.launch_us)
-        self.places = {op: place for place, op in enumerate(ops)}
-        self.times: dict[Operation, float] = {
-            op: costs.of(op).time(spaces_of(op)).cycles for op in ops if isinstance(op, tpu.LaunchOp)
-        }
-        self.latency = self.chip.cycles(self.chip.dma_latency_us + self.chip.ici_latency_us)
-        self.stops = {op: self._stops(op, costs.of(op).steps) for op in hosts if isinstance(op, tpu.LaunchOp)}
-        self.users: dict[Operation, list[Operation]] = defaultdict(list)
-        self.waiting = Counter[Operation]()
-        for op in ops:
-            for maker in dict.fromkeys(x.owner for x in op.operands if x.owner in self.places):
-                self.users[maker].append(op)  # pyright: ignore[reportArgumentType]
-                self.waiting[op] += 1
-        self.starts: list[float] = [0, *accumulate(self.times.get(op, 0) for op in ops)]
-        self._spare_copies()
-        self.needed = self._deadlines()
-        self.early = self._release_times()
-        self.memory, self.limit = _Memory(ops), self._memory_limit(room)
+    def __init__(self, stretch: Stretch, pool: range, room: int) -> None:
+        self.stretch, self.pool, self.waiting = stretch, pool, stretch.waiting.copy()
+        self.ops, self.transfers, self.chip, self.launch = stretch.ops, stretch.transfers, stretch.chip, stretch.launch
+        self.memory, self.limit = _Memory(self.ops), self._memory_limit(room)
         self.queues: tuple[list[tuple[float, int]], ...] = ([], [])
         """What is ready: the ops that may start early, and the others."""
         self.begun: set[Operation] = set()
@@ -129,36 +78,6 @@ class Overlap:
         self.clock = self.computed = 0.0
         self.links_free = defaultdict[int, float](float)
         """For each axis of the topology."""
-
-    def _stops(self, op: Operation, steps: int) -> range:
-        """The steps before which it may pause."""
-        apart = int(steps * _LAUNCHES_BETWEEN_PAUSES * self.launch / self.times[op]) + 1
-        return range(0, min(steps, LAST_PAUSE), max(apart, ceil_div(steps, MOST_PAUSES)))
-
-    def _spare_copies(self) -> None:
-        """A value that a loop carries is copied unless it is made after the old one's last use.
-
-        So that comes first, where the time that is left hides more of a collective than the copy would take.
-        """
-        block = self.ops[-1].parent
-        if not (block and isinstance(loop := block.parent_op(), xla.WhileOp) and block is loop.body):
-            return
-        readers: dict[object, list[Operation]] = defaultdict(list)
-        for op in self.ops:
-            for value in dict.fromkeys(map(viewed, op.operands)):
-                readers[value].append(op)
-        for old, new in zip(block.args, map(viewed, xla.yielded(block))):
-            maker, earlier = new.owner, readers[old]
-            if not (isinstance(maker, Operation) and maker in self.places and earlier):
-                continue
-            last, place = self.places[earlier[-1]], self.places[maker]
-            moved = [op for op in (maker, *earlier) if op in self.transfers]
-            room = self.starts[-1] - self.starts[last + 1] if maker in self.transfers else self.starts[place]
-            copying = 2 * tpu.layout_of(old).bytes / self.chip.hbm_bytes_per_cycle
-            if moved and last < place and room + copying >= self.transfers[moved[0]].whole.cycles(self.chip):
-                for op in earlier:
-                    self.users[op].append(maker)
-                    self.waiting[maker] += 1
 
     def _scratch(self, op: Operation) -> int:
         return self.transfers[op].split.scratch[1] if op in self.transfers else 0
@@ -172,51 +91,6 @@ class Overlap:
         largest = max(memory.needs(op) + self._scratch(op) for op in self.ops if op in self.transfers)
         return peak + min(max(peak / 4, _BUFFERS_AHEAD * largest), max(room - peak, 0) / 2)
 
-    def _needed_at(self, op: Operation) -> float:
-        times = (self._needed_at(user) if is_view(user) else self.starts[self.places[user]] for user in self.users[op])
-        return min(times, default=self.starts[-1])
-
-    def _deadlines(self) -> dict[Operation, float]:
-        """For each collective, the time in the given order at which it is needed.
-
-        One that has only a little work after it, as a gradient has its update, can wait until the end with that.
-        """
-        tails: dict[Operation, float] = {}
-        for op in reversed(self.ops):
-            tails[op] = self.times.get(op, 0) + max((tails[user] for user in self.users[op]), default=0)
-        return {
-            op: self.starts[-1] - tails[op]
-            if tails[op] < min(self.transfers[op].whole.cycles(self.chip), self.starts[-1] / len(self.times or "1"))
-            else self._needed_at(op)
-            for op in self.ops
-            if op in self.transfers
-        }
-
-    def _release_times(self) -> dict[Operation, float]:
-        """For each collective, the time in the given order by which it should start if it is not to be waited for."""
-        early, next_start = {}, float("inf")
-        # How long a round waits for its turn, on average.
-        between = sum(time**2 / len(self.stops.get(op, "1")) for op, time in self.times.items()) / (
-            self.starts[-1] or 1
-        )
-        for op in reversed(sorted(self.needed, key=self.needed.__getitem__)):
-            flights = self.transfers[op].flights
-            next_start = min(self.needed[op], next_start) - sum(flight - self.latency for flight, _ in flights)
-            latest = next_start - (len(flights) + 1) * _BACKLOG * between
-            # It can start only between two kernels.
-            early[op] = min(latest, self.starts[max(bisect_right(self.starts, latest) - 1, 0)] - 1)
-            early[op] = min(early[op], self.starts[self.places[op]])
-            chain = [op]
-            for member in chain:
-                for maker in (x.owner for x in member.operands):
-                    is_private = maker in self.places and maker not in self.transfers and len(self.users[maker]) == 1  # pyright: ignore[reportArgumentType]
-                    if is_private and len(chain) <= _PREPARING_OPS:
-                        chain.append(maker)  # pyright: ignore[reportArgumentType]
-                        early[maker] = min(early[op], self.starts[self.places[maker]])  # pyright: ignore[reportArgumentType]
-            if self.transfers[op].split.kind in ("reduce_scatter", "all_reduce"):  # waiting would save no memory
-                early[op] = min(early[op], -1)
-        return early
-
     def order(self) -> list[Rounds | Operation]:
         for op in self.ops:
             if not self.waiting[op]:
@@ -228,13 +102,13 @@ class Overlap:
             elif op := self._next(self.ops[oldest] if oldest < len(self.ops) else None):
                 self._begin(op)
             else:
-                self._advance(min(self._by_urgency(self.latency), key=lambda flight: flight.due))
+                self._advance(min(self._by_urgency(self.stretch.latency), key=lambda flight: flight.due))
         return [item for item in self.output if item not in self.dropped]
 
     def _offer(self, op: Operation) -> None:
-        is_instant = op not in self.times and op not in self.transfers
-        time: float = -float("inf") if is_instant else self.early.get(op, self.starts[self.places[op]])
-        heappush(self.queues[is_instant or op not in self.early], (time, self.places[op]))
+        is_instant = op not in self.stretch.times and op not in self.transfers
+        time = -float("inf") if is_instant else self.stretch.turns[op]
+        heappush(self.queues[is_instant or op not in self.stretch.early], (time, self.stretch.places[op]))
 
     def _next(self, oldest: Operation | None) -> Operation | None:
         """The most urgent op that there is room for. The oldest needs none, as the given order had it."""
@@ -270,7 +144,7 @@ class Overlap:
             )
             self._advance(flight)
             return
-        if op in self.times:
+        if op in self.stretch.times:
             self._run(op)
         self.output.append(op)
         self._finish(op)
@@ -279,17 +153,17 @@ class Overlap:
 
     def _run(self, op: Operation) -> None:
         """Serves the collectives before a launch, or in its pauses."""
-        stops = self.stops.get(op, range(1))
+        stops = self.stretch.stops.get(op, range(1))
         self.pausing = {}
         for step in stops:
-            time = self.times[op] * min(stops.step, stops.stop - step) / stops.stop
+            time = self.stretch.times[op] * min(stops.step, stops.stop - step) / stops.stop
             served = False
             for place, flight in enumerate(list(self._by_urgency(time))):
                 if not flight.rounds_left or flight.due > self.clock + self.launch:
                     continue
                 backlog = max(self.links_free[axis] for axis in flight.transfer.split.links or [0]) - self.clock
                 is_short = flight.transfer.flights[flight.next_round][0] < time / 8
-                if place == 0 or is_short or backlog < _BACKLOG * time:
+                if place == 0 or is_short or backlog < BACKLOG * time:
                     self._advance(flight, step if len(stops) > 1 else None)
                     served = len(stops) > 1
             self.clock, self.computed = self.clock + time + served * self.launch, self.computed + time
@@ -297,7 +171,7 @@ class Overlap:
     def _by_urgency(self, interval: float) -> Iterator[_Flight]:
         """Leaves out one whose round is so long that it would make a more urgent one late, which must queue behind."""
         spare: dict[int, float] = {}
-        for flight in sorted(self.flights, key=lambda flight: self.needed[flight.op]):
+        for flight in sorted(self.flights, key=lambda flight: self.stretch.needed[flight.op]):
             links, left = flight.transfer.split.links, flight.rounds_left
             if not left:
                 yield flight
@@ -305,12 +179,12 @@ class Overlap:
             length = flight.transfer.flights[flight.next_round][0]
             if all(length <= spare.get(axis, length) for axis in links):
                 yield flight
-            allowed = max((self.needed[flight.op] - self.computed) / left, _BACKLOG * interval)
+            allowed = max((self.stretch.needed[flight.op] - self.computed) / left, BACKLOG * interval)
             spare |= {axis: min(spare.get(axis, allowed), allowed) for axis in links}
 
     def _finish(self, op: Operation) -> None:
         self.memory.release(op)
-        for user in self.users[op]:
+        for user in self.stretch.users[op]:
             self.waiting[user] -= 1
             if not self.waiting[user]:
                 self._offer(user)
@@ -332,7 +206,7 @@ class Overlap:
         if round < len(flights):
             links = flight.transfer.split.links
             flight.due = max([self.clock, *(self.links_free[axis] for axis in links)]) + flights[round][0]
-            self.links_free.update(dict.fromkeys(links, flight.due - self.latency))
+            self.links_free.update(dict.fromkeys(links, flight.due - self.stretch.latency))
             return
         self.flights.remove(flight)
         self.memory.live -= self._scratch(flight.op)

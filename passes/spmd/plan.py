@@ -252,13 +252,16 @@ class Plan:
     def cycles(self, chip: Chip) -> float:
         return fixed_cycles(chip) + sum(flight for flight, _ in self.flights(chip))
 
-    def tuned(self, chip: Chip, overlapped: bool) -> "Plan":
-        """With each phase in its quicker form. Beside kernels, what counts more is the core's time, and few rounds."""
+    def tuned(self, chip: Chip, overlapped: bool, link_price: float = 1) -> "Plan":
+        """With each phase in its quicker form. Beside kernels, what counts more is the core's time, and few rounds.
+
+        `link_price` says how much the links' time then counts.
+        """
 
         def cost(phase: Phase) -> float:
             flight, work = self.step_cycles(phase, chip), self.sum_cycles(phase, chip)
             if overlapped:
-                return phase.steps * (flight + 2 * work + 2 * chip.cycles(chip.launch_us))
+                return phase.steps * (flight * link_price + 2 * work + 2 * chip.cycles(chip.launch_us))
             return phase.steps * flight + work * phase.direct
 
         direct = [

@@ -13,9 +13,10 @@ from ...dialects.modules import entry_function
 from ..memory.costs import Costs, spaces_of
 from ..program import graph_blocks
 from ..remarks import remark
-from .overlap import Overlap, Rounds, Transfer
+from .overlap import Overlap, Rounds
 from .plan import Plan, summing_semaphores
 from .rewriting import collectives_of, plan_of
+from .stretch import Stretch, Transfer
 from .sum_tiles import vmem_needed
 
 
@@ -49,21 +50,22 @@ class ScheduleCollectives(ModulePass):
 class _Scheduler:
     def __init__(self, module: ModuleOp, collectives: list[xla.CollectiveOp]) -> None:
         self.chip, self.costs, topology = tpu.target_of(module).chip, Costs(module), pods.topology_of(module)
-        self.transfers: dict[Operation, Transfer] = {}
         self.ready: dict[Hashable, int] = {}
         """Semaphores for handshakes, from the last one downwards."""
-        known: dict[Hashable, Transfer] = {}
-        for op in collectives:
-            if (key := (op.name, op.shapes[0], op.shape, op.members, op.fields.get("split_dim"))) not in known:
-                plan = plan_of(op, topology)
-                if not plan.is_legal or op.fields.get("split_dim") != op.fields.get("concat_dim"):
-                    raise error_at(
-                        op, f"the device cannot run '{op.name}' as it is", "run spmd-legalize-collectives first"
-                    )
-                known[key] = Transfer.of(plan, self.chip)
-                for ready in (*known[key].whole.ready_keys, *known[key].split.ready_keys):
-                    self.ready.setdefault(ready, self.chip.semaphores - 1 - len(self.ready))
-            self.transfers[op] = known[key]
+        plans: dict[Hashable, Plan] = {}
+        keys = {op: (op.name, op.shapes[0], op.shape, op.members, op.fields.get("split_dim")) for op in collectives}
+        for op, key in keys.items():
+            if key not in plans:
+                plans[key] = plan_of(op, topology)
+                if not plans[key].is_legal or op.fields.get("split_dim") != op.fields.get("concat_dim"):
+                    hint = "run spmd-legalize-collectives first"
+                    raise error_at(op, f"the device cannot run '{op.name}' as it is", hint)
+        cycles = {key: plan.cycles(self.chip) for key, plan in plans.items()}
+        price = self._link_price(module, sum(cycles[key] * self.costs.repetitions(op) for op, key in keys.items()))
+        known = {key: Transfer.of(plan, self.chip, price) for key, plan in plans.items()}
+        self.transfers: dict[Operation, Transfer] = {op: known[key] for op, key in keys.items()}
+        for ready in (key for each in known.values() for key in (*each.whole.ready_keys, *each.split.ready_keys)):
+            self.ready.setdefault(ready, self.chip.semaphores - 1 - len(self.ready))
         first = max(self.chip.semaphores // 2, summing_semaphores(self.chip).stop)
         self.pool, target = range(first, self.chip.semaphores - len(self.ready)), self.costs.target
         self.vmem = {transfer.whole: vmem_needed(transfer.whole, target, True) for transfer in known.values()}
@@ -73,6 +75,12 @@ class _Scheduler:
             if transfer.semaphores > len(self.pool):
                 raise error_at(op, f"{self.chip.name} has too few semaphores for the program's collectives")
 
+    def _link_price(self, module: ModuleOp, sending: float) -> float:
+        """Links that are mostly idle can carry more, to spare the core. From half of the kernels' time on, it is 1."""
+        launches = (op for op in entry_function(module).walk() if isinstance(op, tpu.LaunchOp))
+        computing = sum(self.costs.of(op).time(spaces_of(op)).cycles * self.costs.repetitions(op) for op in launches)
+        return min(2 * sending / max(computing, 1), 1)
+
     def schedule(self, block: Block, overlap: bool, room: int) -> None:
         """Nothing is in flight across a loop, a branch or a call of the host."""
         stretch: list[Operation] = []
@@ -81,10 +89,12 @@ class _Scheduler:
                 stretch.append(op)
                 continue
             if any(inner in self.transfers for inner in stretch):
-                hosts = {inner for inner in stretch if overlap and self._can_pause(inner)}
-                scheduler = Overlap(stretch, self.transfers, self.costs, self.pool, room, hosts) if overlap else None
-                self._rewrite(block, scheduler.order() if scheduler else stretch, op)
+                self._rewrite(block, self._overlapped(stretch, room) if overlap else stretch, op)
             stretch = []
+
+    def _overlapped(self, ops: list[Operation], room: int) -> list[Rounds | Operation]:
+        hosts = set(filter(self._can_pause, ops))
+        return Overlap(Stretch(ops, self.transfers, self.costs, hosts), self.pool, room).order()
 
     def _can_pause(self, op: Operation) -> bool:
         """Whether it is a launch that can spare the VMEM and the semaphores."""

@@ -13,7 +13,8 @@ _SHARE_BESIDE_KERNELS = 16
 _SPILL_BYTES = 64 * VREG_BYTES
 _TILE_BYTES = (1 << 16, 1 << 19)
 """A smaller tile would not hide a DMA's latency, and a larger one would leave the links waiting."""
-_TILES_IN_A_STEP = 32
+_TILES_IN_A_STEP = {True: 32, False: 4}
+"""By whether the collective runs whole. Only then does a tile go on before the others are summed."""
 TILES_IN_A_SEGMENT = 4
 """With fewer, a step would wait for what the one before has only just sent."""
 _QUEUE = 2 * TILES_IN_A_SEGMENT + 2
@@ -37,7 +38,7 @@ class SumTiles:
     """
 
     def __init__(self, plan: Plan, phase: Phase, target: Target, is_whole: bool, may_queue: bool = True) -> None:
-        self.plan, self.phase = plan, phase
+        self.plan, self.phase, self.is_whole = plan, phase, is_whole
         is_first_ring = phase.number == 0 and phase.steps > 1
         self.is_queued = may_queue and is_whole and is_first_ring and summing_semaphores(target.chip).start > 0
         if self.is_queued:
@@ -53,7 +54,7 @@ class SumTiles:
         plan, phase = self.plan, self.phase
         room = room * 7 // 8 // sum(n + 2 for n in sources.values()) // VREG_BYTES * VREG_BYTES
         largest = max(plan.block_bytes(stream, phase) for stream in plan.streams)
-        tile = min(max(largest // _TILES_IN_A_STEP, _TILE_BYTES[0]), _TILE_BYTES[1], room)
+        tile = min(max(largest // _TILES_IN_A_STEP[self.is_whole], _TILE_BYTES[0]), _TILE_BYTES[1], room)
         self.count = max(ceil_div(s.units, max(tile // plan.row_bytes(s, phase), 1)) for s in plan.streams)
         self.slots, self.top = dict[Stream, Slots](), 0
         for stream in plan.streams:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ..program import Trap
 from ..segments import segments_of
 from ..transfer import read_buffer, write_buffer
 from . import engine
+from .engine.copies import visit
 from .engine.cores import advance
 from .tables import Tables, register_id, timed_places
 from .timeline import Timeline
@@ -36,6 +38,19 @@ _TRAPS = {
 }
 
 
+class _Watched(NamedTuple):
+    """All of a machine that a remote copy's checks need. Each further array would slow down the call."""
+
+    arguments: Array
+    counters: Array
+    semaphores: Array
+    dma_waited: Array
+    sizes: Array
+    first_granule: Array
+    written_by: Array
+    read_by: Array
+
+
 class ChipRun:
     def __init__(self, image: Image, tables: Tables, with_values: bool, max_cycles: int, number: int) -> None:
         self.image, self.tables, chip = image, tables, image.chip
@@ -46,6 +61,7 @@ class ChipRun:
             with_values, chip.cores_share_bandwidth, dma, launch, call, min(max_cycles, _LATEST), number
         )
         self.machine = self._new_machine()
+        self._watched: Any = _Watched(*(getattr(self.machine, name) for name in _Watched._fields))
         self.timeline: Timeline | None = None
         self.shared = {space: poisoned(self.sizes[space] * with_values) for space in ("cmem", "hbm", "host")}
         self.cores = [self._new_core(core) for core in range(image.cores if with_values else 0)]
@@ -162,6 +178,11 @@ class ChipRun:
         if self.timeline:
             self.timeline.collect(self.machine, reason == engine.FINISHED)
         return reason
+
+    def visit(self, copy: list[int], core: int, space: int, side: int, semaphore: int) -> tuple[int, int]:
+        """Checks and marks this chip's side of a remote copy. Gives a trap or CONTINUE, and the copy's stamp."""
+        self.machine.arguments[: len(copy)] = copy
+        return visit(self._watched, core, space, side, semaphore)
 
     @property
     def cycles(self) -> int:

@@ -19,7 +19,6 @@ from ...targets.topology import Link, Topology
 from ..program import Trap
 from . import engine
 from .chip_run import ChipRun
-from .engine.copies import visit
 from .values import copy_runs
 
 _ARRIVES, _HOPS, _SENDS, _RESUMES = range(4)
@@ -174,13 +173,12 @@ class Network:
         """`copy` has the operands of a local DMA. The values land at once, but cannot be used until they arrive."""
         ends = message.source, self._receiver(message)
         sender, receiver = (self.chips[end] for end in ends)
-        spaces = sender.stopped_row[engine.SOURCE], sender.stopped_row[engine.DESTINATION]
+        spaces = sender.stopped_row[engine.SOURCE : engine.DESTINATION + 1].tolist()
         if engine.SMEM in spaces or engine.HOST in spaces:
             raise Trap("a remote DMA reaches only VMEM, CMEM and HBM", notes=[sender.where])
         stamps = []
         for side, (run, semaphore) in enumerate(((sender, copy[2]), (receiver, message.semaphore))):
-            run.machine.arguments[: len(copy)] = copy
-            trap, stamp = visit(run.machine, message.core, spaces[side], side, semaphore)
+            trap, stamp = run.visit(copy, message.core, spaces[side], side, semaphore)
             if trap:
                 raise sender.trap(trap, run)
             stamps.append(stamp)

@@ -16,6 +16,21 @@ builtin.module attributes {xla.chips = #xla.field<2>} {
 
 // -----
 
+// CHECK-LABEL: @a_ring_moves_on_while_a_long_kernel_pauses
+// CHECK-NEXT:    tpu.collective {{.*}} rounds = [0, 1, 4]
+// CHECK-NEXT:    tpu.collective {{.*}} rounds = [1, 3, 4]{{.*}} pauses = [{{[0-9]+, [0-9]+}}]
+// CHECK-NEXT:    tpu.launch {{.*}} lends =
+// CHECK-NEXT:    tpu.collective {{.*}} rounds = [3, 4, 4]
+builtin.module attributes {xla.chips = #xla.field<4>, tpu.topology = #xla.field<"4">} {
+  func.func @a_ring_moves_on_while_a_long_kernel_pauses(%x: tensor<4096x4096xbf16>, %w: tensor<512x4096xbf16>) -> (tensor<4096x4096xbf16>, tensor<2048x4096xbf16>) {
+    %0 = xla.dot %x, %x, lhs_contract = [1], rhs_contract = [0] : tensor<4096x4096xbf16>
+    %1 = xla.all_gather %w, groups = [[0, 1, 2, 3]], dim = 0 : tensor<512x4096xbf16> -> tensor<2048x4096xbf16>
+    func.return %0, %1 : tensor<4096x4096xbf16>, tensor<2048x4096xbf16>
+  }
+}
+
+// -----
+
 // CHECK-LABEL: @alone_it_runs_whole_and_a_small_one_sends_directly
 // CHECK-NEXT:    tpu.collective {{.*}} direct = [0], rounds = [0, 2, 2]
 // CHECK-NEXT:    tpu.collective {{.*}}]], rounds = [0, 4, 4]

@@ -1,0 +1,161 @@
+"""What the latency-hiding scheduler knows beforehand: how long ops take, and when collectives should start."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from ...dialects import tpu, xla
+from ...support.shapes import ceil_div
+from ...targets.chip import Chip
+from ..memory.aliasing import viewed
+from ..memory.costs import Costs, spaces_of
+from ..program import is_view
+from .plan import LAST_PAUSE, MOST_PAUSES, Plan
+
+_PREPARING_OPS = 4
+"""The most ops that move ahead with a collective, because they only prepare its operand."""
+_LAUNCHES_BETWEEN_PAUSES = 16
+"""A pause costs a launch, so a kernel works at least this many times as long between two."""
+BACKLOG = 2
+"""The links get work for this many times as long as it should take until they can get more."""
+
+
+class Transfer(NamedTuple):
+    """What equal collectives share."""
+
+    whole: Plan
+    split: Plan
+    """For running beside kernels."""
+    flights: list[tuple[float, float]]
+    semaphores: int
+
+    @staticmethod
+    def of(plan: Plan, chip: Chip, link_price: float = 1) -> "Transfer":
+        """A gather is soon needed, and has no sums to save, so it always pays the full price."""
+        price = 1 if plan.kind == "all_gather" else link_price
+        whole, split = plan.tuned(chip, overlapped=False), plan.tuned(chip, overlapped=True, link_price=price)
+        return Transfer(whole, split, split.flights(chip), max(whole.semaphores, split.semaphores))
+
+
+class Stretch:
+    """Ops with no loop, branch or host call among them. `hosts` are the launches that may pause."""
+
+    def __init__(
+        self, ops: list[Operation], transfers: Mapping[Operation, Transfer], costs: Costs, hosts: set[Operation]
+    ) -> None:
+        self.ops, self.transfers, self.chip = ops, transfers, costs.target.chip
+        self.launch = self.chip.cycles(self.chip.launch_us)
+        self.places = {op: place for place, op in enumerate(ops)}
+        self.times: dict[Operation, float] = {
+            op: costs.of(op).time(spaces_of(op)).cycles for op in ops if isinstance(op, tpu.LaunchOp)
+        }
+        self.latency = self.chip.cycles(self.chip.dma_latency_us + self.chip.ici_latency_us)
+        self.stops = {op: self._stops(op, costs.of(op).steps) for op in hosts if isinstance(op, tpu.LaunchOp)}
+        self.users: dict[Operation, list[Operation]] = defaultdict(list)
+        self.waiting = Counter[Operation]()
+        for op in ops:
+            for maker in dict.fromkeys(x.owner for x in op.operands if x.owner in self.places):
+                self.users[maker].append(op)  # pyright: ignore[reportArgumentType]
+                self.waiting[op] += 1
+        self.starts: list[float] = [0, *accumulate(self.times.get(op, 0) for op in ops)]
+        self._spare_copies()
+        self.needed = self._deadlines()
+        self.early = self._release_times()
+        """For collectives, and the ops that prepare their operands."""
+        self.turns = {op: self.starts[place] for op, place in self.places.items()} | self._held_back() | self.early
+        """Of the ops that are ready, the one whose turn is earliest goes first."""
+
+    def _held_back(self) -> dict[Operation, float]:
+        """Launches that no collective needs, such as updates of weights, wait so as to hide the last collective."""
+        last = next(op for op in reversed(self.ops) if op in self.transfers)
+        wanted, held = sum(flight for flight, _ in self.transfers[last].flights), dict[Operation, float]()
+        needed, waiting = set(self.transfers.keys() & self.places), {last}
+        for op in self.ops[self.places[last] :]:
+            if op in waiting:
+                waiting.update(self.users[op])
+        for op in reversed(self.ops):
+            if not needed.isdisjoint(self.users[op]):
+                needed.add(op)
+            elif op in self.times and op not in waiting and wanted > 0:
+                wanted -= self.times[op]
+                held[op] = max(self.starts[self.places[op]], self.starts[self.places[last]] + 1)
+        return held
+
+    def _stops(self, op: Operation, steps: int) -> range:
+        """The steps before which it may pause."""
+        apart = int(steps * _LAUNCHES_BETWEEN_PAUSES * self.launch / self.times[op]) + 1
+        return range(0, min(steps, LAST_PAUSE), max(apart, ceil_div(steps, MOST_PAUSES)))
+
+    def _spare_copies(self) -> None:
+        """A value that a loop carries is copied unless it is made after the old one's last use.
+
+        So that comes first, where the time that is left hides more of a collective than the copy would take.
+        """
+        block = self.ops[-1].parent
+        if not (block and isinstance(loop := block.parent_op(), xla.WhileOp) and block is loop.body):
+            return
+        readers: dict[object, list[Operation]] = defaultdict(list)
+        for op in self.ops:
+            for value in dict.fromkeys(map(viewed, op.operands)):
+                readers[value].append(op)
+        for old, new in zip(block.args, map(viewed, xla.yielded(block))):
+            maker, earlier = new.owner, readers[old]
+            if not (isinstance(maker, Operation) and maker in self.places and earlier):
+                continue
+            last, place = self.places[earlier[-1]], self.places[maker]
+            moved = [op for op in (maker, *earlier) if op in self.transfers]
+            room = self.starts[-1] - self.starts[last + 1] if maker in self.transfers else self.starts[place]
+            copying = 2 * tpu.layout_of(old).bytes / self.chip.hbm_bytes_per_cycle
+            if moved and last < place and room + copying >= self.transfers[moved[0]].whole.cycles(self.chip):
+                for op in earlier:
+                    self.users[op].append(maker)
+                    self.waiting[maker] += 1
+
+    def _needed_at(self, op: Operation) -> float:
+        times = (self._needed_at(user) if is_view(user) else self.starts[self.places[user]] for user in self.users[op])
+        return min(times, default=self.starts[-1])
+
+    def _deadlines(self) -> dict[Operation, float]:
+        """For each collective, the time in the given order at which it is needed.
+
+        One that has only a little work after it, as a gradient has its update, can wait until the end with that.
+        """
+        tails: dict[Operation, float] = {}
+        for op in reversed(self.ops):
+            tails[op] = self.times.get(op, 0) + max((tails[user] for user in self.users[op]), default=0)
+        return {
+            op: self.starts[-1] - tails[op]
+            if tails[op] < min(self.transfers[op].whole.cycles(self.chip), self.starts[-1] / max(len(self.times), 1))
+            else self._needed_at(op)
+            for op in self.ops
+            if op in self.transfers
+        }
+
+    def _release_times(self) -> dict[Operation, float]:
+        """For each collective, the time in the given order by which it should start if it is not to be waited for."""
+        early, next_start = {}, float("inf")
+        # How long a round waits for its turn, on average.
+        between = sum(time**2 / len(self.stops.get(op, range(1))) for op, time in self.times.items()) / (
+            self.starts[-1] or 1
+        )
+        for op in reversed(sorted(self.needed, key=self.needed.__getitem__)):
+            flights = self.transfers[op].flights
+            next_start = min(self.needed[op], next_start) - sum(flight - self.latency for flight, _ in flights)
+            latest = next_start - (len(flights) + 1) * BACKLOG * between
+            # It can start only between two kernels.
+            early[op] = min(latest, self.starts[max(bisect_right(self.starts, latest) - 1, 0)] - 1)
+            early[op] = min(early[op], self.starts[self.places[op]])
+            chain = [op]
+            for member in chain:
+                for maker in (x.owner for x in member.operands):
+                    is_private = maker in self.places and maker not in self.transfers and len(self.users[maker]) == 1  # pyright: ignore[reportArgumentType]
+                    if is_private and len(chain) <= _PREPARING_OPS:
+                        chain.append(maker)  # pyright: ignore[reportArgumentType]
+                        early[maker] = min(early[op], self.starts[self.places[maker]])  # pyright: ignore[reportArgumentType]
+            if self.transfers[op].split.kind in ("reduce_scatter", "all_reduce"):  # waiting would save no memory
+                early[op] = min(early[op], -1)
+        return early
