@@ -39,6 +39,7 @@ PASSES = _Passes(
         "spmd-partition": "spmd.partition.PartitionAmongChips",
         "spmd-compress-gradients": "spmd.compress.CompressGradients",
         "spmd-move-across-trips": "spmd.loops.MoveCollectivesAcrossTrips",
+        "spmd-share-updates": "spmd.updates.ShareUpdates",
         "spmd-collective-matmul": "spmd.matmul.CollectiveMatmul",
         "spmd-combine-all-reduces": "spmd.combine.CombineAllReduces",
         "spmd-legalize-collectives": "spmd.legalize.LegalizeCollectives",

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
+from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Operation
 
 from ...dialects import tpu, xla
@@ -135,6 +136,11 @@ class Stretch:
             if op in self.transfers
         }
 
+    def _only_prepares(self, op: Operation) -> bool:
+        if op not in self.places or op in self.transfers:
+            return False
+        return len(self.users[op]) == 1 or all(user in self.transfers for user in self.users[op])
+
     def _release_times(self) -> dict[Operation, float]:
         """For each collective, the time in the given order by which it should start if it is not to be waited for."""
         early, next_start = {}, float("inf")
@@ -149,13 +155,13 @@ class Stretch:
             # It can start only between two kernels.
             early[op] = min(latest, self.starts[max(bisect_right(self.starts, latest) - 1, 0)] - 1)
             early[op] = min(early[op], self.starts[self.places[op]])
-            chain = [op]
-            for member in chain:
+            if all(isinstance(use.operation, ReturnOp) for use in op.results[0].uses):
+                early[op] = min(early[op], -1)
+            for member in (chain := [op]):
                 for maker in (x.owner for x in member.operands):
-                    is_private = maker in self.places and maker not in self.transfers and len(self.users[maker]) == 1  # pyright: ignore[reportArgumentType]
-                    if is_private and len(chain) <= _PREPARING_OPS:
-                        chain.append(maker)  # pyright: ignore[reportArgumentType]
-                        early[maker] = min(early[op], self.starts[self.places[maker]])  # pyright: ignore[reportArgumentType]
+                    if isinstance(maker, Operation) and len(chain) <= _PREPARING_OPS and self._only_prepares(maker):
+                        chain.append(maker)
+                        early[maker] = min(early[op], early.get(maker, self.starts[self.places[maker]]))
             if self.transfers[op].split.kind in ("reduce_scatter", "all_reduce"):  # waiting would save no memory
                 early[op] = min(early[op], -1)
         return early

@@ -200,6 +200,19 @@ def test_a_collective_matmul_gives_the_same_values(x, w, y):
         assert np.array_equal(run.outputs[0], given[0] @ given[1])
 
 
+@pytest.mark.parametrize("differs", [False, True])
+def test_chips_share_the_update_of_a_weight_that_is_the_same_on_all(differs):
+    def step(g, x, w, m):
+        m = shard(m) * 2 + shard(shard(x, [(2, 1)]).sum(0)).transpose([1, 0])
+        ours = g.op(xla.ChipIdOp, []).astype("f32") * 0 if differs else 0
+        return [shard(shard(w) - m + ours), shard(m)]
+
+    whole = program(step, (2, 128, 256), (256, 128), (256, 128), chips=2)
+    shared = after(whole, "spmd-partition", ("spmd-share-updates", {"always": True}))
+    assert collectives(shared) == ({"all_reduce": 1} if differs else {"reduce_scatter": 1, "all_gather": 2})
+    assert_same_values(whole, shared)
+
+
 def in_loops(module):
     return collectives(next(op for op in module.walk() if isinstance(op, xla.WhileOp)))
 
