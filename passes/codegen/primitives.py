@@ -58,8 +58,10 @@ def _lower_put(body: Body, op: tpu.PutOp, _lane: int | None) -> list[VmemArray]:
     """The rows are laid out with one element to a word, and each gets a copy of its own."""
     e, value, batch, layout = body.e, xla.shape_of(op.value), len(op.batch), tpu.layout_of(op.array)
     is_spanned = [not xla.shape_of(start).dims for start in op.starts]
-    lane = value.rank - 1
-    rows = body.arena.allocate(value, lane, widest(range(lane), value.dims), replicated=False)
+    lane = value.rank - 1 if is_spanned[-1] else batch - 1  # DMA takes no other dimension of the array from the lanes
+    rows = body.arena.allocate(
+        value, lane, widest([d for d in range(value.rank) if d != lane], value.dims), replicated=False
+    )
     body.fill(rows, partial(body.evaluate, op.value), body.stages.work(op.value))
     for d in (d for d, spans in enumerate(is_spanned) if not spans):
         rows = _with_unit_dim(rows, batch + d)

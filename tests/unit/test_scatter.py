@@ -122,6 +122,15 @@ def test_a_put_in_ragged_tiles_writes_only_its_rows(dtype, target):
     assert_equal(api.compile(tiled, target=target).run(x, update, starts).outputs, [expected])
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_a_put_of_columns_that_are_longer_than_a_tile(dtype):
+    x, update = (integers(-99, 99, *dims).astype(dtype) for dims in ((41, 131), (3, 41)))
+    expected = x.copy()
+    expected[:, [130, 0, 7]] = update.T
+    module, starts = graph(put, [x, update, integers(0, 1, 3)]), np.array([130, 0, 7], np.int32)
+    assert_equal(api.compile(module, opt_level=1).run(x, update, starts).outputs, [expected])
+
+
 def test_a_put_is_written_as_a_scatter():
     arrays = [random(2, 5), random(3, 2), np.array([4, -1, 0], np.int32)]
     expected = api.interpret(graph(put, arrays), *arrays)
