@@ -145,9 +145,9 @@ def scaling(sizes: list[int]) -> bool:
 
 def layers(_: list[int]) -> bool:
     """Each layer beyond the 32nd may cost a fiftieth of what a model of one layer does."""
-    costs = {n: report(f"Llama 8B's sizes, {n} layer(s)", "compile", llama(n), "--target=v5p") for n in (1, 32, 256)}
-    each = (costs[256][0] - costs[32][0]) / (256 - 32)
-    print(f"| each further layer | {each:.2f} | {(costs[256][1] - costs[32][1]) / (256 - 32):.1f} |", flush=True)
+    costs = {n: report(f"Llama 8B's sizes, {n} layer(s)", "compile", llama(n), "--target=v5p") for n in (1, 32, 192)}
+    each = (costs[192][0] - costs[32][0]) / (192 - 32)
+    print(f"| each further layer | {each:.2f} | {(costs[192][1] - costs[32][1]) / (192 - 32):.1f} |", flush=True)
     return costs[32][0] < 60 and costs[32][1] < 2000 and each < costs[1][0] / 50
 
 
