@@ -1,5 +1,5 @@
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -17,7 +17,7 @@ from ...program import DEVICE_TYPES, graph_blocks
 from ...remarks import remark
 from .. import marks
 from .axes import Axes
-from .plan import Model
+from .plan import Model, Plan
 from .scan import Refusal, Scan, check_ops, is_view
 
 _MOST_ARRAYS = 32
@@ -36,11 +36,11 @@ class FuseLoops(ModulePass):
     name = "xla-fuse-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        function, labels = entry_function(op), Counter[str]()
+        function, labels, plans = entry_function(op), Counter[str](), dict[Hashable, Plan]()
         loops = [inner for block in graph_blocks(function) for inner in block.ops if isinstance(inner, xla.WhileOp)]
         for loop in loops:
             try:
-                _fuse(loop, tpu.target_of(op), labels)
+                _fuse(loop, tpu.target_of(op), labels, plans)
             except Refusal as refusal:
                 marks.unmark(loop)
                 remark(loop, "missed", f"the loop is not one kernel: {refusal}")
@@ -48,7 +48,7 @@ class FuseLoops(ModulePass):
             remove_dead_code(function)
 
 
-def _fuse(loop: xla.WhileOp, target: tpu.Target, labels: Counter[str]) -> None:
+def _fuse(loop: xla.WhileOp, target: tpu.Target, labels: Counter[str], plans: dict[Hashable, Plan]) -> None:
     fix_final_counters(check_ops(loop))
     results = [_transposed(result) for result in loop.results if result.first_use]
     if not results:
@@ -60,7 +60,7 @@ def _fuse(loop: xla.WhileOp, target: tpu.Target, labels: Counter[str]) -> None:
         _drop_unread_operands(scan)
         if len(fusion.operands) + len(results) > min(_MOST_ARRAYS, target.chip.semaphores // 4):
             raise Refusal("it uses too many arrays")
-        now, then = model.cycles_as_a_loop(), model.best().cycles
+        now, then = model.cycles_as_a_loop(), model.best_of_its_kind(plans).cycles
         if then > now * (1 if marks.mark_of(loop) else _WORTHWHILE):
             raise Refusal("that would save too little")
     except Refusal:

@@ -1,7 +1,7 @@
 """Chooses how a loop's kernel cuts the parallel axes and the trips, by a cost model on shapes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import permutations
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from ....dialects.tpu import Box, Span
 from ....dialects.tpu.box import box_sizes
 from ....support.shapes import F32, Shape, ceil_div, round_up
 from ....targets.chip import LANES, ROW_BYTES, SUBLANES, Chip
+from ...structure import structure_key
 from ...vmem import SPILL_ALLOWANCE_SHARE, block_bytes, registers_in_order
 from .axes import Axes, operand_boxes, tiled
 from .scan import Refusal, Scan, is_view
@@ -192,6 +193,13 @@ class Model:
         if not fitting:
             raise Refusal(f"no part of its state fits in {int(limit)} bytes of VMEM")
         return min(fitting, key=lambda plan: plan.cycles * (1.1 if plan.vmem > _AMPLE_VMEM else 1))
+
+    def best_of_its_kind(self, known: dict[Hashable, Plan]) -> Plan:
+        """Repeated layers share one search."""
+        fusion = self.scan.fusion
+        if (key := structure_key(fusion, ("label",), dict.fromkeys(fusion.operands, -1))) not in known:
+            known[key] = self.best()
+        return known[key]
 
     def cycles_as_a_loop(self) -> float:
         """With a kernel for each reduction, dot and carried array of each trip, and all of them in HBM between."""

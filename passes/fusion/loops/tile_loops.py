@@ -1,6 +1,6 @@
 """The part of `tpu-tile` that deals with the fusions that hold a loop."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -15,17 +15,17 @@ from ...remarks import remark
 from ..fuse import Fuse
 from .axes import Axes
 from .kernel import LoopKernel
-from .plan import Model
+from .plan import Model, Plan
 from .scan import Refusal, Scan, holds_loop
 
 
 def loop_kernels(ctx: Context, module: ModuleOp) -> Iterator[tuple[xla.FusionOp, tpu.KernelOp, tpu.LaunchOp]]:
     """A loop that cannot be one kernel after all leaves its fusion, and its body is fused like any other."""
-    dissolved = False
+    dissolved, plans = False, dict[Hashable, Plan]()
     for fusion in [op for op in entry_function(module).walk() if isinstance(op, xla.FusionOp) and holds_loop(op)]:
         try:
             axes = Axes(Scan(fusion))
-            plan = Model(axes, tpu.target_of(module)).best()
+            plan = Model(axes, tpu.target_of(module)).best_of_its_kind(plans)
         except Refusal as refusal:
             remark(fusion, "missed", f"the loop is not one kernel: {refusal}")
             _dissolve(fusion)
