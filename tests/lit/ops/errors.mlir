@@ -117,3 +117,19 @@ func.func @main(%x: tensor<4xf32>, %i: tensor<1xi32>) {
   "stablehlo.map"(%x) ({^bb0(%a: tensor<f32>, %b: tensor<f32>): stablehlo.return %b : tensor<f32>}) : (tensor<4xf32>) -> tensor<4xf32>
   return
 }
+
+// -----
+
+func.func @main(%x: tensor<9x4xf32>, %u: tensor<2x3xf32>, %i: tensor<2xi32>) {
+  // expected-error @below {{needs an update of tensor<2x4xf32>}}
+  %y = xla.put %x, %u, %i, dims = [0] : tensor<9x4xf32>, tensor<2x3xf32>, tensor<2xi32> -> tensor<9x4xf32>
+  func.return
+}
+
+// -----
+
+func.func @main(%x: tensor<9x4xf32>, %u: tensor<4xf32>, %i: tensor<i32>) {
+  // expected-error @below {{needs i32 starts, all of one shape, which is not scalar}}
+  %y = xla.put %x, %u, %i, dims = [0] : tensor<9x4xf32>, tensor<4xf32>, tensor<i32> -> tensor<9x4xf32>
+  func.return
+}
