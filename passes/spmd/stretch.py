@@ -55,7 +55,9 @@ class Stretch:
             op: costs.of(op).time(spaces_of(op)).cycles for op in ops if isinstance(op, tpu.LaunchOp)
         }
         self.latency = self.chip.cycles(self.chip.dma_latency_us + self.chip.ici_latency_us)
-        self.stops = {op: self._stops(op, costs.of(op).steps) for op in hosts if isinstance(op, tpu.LaunchOp)}
+        self.stops: dict[Operation, range] = {
+            op: self._stops(op, costs.of(op).steps) for op in hosts if isinstance(op, tpu.LaunchOp)
+        }
         self.users: dict[Operation, list[Operation]] = defaultdict(list)
         self.waiting = Counter[Operation]()
         for op in ops:

@@ -80,7 +80,7 @@ class _Update:
         self.dims: dict[SSAValue, int] = {}
         """For the sum and all that is made from it, the dimension that the chips share out."""
         self.results: list[SSAValue] = []
-        self.others: list[SSAValue] = []
+        self.shares: dict[tuple[SSAValue, int], Tensor] = {}
         assert op.parent is not None and op.parent.last_op is not None
         self.end = op.parent.last_op
 
@@ -89,8 +89,8 @@ class _Update:
         if not any(map(self._follow, range(self.sum.shape.rank))):
             return False
         makers = (value.owner for value in self.dims if value is not self.sum.result)
-        self.others = [x for op in makers if isinstance(op, Operation) for x in op.operands if x not in self.dims]
-        return same.issuperset(self.others) and all(_bytes(x) <= _bytes(self.sum.result) for x in self.results)
+        others = [x for op in makers if isinstance(op, Operation) for x in op.operands if x not in self.dims]
+        return same.issuperset(others) and all(_bytes(x) <= _bytes(self.sum.result) for x in self.results)
 
     def _follow(self, dim: int) -> bool:
         self.dims, self.results = {self.sum.result: dim}, []
@@ -120,7 +120,7 @@ class _Update:
         self.index, dim = digits_of_chip(self.builder.op(xla.ChipIdOp, []), self.digits), self.dims[op.result]
         at_sum = Builder.at(op)
         ours = at_sum.op(xla.ReduceScatterOp, at_sum.wrap(op.operands), dim=dim, **op.fields)
-        self.shares = {(op.result, dim): self.builder.wrap([ours.value])[0]}
+        self.shares[op.result, dim] = self.builder.wrap([ours.value])[0]
         gathered = {
             x: self.builder.op(xla.AllGatherOp, [self._share(x, self.dims[x])], groups=op.groups, dim=self.dims[x])
             for x in self.results

@@ -11,11 +11,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Nothing here allocates. Leaving out reference counts, and wrappers for Python, makes compiling much quicker.
 _FLAGS: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+_INNER_FLAGS: dict[str, Any] = _FLAGS | {"no_cpython_wrapper": True}
 _VERSION = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
 def compiled(function: Function) -> Function:
-    return njit(no_cpython_wrapper=True, **_FLAGS)(function)  # pyright: ignore[reportReturnType]
+    return njit(**_INNER_FLAGS)(function)  # pyright: ignore[reportReturnType]
 
 
 def compiled_entry(function: Function) -> Function:

@@ -5,6 +5,8 @@ their way when it starts. A recording lists these, and what the loop did to the 
 but its loads and stores are checked against the copies in flight only while it is recorded.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ....support.shapes import Array
@@ -28,14 +30,14 @@ _LONGEST_RUN = 1 << 30
 
 
 @compiled
-def _add(m: Machine, kind: int, place: int, value: int) -> None:
+def _add(m: Machine, kind: Any, place: int, value: int) -> None:
     row = m.recordings[min(m.counters[RECORDED], len(m.recordings) - 1)]
     row[0], row[1], row[2] = kind, place, value
     m.counters[RECORDED] += 1
 
 
 @compiled
-def _scalar(m: Machine, core: int, place: int) -> tuple[int, int]:
+def _scalar(m: Machine, core: int, place: int) -> tuple[Any, Any]:
     """Its value, and whether it is marked."""
     if place < REGISTERS:
         return m.registers[core, place], np.int64(m.marked[core, place])
@@ -43,7 +45,7 @@ def _scalar(m: Machine, core: int, place: int) -> tuple[int, int]:
 
 
 @compiled
-def _add_pending(m: Machine, core: int, kind: int) -> None:
+def _add_pending(m: Machine, core: int, kind: Any) -> None:
     for number in range(len(m.timed)):
         place = m.timed[number]
         left = m.times[core, place] - m.cores[core, NOW]
@@ -117,7 +119,7 @@ def enter_loop(m: Machine, timing: Timing, rows: Array, core: int, head: int) ->
 
 
 @compiled
-def _touch(m: Machine, core: int, place: int, is_read: bool) -> None:
+def _touch(m: Machine, core: int, place: int, is_read: Any) -> None:
     if 0 < place < len(m.touched) and m.touched[place] != m.counters[RECORDINGS]:
         m.touched[place] = m.counters[RECORDINGS]
         value, mark = _scalar(m, core, place)
@@ -154,7 +156,7 @@ def _add_outcomes(m: Machine, head: int, end: int) -> None:
 
 
 @compiled
-def leave_loop(m: Machine, rows: Array, core: int, head: int, new: int) -> None:
+def leave_loop(m: Machine, rows: Array, core: int, head: Any, new: Any) -> None:
     """Ends the recording. A loop that is too short to gain from it is never recorded again."""
     state, latest, recordings, started_with_end = (
         m.cores[core],
