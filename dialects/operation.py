@@ -21,7 +21,7 @@ class _Concrete(ABCMeta):
 class _Result(OpResult[Any]):
     """Hashes, compares and gives its type and its owner without a call to Python code."""
 
-    __hash__, __eq__ = object.__hash__, object.__eq__
+    __hash__, __eq__ = object.__hash__, object.__eq__  # pyright: ignore[reportAssignmentType]
     type: Any = None
     owner: Any = None
 
@@ -60,7 +60,7 @@ _NO_VALUES: Any = _Values()
 
 
 class QuickOperation(Operation, metaclass=_Concrete):
-    __hash__, __eq__ = object.__hash__, object.__eq__
+    __hash__, __eq__ = object.__hash__, object.__eq__  # pyright: ignore[reportAssignmentType]
 
     @classmethod
     def create(
@@ -112,7 +112,9 @@ class QuickOperation(Operation, metaclass=_Concrete):
 
     @classmethod
     @cache
-    def has_trait(cls, trait: type[OpTrait] | OpTrait, *, value_if_unregistered: bool = True) -> bool:
+    def has_trait(  # pyright: ignore[reportIncompatibleMethodOverride]
+        cls, trait: type[OpTrait] | OpTrait, *, value_if_unregistered: bool = True
+    ) -> bool:
         return cls.get_trait(trait) is not None
 
     def is_ancestor(self, op: Any) -> bool:
