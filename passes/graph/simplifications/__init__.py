@@ -6,4 +6,4 @@ from .table import RULES
 from . import algebra, movement
 
 # isort: split
-from . import broadcasts, dots, reshapes, slices, transposes
+from . import broadcasts, dots, interleaving, lane_groups, reshapes, slices, transposes
