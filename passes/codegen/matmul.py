@@ -40,6 +40,9 @@ class Sink(Protocol):
     def take(self, popped: Popped, is_new: Callable[[], Affine]) -> None:
         """`is_new` gives 0 for rows that an earlier group has had, and otherwise 1."""
 
+    def flush(self) -> None:
+        """A slice of the drain ends."""
+
 
 def _chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
@@ -143,7 +146,7 @@ class Matmul:
         e, plan = self.e, self.plan
         unrolled = plan.steps if plan.steps <= MOST_STEPS_UNROLLED else 2
         is_multiplied, sums = e.less(number, plan.groups), self._set_of(number)
-        merged = plan.merged and not self.operands.riders
+        merged = plan.merged and not (self.operands.of_rows or self.operands.of_columns)
         # Merged with the last slices, the last group is pushed again for nothing.
         group = self._group(e.minimum(number, plan.groups - 1) if merged else assumed_below(e, number, plan.groups))
         slices = self._slices(number, unrolled)
@@ -274,6 +277,7 @@ class Matmul:
                     beside()
                 for row, pieces in zip(popped, some):
                     self.sink.take(row, partial(self._is_new, group, pieces[0]))
+            self.sink.flush()
 
     def _registers(self, group: _Group, piece: _Piece, pops: list[tuple[int, int, int, Register]]) -> Popped:
         """Adds to `pops` the unit, row and column that each comes from."""

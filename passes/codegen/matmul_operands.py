@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 
 from xdsl.ir import SSAValue
 
@@ -18,7 +19,8 @@ from .cones import dependents, elementwise_cone, evaluate_through, users_of
 from .elementwise import MAGNITUDE_BITS, integer
 from .emitter import Word
 from .matmul_roles import Roles, nest_of
-from .reduction import RowReduction, is_row_reduction, operand_spot
+from .reduction import operand_spot
+from .riding_reductions import ColumnReduction, RowReduction, is_column_reduction, is_row_reduction
 from .rotations import Source, lane_sources
 from .sweep import Point, in_order, plan_axes, sweep
 
@@ -57,10 +59,11 @@ class Operands:
         """For each side, its bf16 parts."""
         self.sources = [lane_sources(body, self.values[side], self._lane(side)) for side in range(2)]
         self.heads = self._heads()
-        self.reductions: list[xla.ReduceOp] = []
+        self.reductions: list[list[xla.ReduceOp]] = [[], []]
         self.inline = [self._inline(side) for side in range(2)]
         """For each side, the ops that are computed as it is pushed, although they are worth storing."""
-        self.riders: list[RowReduction] = []
+        self.of_rows: list[RowReduction] = []
+        self.of_columns: list[ColumnReduction] = []
 
     def _lane(self, side: int) -> int | None:
         loop = self.depth if side == 0 or self.transposed else self.roles.column
@@ -105,16 +108,17 @@ class Operands:
             return []
         stored = [op for op in cone if op in body.stages.stored]
         others = [user for user in users_of(dependents(cone, stored)) if user not in (self.op, *cone)]
-        along = self.nest.dim_of(self.depth, self.numbers[side])
-        reductions = [
-            user
-            for user in others
-            if isinstance(user, xla.ReduceOp) and side == 0 and is_row_reduction(body, user, along)
-        ]
+        reductions = [user for user in others if isinstance(user, xla.ReduceOp) and self._can_carry(user, side)]
         if len(reductions) < len(others):
             return []
-        self.reductions += reductions
+        self.reductions[side] = reductions
         return stored
+
+    def _can_carry(self, op: xla.ReduceOp, side: int) -> bool:
+        along = self.nest.dim_of(self.depth, self.numbers[side])
+        if side == 0:
+            return is_row_reduction(self.body, op, along)
+        return not self.transposed and is_column_reduction(self.body, op, along, self._lane(1))
 
     def prologue_cycles(self) -> tuple[float, float]:
         def cycles(side: int) -> float:
@@ -131,9 +135,12 @@ class Operands:
                 self.inline[side] = []
         sublane, lhs = self.nest.dim_of(self.roles.row, self.roles.lhs), self.roles.lhs
         columns = [loop for loop in range(self.nest.kept) if self.nest.dim_of(loop, lhs) is None]
-        if self.reductions and any(self.nest.sizes[loop] > 1 for loop in columns if loop != self.roles.column):
+        if self.reductions[0] and any(self.nest.sizes[loop] > 1 for loop in columns if loop != self.roles.column):
             self.inline[0] = []
-        self.riders = [RowReduction(self.body, op, sublane) for op in self.reductions if self.inline[0]]
+        self.of_rows = [RowReduction(self.body, op, sublane) for op in self.reductions[0] if self.inline[0]]
+        along, lane = self.nest.dim_of(self.depth, 1 - lhs), self._lane(1)
+        if self.inline[1] and along is not None and lane is not None:
+            self.of_columns = [ColumnReduction(self.body, op, along, lane) for op in self.reductions[1]]
 
     def push_rows(self, tiles: list[Register], rows: Sequence[Point], chunk: Affine) -> None:
         """`chunk` counts tiles along the depth."""
@@ -142,7 +149,7 @@ class Operands:
             points = rows[first : first + self.together]
             for panel, start in enumerate(starts):
                 self._push(tiles, 0, points, self.roles.row, start, first * SUBLANES, panel)
-            for rider, point in ((rider, point) for rider in self.riders for point in points):
+            for rider, point in ((rider, point) for rider in self.of_rows for point in points):
                 spots = [self._spot(0, point | {self.depth: self._held(start)}, self.roles.row) for start in starts]
                 rider.add(list(zip(spots, starts)))
 
@@ -157,6 +164,13 @@ class Operands:
                 row, panel = (j, i) if self.transposed else (i, j)
                 for first in range(0, len(rows), together):
                     self._push(tiles, 1, rows[first : first + together], down, start, row * LANES + first * 8, panel)
+                    for rider, below in product(self.of_columns, rows[first : first + together]):
+                        position = below[self.depth]
+                        rider.add(
+                            self._spot(1, below | {self.depth: self._held(start) + position - start}, down), position
+                        )
+        for rider in self.of_columns:
+            rider.flush()
 
     def _depths(self, tiles: list[Register], chunk: Affine) -> list[Affine]:
         """Where each run of 128 starts. What an earlier step left beyond the end of the depth is cleared."""

@@ -1,7 +1,6 @@
 """Reductions and sliding windows: combine registers first, and cross sublanes and lanes once at the end."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from ...dialects import xla
 from ...frontend.tensor import identity
@@ -79,14 +78,14 @@ def lower_reduction(body: Body, op: xla.ReductionOp, _lane: int | None) -> list[
         totals: list[Words] = [[e.variable("v", fill) for fill in fills] if rolled else [] for _ in places]
         with sweep(e, inner) as steps:
             for number, place in enumerate(places):
-                part = _tree(combine, [lambda step=step, place=place: elements(place | step) for step in steps])
+                part = tree(combine, [lambda step=step, place=place: elements(place | step) for step in steps])
                 if rolled:
                     e.assign_all(totals[number], combine(totals[number], part))
                 else:
                     totals[number] = part
         for place, total in zip(places, totals):
             if not crosses_later:
-                total = _across(body, op, total, combine, sublane in nest.reduced, lane in nest.reduced)
+                total = across(body, op, total, combine, sublane in nest.reduced, lane in nest.reduced)
                 if (inits != fills) if neutral is not None else not rolled:
                     total = combine(inits, total)
             index = in_order(place, nest.kept) + [Affine()] * crosses_later
@@ -94,50 +93,11 @@ def lower_reduction(body: Body, op: xla.ReductionOp, _lane: int | None) -> list[
             for array, word in zip(results, total):
                 array.store(e, spot, [word])
     if crosses_later:
-        return [_across_lanes(body, op, results[0], nest.kept, None if inits == fills else inits[0])]
+        return [across_lanes(body, op, results[0], nest.kept, None if inits == fills else inits[0])]
     return results
 
 
-def is_row_reduction(body: Body, op: xla.ReduceOp, dim: int | None) -> bool:
-    """Whether `RowReduction` can still do the op, on registers that have `dim` on their lanes."""
-    simple = identity(op.combiner, op.shape.dtype) is not None and not body.holds(op.results[0])
-    from_constant = isinstance(op.inits[0].owner, xla.ConstantOp)
-    return simple and from_constant and dim is not None and op.dims == (dim,) and op.shapes[0].dims[dim] > 1
-
-
-class RowReduction:
-    """Takes its input's registers as another stage makes them, and keeps a register of partial results for each row."""
-
-    def __init__(self, body: Body, op: xla.ReduceOp, sublane: int | None) -> None:
-        self.body, self.op, (self.dim,) = body, op, op.dims
-        dims = [LANES if d == self.dim else n for d, n in enumerate(op.shapes[0].dims)]
-        self.partial = body.temporary(op.shape.with_dims(dims), self.dim, sublane)
-        self.fill = immediate(xla.Literal.splat(identity(op.combiner, op.shape.dtype), op.shape).elements[0])
-
-    def _combine(self, x: Words, y: Words) -> Words:
-        return lower_region(self.body.e, self.op.body, [*x, *y])
-
-    def add(self, registers: Sequence[tuple[Spot, Affine]]) -> None:
-        """Neighbours along the lanes, each with its place in the row. A row begins anew at place 0."""
-        body, e, size = self.body, self.body.e, self.op.shapes[0].dims[self.dim]
-
-        def masked(spot: Spot, place: Affine) -> Words:
-            word, mask = body.evaluate(self.op.inputs[0], spot), body.inside(place, size, on_lanes=True)
-            return [word if mask is None else integer(e, "ssel", mask, word, self.fill)]
-
-        total = _tree(self._combine, [partial(masked, *register) for register in registers])
-        spot, begun = registers[0][0].at(self.dim, Affine()), e.less(0, registers[0][1])
-        if begun != Affine():
-            before = self.partial.load(e, spot)
-            total = self._combine([e.pure("vsel", e.word(begun), before, self.fill) if begun.terms else before], total)
-        self.partial.store(e, spot, total)
-
-    def finish(self) -> VmemArray:
-        init = self.body.evaluate(self.op.inits[0], Spot((), None, None))
-        return _across_lanes(self.body, self.op, self.partial, self.dim, None if init == self.fill else init)
-
-
-def _across_lanes(body: Body, op: xla.ReductionOp, rows: VmemArray, lane: int, init: Word | None) -> VmemArray:
+def across_lanes(body: Body, op: xla.ReductionOp, rows: VmemArray, lane: int, init: Word | None) -> VmemArray:
     """A loop of its own, so that many rows are in the cross-lane unit at once."""
     e, dims, sublane = body.e, rows.shape.dims, rows.sublane
     kept = [d for d in range(len(dims)) if d != lane]
@@ -150,19 +110,19 @@ def _across_lanes(body: Body, op: xla.ReductionOp, rows: VmemArray, lane: int, i
     with sweep(e, plan_axes(kept, dims, sublane, None, e.chip.vector_registers // 2)) as points:
         for point in points:
             spot = Spot.of(dims, in_order(point | {lane: Affine()}, len(dims)), sublane, lane)
-            total = _across(body, op, [rows.load(e, spot)], combine, False, True)
+            total = across(body, op, [rows.load(e, spot)], combine, False, True)
             total = total if init is None else combine([init], total)
             result.store(e, Spot.of(op.shape.dims, [point[d] for d in kept], row, None), total)
     return result
 
 
-def _tree(combine: Callable[[Words, Words], Words], leaves: list[Callable[[], Words]]) -> Words:
+def tree(combine: Callable[[Words, Words], Words], leaves: list[Callable[[], Words]]) -> Words:
     """Depth first, so that few registers are live at once."""
     half = len(leaves) // 2
-    return combine(_tree(combine, leaves[:half]), _tree(combine, leaves[half:])) if half else leaves[0]()
+    return combine(tree(combine, leaves[:half]), tree(combine, leaves[half:])) if half else leaves[0]()
 
 
-def _across(
+def across(
     body: Body, op: xla.ReductionOp, words: Words, combine: Callable[[Words, Words], Words], sublanes: bool, lanes: bool
 ) -> Words:
     e = body.e

@@ -1,4 +1,4 @@
-"""Finds the work that can ride along with a matmul's drain: elementwise ops, writes and reductions along the rows.
+"""Finds the work that can ride along with a matmul's drain: elementwise ops, writes and reductions.
 
 Whatever needs a contraction through elementwise ops alone is done on the registers as they are popped.
 """
@@ -19,7 +19,8 @@ from .cones import dependents, elementwise_cone, evaluate_through, pending_ops, 
 from .effects import loops_around
 from .matmul import Matmul, Popped
 from .matmul_roles import Roles, choose_roles
-from .reduction import RowReduction, is_row_reduction, lower_reduction
+from .reduction import lower_reduction
+from .riding_reductions import ColumnReduction, RowReduction, is_column_reduction, is_row_reduction
 
 _MOST_KEPT = 2
 """If more values than these are needed later, the product is kept instead, and they are computed again."""
@@ -40,11 +41,17 @@ class _Epilogue:
         needed = needed if len(needed) <= _MOST_KEPT or not served else [dot]
         self.kept = [(op.result, body.home_for(op, roles.column, roles.row, replicated=False)) for op in needed]
         self.targets = [(op.value, body.refs[op.ref]) for op in served if isinstance(op, tpu.WriteOp)]
-        self.reductions = [RowReduction(body, op, roles.row) for op in served if isinstance(op, xla.ReduceOp)]
+        reductions = [op for op in served if isinstance(op, xla.ReduceOp)]
+        self.of_rows = [RowReduction(body, op, roles.row) for op in reductions if roles.column in op.dims]
+        self.of_columns = [
+            ColumnReduction(body, op, roles.row, roles.column)
+            for op in reductions
+            if roles.row is not None and roles.column is not None and roles.column not in op.dims
+        ]
 
         arrays = [array for _, array in self.targets + self.kept]
         self.packed = max([1, *(array.packed for array in arrays)])
-        stores = sum(1 / array.packed for array in arrays) + len(self.reductions) / 4
+        stores = sum(1 / array.packed for array in arrays) + len(self.of_rows) / 4
         self.cycles = max(vector_cycles(cone, chip) + 1 / chip.vector_slots, stores / chip.store_slots)
         refs = {op.ref for op in served if isinstance(op, tpu.WriteOp)}
         self.leaves_chip = any(isinstance(ref.owner, tpu.WindowOp) for ref in refs)
@@ -66,11 +73,19 @@ class _Epilogue:
                 for first in range(0, len(run), array.packed):
                     store = partial(array.store_if, e, is_new()) if array in self.in_place else partial(array.store, e)
                     store(run[first][0], words[first : first + array.packed])
-        for reduction in self.reductions:
+            for reduction in self.of_columns:
+                for spot, _ in run:
+                    evaluate_through(body, self.stored, reduction.op.inputs[0], spot)
+                    reduction.add(spot, spot.start[reduction.sublane], is_new())
+        for reduction in self.of_rows:
             for row in zip(*popped):
                 for spot, _ in row:
                     evaluate_through(body, self.stored, reduction.op.inputs[0], spot)
                 reduction.add([(spot, spot.start[reduction.dim]) for spot, _ in row])
+
+    def flush(self) -> None:
+        for reduction in self.of_columns:
+            reduction.flush()
 
     def emit(self) -> None:
         body = self.body
@@ -79,7 +94,7 @@ class _Epilogue:
             (matmul := Matmul(body, self.dot, self.roles, self)).emit()
         for value, array in self.kept:
             body.keep(value, array)
-        for reduction in self.reductions + matmul.operands.riders:
+        for reduction in (*self.of_rows, *self.of_columns, *matmul.operands.of_rows, *matmul.operands.of_columns):
             body.keep(reduction.op.result, reduction.finish())
 
 
@@ -134,9 +149,13 @@ def write_from_matmul(body: Body, writes: Sequence[tpu.WriteOp]) -> bool:
     return True
 
 
+def _fits(body: Body, op: xla.ReduceOp, roles: Roles) -> bool:
+    return is_row_reduction(body, op, roles.column) or is_column_reduction(body, op, roles.row, roles.column)
+
+
 def _can_ride(body: Body, op: xla.ReduceOp, dot: xla.ContractionOp, roles: Roles) -> bool:
     """Whether a reduction that is wanted later needs no stage or read that is still to come, but for this product."""
-    if op.parent is not dot.parent or not is_row_reduction(body, op, roles.column):
+    if op.parent is not dot.parent or not _fits(body, op, roles):
         return False
     inputs = _inputs_of(elementwise_cone(body, op.inputs), op.inputs)
     others = pending_ops(body, [value for value in inputs if value is not dot.result])
@@ -152,9 +171,10 @@ def lower_contraction(body: Body, op: xla.ContractionOp, lane: int | None) -> li
 
 def lower_reduce(body: Body, op: xla.ReduceOp, lane: int | None) -> list[VmemArray]:
     value, last = op.inputs[0], op.shapes[0].rank - 1
-    if body.stages.has_contractions and is_row_reduction(body, op, last):
+    may_ride = is_row_reduction(body, op, last) or any(is_column_reduction(body, op, d, last) for d in op.dims)
+    if body.stages.has_contractions and may_ride:
         dot = _carrier(body, [value], op)
-        if dot is not None and (roles := choose_roles(body, dot, None, last)).column == last:
+        if dot is not None and _fits(body, op, roles := choose_roles(body, dot, None, last)):
             _Epilogue(body, dot, roles, [value], [op]).emit()
         elif dot is None and (later := _later_dot(body, op)) is not None:
             lower_contraction(body, later, later.shape.rank - 1)
@@ -165,13 +185,13 @@ def lower_reduce(body: Body, op: xla.ReduceOp, lane: int | None) -> list[VmemArr
 
 
 def _later_dot(body: Body, reduction: xla.ReduceOp) -> xla.DotOp | None:
-    """One that streams what is reduced and can run now, so that the reduction may ride along with its pushes."""
-    source = reduction.inputs[0]
+    """One that pushes what is reduced and can run now, so that the reduction may ride along with its pushes."""
+    source, side = reduction.inputs[0], int(reduction.shapes[0].rank - 1 not in reduction.dims)
     if body.holds(source) or source.owner not in body.stages.stored:
         return None
     for op in body.stages.ops:
         is_due = isinstance(op, xla.DotOp) and op.parent is reduction.parent and not body.holds(op.result)
-        if isinstance(op, xla.DotOp) and is_due and source.owner in elementwise_cone(body, [op.lhs]):
+        if isinstance(op, xla.DotOp) and is_due and source.owner in elementwise_cone(body, [op.operands[side]]):
             before = pending_ops(body, op.operands)
             if reduction not in before and not any(isinstance(other, tpu.ReadOp) for other in before):
                 return op

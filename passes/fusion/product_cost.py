@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import xla
 from ...support.shapes import F32, I8, Shape
-from ...targets.chip import Chip
+from ...targets.chip import LANES, Chip
 from ..matmul_cost import Product, plan_product, transposing_cycles
 from ..vmem import registers, words_bytes
 from .demand import Demand
@@ -69,7 +69,7 @@ def product_work(
         column = max(free[1 - lhs], key=lambda d: (dims[d] > 1, d), default=None)
         width, parts = 1 if column is None else dims[column], [Work(STAGE_CYCLES, words_bytes(dims))]
         prologues = [riders.prologues[lhs], riders.prologues[1 - lhs]]
-        pushed_again = (width > chip.mxu_side * chip.mxus, math.prod(dims) // width > chip.mxu_side)
+        pushed_again = (width > chip.mxu_side * chip.mxus, math.prod(dims[d] for d in free[lhs]) > chip.mxu_side)
         for role, (block, period) in enumerate((inputs[lhs], inputs[1 - lhs])):
             if prologues[role] > _LIGHT_PROLOGUE and (pushed_again[role] or period > 1):
                 parts.append(Work(registers(block) * max(prologues[role], 1) / period, words_bytes(block)))
@@ -78,6 +78,8 @@ def product_work(
                 parts.append(Work(4 * registers(block) / period, 4 * words_bytes(block)))
         if not deep_lanes[lhs] and reduced[deepest] > 1:
             block, period = inputs[lhs]
+            if isinstance(op.operands[lhs].owner, xla.ReshapeOp) and lanes[lhs] == len(block) - 1:
+                period *= max(LANES // block[-1], 1)  # heads that share a register are turned together
             parts.append(_turning(op.shapes[lhs].with_dims(block), lanes[lhs], depths[lhs], period, chip))
         if lhs and free[1]:
             parts.append(_turning(Shape(tuple(dims), F32), column, len(dims) - 1, 1, chip))

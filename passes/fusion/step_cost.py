@@ -71,6 +71,17 @@ def _on_the_pushes(space: Space, taken: Container[object]) -> dict[object, Place
     return found
 
 
+def _heads_side_by_side(space: Space) -> set[object]:
+    """Reshapes into heads that stay in their lanes: dots mask them along the depth, or turn them to stream them."""
+    found, needed = set[object](), set[object](root.owner for root in space.roots)
+    for op, _, operands, _ in space.backwards:
+        for side, x in enumerate(operands):
+            if isinstance(x.owner, xla.ReshapeOp):
+                stays = isinstance(op, xla.DotOp) and (not side or x.owner.shape.rank - 1 in op.rhs_contract)
+                (found if stays else needed).add(x.owner)
+    return found - needed
+
+
 def _after(space: Space, kinds: type | UnionType) -> set[object]:
     """The ops of these kinds, and all that need them."""
     found: set[object] = set()
@@ -92,6 +103,7 @@ class StepCost:
         """Operands of several dots."""
         self.changing = _after(space, xla.ContractionOp | xla.TakeOp)
         """These are computed in every step, even for the same box."""
+        self.unrotated = _heads_side_by_side(space)
         self.columns = _after(space, xla.ReduceOp)
 
     def of(self, demand: Demand, serial_steps: int, order: Sequence[int] = ()) -> Work:
@@ -142,7 +154,9 @@ class StepCost:
             return self._copying_rows(math.prod(inputs[0]), result)
         if isinstance(op, xla.ReshapeOp) and op.kept_dims is None:
             is_rotated = dims[-1] != inputs[0][-1] and (dims[-1] % LANES or inputs[0][-1] % LANES)
-            return Work(registers(dims) * chip.xlu_cycles / chip.xlus / 2, result) if is_rotated else Work()
+            if not is_rotated or op in self.unrotated:
+                return Work()
+            return Work(registers(dims) * chip.xlu_cycles / chip.xlus / 2, result)
         if isinstance(op, xla.TransposeOp | xla.BroadcastOp | xla.ReshapeOp) and inputs[0][-1:] != dims[-1:]:
             turned = math.prod(inputs[0]) * ROW_BYTES if isinstance(op, xla.BroadcastOp) else result
             is_free = op in self.pushed or (isinstance(op, xla.BroadcastOp) and op in self.columns)
@@ -158,7 +172,9 @@ class StepCost:
     ) -> Work:
         steps = math.prod(span.size for span in demand.reduced_spans(op)) * math.prod(dims) / (SUBLANES * LANES)
         across_lanes = isinstance(op, xla.ReduceOp) and op.shapes[0].rank - 1 in op.dims
-        rides = across_lanes and (op in self.carriers or self.pushed.get(op.inputs[0].owner) is not None)
+        rides = isinstance(op, xla.ReduceOp) and (
+            op in self.carriers or self.pushed.get(op.inputs[0].owner) is not None
+        )
         sweep = 0 if rides else max(steps, registers(block)) * len(op.results) * 0.6
         # Each register of rows crosses the lanes, and then goes through a few short sweeps.
         crossings = math.prod(dims) / SUBLANES * (chip.xlu_cycles / chip.xlus + 2 + 4 * demand.is_split) * across_lanes

@@ -11,7 +11,8 @@ from ...dialects import xla
 from ...frontend.builder import Builder
 from ...frontend.tensor import Tensor
 from ...reference.registry import apply_region
-from ...support.shapes import BOOL, F32
+from ...support.shapes import BOOL, F32, DType
+from ...targets.chip import LANES
 from ..remarks import remark
 from . import dataflow
 from .axes import Axes, Axis, Labels, Laid, Rebuilder, Refined, Unfit, finest, flat, result_labels
@@ -78,7 +79,7 @@ class _Replacement(NamedTuple):
 
 
 def normalise_last(match: Match) -> list[list[xla.Op]]:
-    """`dot(exp(s - max) / sum, v)` becomes `dot(exp(s - max), v) / sum`, with the keys last in the scores.
+    """`dot(exp(s - max) / sum, v)` becomes `dot(exp(s - max), v) / sum`.
 
     A backward pass is the second kernel.
     """
@@ -142,9 +143,20 @@ def _other_operand(rebuilder: Rebuilder, dot: xla.DotOp, place: int, labels: Lab
     return laid, flat(tuple(labels[d] for d in contract)), (*(labels[d] for d in batch), *free[place], *free[1 - place])
 
 
+def _product(scores: Laid, other: Laid, summed: Axes, dot: xla.DotOp, dtype: DType, key: Axis) -> Laid:
+    """The scores are never turned. As the weights, they let a narrow head fill the matrix unit."""
+    lanes = scores.axes[-1]
+    are_streamed = lanes in summed and (lanes is key or other.axes[-1].size >= LANES)
+    left, right = (scores, other) if are_streamed else (other, scores)
+    return left.dot(right, summed, dot.precision, dtype)
+
+
 def _replacing(dot: xla.DotOp, labels: Labels, result: Laid) -> _Replacement:
     old, wanted = _last_view(dot.result, labels)
-    new = Laid(result.tensor.astype(dot.shape.dtype), result.axes).along(flat(wanted)).reshape(xla.shape_of(old).dims)
+    # Heads are joined before the result is turned, while they still lie along its rows.
+    order = sorted(range(len(wanted)), key=lambda d: wanted[d][-1:] == result.axes[-1:])
+    new = Laid(result.tensor.astype(dot.shape.dtype), result.axes).along(flat(tuple(wanted[d] for d in order)))
+    new = new.reshape(xla.shape_of(old).dims[d] for d in order).transpose(map(order.index, range(len(order))))
     return _Replacement(dot, old, new.value, new.builder.block)
 
 
@@ -157,7 +169,9 @@ def _forward(match: Match, rebuilder: Rebuilder, place: int, axes: list[Axis]) -
     rounded = exponentials.tensor
     for dtype in _conversions(weights, match.values["softmax"]):
         rounded = rounded.astype(dtype)
-    product = Laid(rounded.astype(xla.shape_of(weights).dtype), exponentials.axes).dot(v, summed, second.precision, F32)
+    product = _product(
+        Laid(rounded.astype(xla.shape_of(weights).dtype), exponentials.axes), v, summed, second, F32, rebuilder.key
+    )
     result = product.tensor / Laid(total.tensor.astype(F32), total.axes).along(product.axes)
     if match.values["weights"] is not match.values["softmax"]:
         result = Laid(largest.tensor.eq(-np.inf), largest.axes).along(product.axes).select(0, result)
@@ -179,10 +193,8 @@ def _backward(match: Match, forward: Rebuilder, gradient: Gradient, blocks: list
             raise Unfit
         wide, axes = rebuilder.lay(dot.operands[place], labels)
         other, summed, wanted = _other_operand(rebuilder, dot, place, labels)
-        # With the keys on the result's lanes, it is the small operand that has to be turned.
-        left, right = Laid(wide.astype(dot.shapes[place].dtype), axes), other
-        left, right = (left, right) if forward.key in summed else (right, left)
-        yield _replacing(dot, wanted, left.dot(right, summed, dot.precision, dot.shape.dtype))
+        scores = Laid(wide.astype(dot.shapes[place].dtype), axes)
+        yield _replacing(dot, wanted, _product(scores, other, summed, dot, dot.shape.dtype, forward.key))
 
 
 def _conversions(weights: SSAValue, softmax: SSAValue) -> list[object]:

@@ -15,6 +15,8 @@ from ...dialects import xla
 from ...frontend.builder import Builder
 from ...frontend.tensor import Tensor
 from ...support.shapes import DType, Shape
+from ...targets.chip import LANES
+from ..vmem import registers
 from . import dataflow
 
 
@@ -182,7 +184,7 @@ class Rebuilder:
         return Laid(self.reduced(op, x.tensor, place), x.axes[:place] + x.axes[place + 1 :])
 
     def _dot(self, op: xla.DotOp, labels: Labels) -> Laid:
-        """The result has `key` last and the longest of the other side's axes before it, which suits the tiles."""
+        """The result ends with `key` and the longest of the other side's axes, which suits the tiles."""
         summed = [finest([Axis(op.shapes[0].dims[d], divisible=False)]) for d in op.lhs_contract]
         batch, split = len(op.lhs_batch), len(op.lhs_batch) + len(op.lhs_free)
         sides = []
@@ -197,7 +199,9 @@ class Rebuilder:
         ascending = iter(sorted(free, key=lambda axis: axis.size))
         order = tuple(next(ascending) if axis in free else axis for axis in rows.axes)
         self.builder.location = op.location
-        return Laid(rows.along(order), order).dot(columns, flat(tuple(summed)), op.precision, self.dtype_of(op))
+        queries, laid = max(sizes(free), default=1), Laid(rows.along(order), order)
+        left, right = (columns, laid) if _queries_suit_the_lanes(queries, self.key.size) else (laid, columns)
+        return left.dot(right, flat(tuple(summed)), op.precision, self.dtype_of(op))
 
     def operand(self, value: SSAValue, labels: Labels) -> Laid:
         """Of a dot: as it is, less a reshape that merges axes and a broadcast that repeats it for groups of queries."""
@@ -213,6 +217,11 @@ class Rebuilder:
             if before is not None and all(axis.divisible or axis in flat(before) for axis in flat(labels)):
                 return self.operand(op.operands[0], before)
         return Laid.of(Tensor(self.builder, value), labels)
+
+
+def _queries_suit_the_lanes(queries: int, keys: int) -> bool:
+    """Then no maximum or sum has to cross the lanes, which is worth some padding."""
+    return queries > LANES // 2 and registers((keys, queries)) <= 1.3 * registers((queries, keys))
 
 
 def _repeats(value: SSAValue) -> bool:

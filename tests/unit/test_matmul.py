@@ -78,6 +78,28 @@ def write_and_then_a_maximum(m, k, n):
     return kernel
 
 
+def write_and_column_sums(batch, m, k, n):
+    """The last rows are computed twice, and count once."""
+    kernel = Kernel((batch, m, k), (k, n))
+    y = kernel.inputs[0].dot(kernel.inputs[1], ((2,), (0,)))
+    kernel.output(y)
+    kernel.output((y + 1).sum([0, 1]))
+    kernel.output(y.max([1]))
+    return kernel
+
+
+def keys_along_the_rows(keys, queries, size):
+    """The maximum rides on the first dot's drain, and the sum on the pushes of the second one's weights."""
+    kernel = Kernel((2, keys, size), (2, queries, size), (2, keys, size), dtype="bf16")
+    k, q, v = kernel.inputs
+    scores = k.dot(q, ((2,), (2,)), ((0,), (0,)), dtype="f32")
+    weights = ((scores - scores.max([1], keepdims=True)) * 2 + 700).maximum(0).minimum(7)
+    kernel.output(
+        v.dot(weights.astype("bf16"), ((1,), (1,)), ((0,), (0,)), dtype="f32") + weights.sum([1], keepdims=True)
+    )
+    return kernel
+
+
 def heads_side_by_side(rows, heads, size):
     """The first dot masks its operands, and the second rotates one."""
     kernel = Kernel(*[(rows, heads * size)] * 3, dtype="bf16")
@@ -100,6 +122,9 @@ def check(kernel, target, tolerance=0.0):
     [
         (product, (197, 600, 600), "v5e"),
         (product, (530, 70, 130), "v3"),
+        (write_and_column_sums, (2, 530, 70, 130), "v5e"),
+        (keys_along_the_rows, (300, 130, 40), "v5e"),
+        (keys_along_the_rows, (197, 300, 40), "v6e"),
         (product, (300, 300, 130, None, ((1,), (1,))), "v2"),
         (product, (520, 1100, 130, None, ((0,), (0,))), "v6e"),
         (product, (3, 700, 1024), "v5e"),

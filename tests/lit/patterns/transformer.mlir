@@ -289,7 +289,7 @@ func.func @weights_that_are_also_a_result(%0: tensor<2x2x128x128xf32>, %1: tenso
 // CHECK-LABEL: @a_backward_pass_computes_the_scores_again(
 // CHECK:         %[[MAX:.+]] = xla.reduce {{.*}}match = "flash_attention.0"
 // CHECK:         xla.divide {{.*}}match = "flash_attention.0"
-// CHECK:         xla.dot %0, %1, {{.*}}match = "flash_attention.1"
+// CHECK:         xla.dot %1, %0, {{.*}}match = "flash_attention.1"
 // CHECK-NEXT:    xla.broadcast %[[MAX]],
 // CHECK-NOT:     xla.reduce
 // CHECK:         xla.dot {{.*}}match = "flash_attention.1"
