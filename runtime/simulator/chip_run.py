@@ -21,6 +21,8 @@ from .tables import Tables, register_id, timed_places
 from .timeline import Timeline
 from .values import POISON, Core, Step, poisoned
 
+FOR_THE_NETWORK = (engine.FINISHED, engine.REMOTE, engine.AT_HORIZON, engine.DEADLOCK)
+"""The reasons for which a chip cannot go on by itself."""
 _LATEST = 1 << 56
 _TRACE_WORDS = 1 << 17
 _RECORDED_ROWS = 1 << 20
@@ -123,6 +125,7 @@ class ChipRun:
             spent_before=np.zeros(_SPENT_COLUMNS, np.int64),
             outcomes_before=np.zeros((len(self.tables.rows), 2), np.int64),
         )
+        machine.counters[engine.HORIZON] = _LATEST
         machine.counters[engine.RECORDED] = 1  # 0 is no recording
         machine.cores[:, engine.PC] = self.tables.entry
         machine.cores[:, engine.PAUSE_AT] = np.iinfo(np.int64).max
@@ -160,8 +163,8 @@ class ChipRun:
             write_buffer(self.shared[buffer.space], buffer, array)
 
     def advance(self) -> int:
-        """Runs until the chip has FINISHED, has issued a REMOTE instruction, or by itself is in DEADLOCK."""
-        while (reason := self.burst()) not in (engine.FINISHED, engine.REMOTE, engine.DEADLOCK):
+        """Runs until the chip needs the network, and gives the reason."""
+        while (reason := self.burst()) not in FOR_THE_NETWORK:
             pass
         return reason
 
@@ -198,6 +201,15 @@ class ChipRun:
     def output(self, place: int) -> Array:
         buffer = self.image.with_role("result")[place]
         return read_buffer(self.shared[buffer.space], buffer)
+
+    def set_horizon(self, cycle: float) -> None:
+        self.machine.counters[engine.HORIZON] = min(cycle, _LATEST)
+
+    @property
+    def next_cycle(self) -> int:
+        """Of the cores that can go on."""
+        cores = self.machine.cores
+        return int(cores[cores[:, engine.STATUS] <= engine.AWAITING_DMA, engine.NOW].min())
 
     def waits(self) -> list[tuple[int, int, int, int]]:
         """For each core that waits at a semaphore: the core, the semaphore, what it needs, and what it holds."""

@@ -1,7 +1,8 @@
 """The links between chips, as events in the order of their time.
 
 Each chip runs on its own engine until it sends something, or waits for a semaphore that nothing has raised yet. No
-event can reach a chip before the earliest one that is queued, so no chip ever has to go back.
+event can reach a chip before the earliest one that is queued, so no chip ever has to go back. While one of its cores
+waits, the others go no further than that event.
 
 A mirrored network has one chip that stands for all. What it sends comes back to it, as its neighbour on the other
 side would have sent it, and all the links that point one way are one link.
@@ -78,7 +79,8 @@ class Network:
         """When each chip's remote copies will have left."""
         self.flows: list[list[tuple[float, float, int]]] = [[] for _ in chips]
         """The start, end and bytes of the remote copies that use each chip's HBM."""
-        self.blocked: set[int] = set()
+        self.blocked: dict[int, int | None] = {}
+        """The chips on which a core waits, each with the cycle at which another core can go on."""
         self.paused: int | None = None
         self.signallers: dict[tuple[int, int], set[int]] = {}
 
@@ -108,12 +110,21 @@ class Network:
         self._load_hbm(number, time)
         self._advance(number)
 
+    def _wake(self, time: float, number: int) -> None:
+        if self.blocked.get(number) == time:
+            del self.blocked[number]
+            self._advance(number)
+
     def _advance(self, number: int) -> None:
         run, queue = self.chips[number], self.queues[number]
+        run.set_horizon(self.events[0][0] if self.events else math.inf)
         reason = run.advance()
         self.paused = number if reason == engine.PAUSED else None
         if reason == engine.DEADLOCK:
-            self.blocked.add(number)
+            self.blocked[number] = None
+        elif reason == engine.AT_HORIZON:
+            self.blocked[number] = run.next_cycle
+            self._at(run.next_cycle, (_RESUMES,), self._wake, number)
         elif reason == engine.REMOTE:
             state = run.machine.cores[run.machine.counters[engine.STOPPED_CORE]]
             if run.stopped_row[engine.CODE] == engine.RDMA and len(queue) == self.chip.ici_in_flight:
@@ -223,7 +234,7 @@ class Network:
         for stamps in (machine.dma_waited, machine.dma_last):
             stamps[semaphore] = max(stamps[semaphore], message.stamp)
         if number in self.blocked and any(held >= wanted for _, _, wanted, held in self.chips[number].waits()):
-            self.blocked.remove(number)
+            del self.blocked[number]
             self._at(now, (_RESUMES,), self._resume, number)
 
     def _deadlock(self) -> Trap:

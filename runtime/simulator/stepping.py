@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from . import engine
-from .chip_run import ChipRun
+from .chip_run import FOR_THE_NETWORK, ChipRun
 
 
 class SteppedRun(ChipRun):
@@ -17,7 +17,7 @@ class SteppedRun(ChipRun):
             issues, self._may_issue = self._may_issue, False
             self.machine.counters[engine.BUNDLES] = engine.BUNDLES_BETWEEN_PAUSES + (not issues)
             reason = self.burst()
-            if reason in (engine.FINISHED, engine.REMOTE, engine.DEADLOCK):
+            if reason in FOR_THE_NETWORK:
                 return reason
             # After a bundle another core may be the earliest, which only the next pause tells.
             if reason == engine.PAUSED and (not issues or self.image.cores == 1):

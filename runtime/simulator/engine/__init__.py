@@ -49,20 +49,20 @@ RUNNING, AWAITING_DMA, AT_BARRIER, AT_SEMAPHORE, HALTED = range(5)  # a core in 
 IN_SLOTS = ON_UNITS + 3
 EUP_KIND, XLU_KIND, MXU_KIND = range(3)
 
-# The whole machine's counters.
+# The whole machine's counters. Until the cycle HORIZON, nothing can arrive from another chip.
 (
     DMAS, HBM_BYTES, DATA_DEPENDENT, TRACED, STOPPED_CORE, STOPPED_AT, DETAIL, BUNDLES, LOGGED, RECORDED, RECORDINGS,
-    COUNTERS,
-) = range(12)
+    HORIZON, COUNTERS,
+) = range(13)
 
 # The tracks of the log; see timeline.py. A copy's track is COPIES plus the space whose bandwidth it takes.
 KERNELS, WAITS, COPIES = range(3)
 
 # Why `advance` returned. From OUT_OF_BOUNDS on, these are traps.
 (
-    CONTINUE, FINISHED, PAUSED, NEEDS_VALUES, REMOTE, OUT_OF_BOUNDS, MISALIGNED, READ_IN_FLIGHT, WRITE_IN_FLIGHT,
-    BAD_SEMAPHORE, BAD_CALL, BAD_SEGMENT, DMA_AT_HALT, DEADLOCK, OUT_OF_CYCLES,
-) = range(15)
+    CONTINUE, FINISHED, PAUSED, NEEDS_VALUES, REMOTE, AT_HORIZON, OUT_OF_BOUNDS, MISALIGNED, READ_IN_FLIGHT,
+    WRITE_IN_FLIGHT, BAD_SEMAPHORE, BAD_CALL, BAD_SEGMENT, DMA_AT_HALT, DEADLOCK, OUT_OF_CYCLES,
+) = range(16)
 # fmt: on
 
 REGISTERS = 1 + 5 * 256
