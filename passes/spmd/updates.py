@@ -36,20 +36,25 @@ class ShareUpdates(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function = entry_function(op)
-        if not pods.is_partitioned(op) or not (collectives := collectives_of(function)):
+        if not pods.is_partitioned(op) or not collectives_of(function):
             return
         target, topology, same = tpu.target_of(op), pods.topology_of(op), cache(lambda digits: _same(op, digits))
-        updates = [
-            update
-            for each in collectives
-            if isinstance(each, xla.AllReduceOp) and each.parent is function.body.block
-            if (digits := digits_of(each.groups)) and (update := _Update(each, digits)).is_possible(same(digits))
-            if self.always or update.saved_bytes / target.chip.hbm_bytes_per_cycle > 2 * fixed_cycles(target.chip)
-        ]
-        sending = sum(sending_cycles(u.sum, topology, target.chip) * (1 + len(u.results)) for u in updates)
-        computing = sum(matrix_cycles(each, target) for each in function.walk() if isinstance(each, xla.ContractionOp))
+        updates: list[_Update] = []
+        computing = sending = 0.0
+        for each in reversed(list(function.body.block.ops)):
+            dots = (inner for inner in each.walk() if isinstance(inner, xla.ContractionOp))
+            computing += sum(matrix_cycles(dot, target) for dot in dots)
+            if not (isinstance(each, xla.AllReduceOp) and (digits := digits_of(each.groups))):
+                continue
+            if (update := _Update(each, digits)).is_possible(same(digits)):
+                once, gathers = sending_cycles(each, topology, target.chip), len(update.results)
+                saved = update.saved_bytes / target.chip.hbm_bytes_per_cycle > 2 * fixed_cycles(target.chip)
+                # The all-reduce had one gather. Any others must fit behind the matmuls that are still to come.
+                if self.always or (saved and (gathers == 1 or sending + once * (1 + gathers) < computing)):
+                    updates.append(update)
+                sending += once * (1 + (gathers if update in updates[-1:] else 1))
         if updates and (self.always or 2 * sending < computing):
-            for update in updates:
+            for update in reversed(updates):
                 update.rewrite()
             remove_dead_code(function)
 
