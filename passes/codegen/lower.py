@@ -30,6 +30,7 @@ class Lower(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function, target = entry_function(op), tpu.target_of(op)
         chip, half = target.chip, smem_middle(target.chip)
+        shared = (KERNEL_FRAME + half) // 16 * 8  # a kernel that pauses keeps what it has spilled
         origins: dict[str, dict[str, None]] = defaultdict(dict)
         for launch in function.walk():
             if isinstance(launch, tpu.LaunchOp):
@@ -43,8 +44,8 @@ class Lower(ModulePass):
             *entry.segments,
             _code("main", e.code, function, smem=(half + routines.smem_bytes, chip.smem_bytes)),
         ]
-        for name, code, vmem, source in routines.emitted():
-            lowered.append(_code(name, code, source, vmem=vmem, smem=(KERNEL_FRAME, half)))
+        for name, code, vmem, source, in_pauses in routines.emitted():
+            lowered.append(_code(name, code, source, vmem=vmem, smem=(shared if in_pauses else KERNEL_FRAME, half)))
         overflows: dict[str, int] = {}
         culprit = None
         for name, kernel in tpu.kernels_of(op).items():
@@ -60,7 +61,7 @@ class Lower(ModulePass):
                     e.code,
                     kernel,
                     vmem=vmem,
-                    smem=(KERNEL_FRAME, half),
+                    smem=(KERNEL_FRAME, shared if kernel.lends else half),
                     origins=() if labels == (name,) else labels,
                     schedule=kernel.schedule,
                 )

@@ -55,9 +55,7 @@ class Stages:
 
     @cached_property
     def _periods(self) -> dict[object, int]:
-        """Products count as changing, since other work rides on them. No register outlives a pause for collectives."""
-        if self._kernel.lends:
-            return {}
+        """Products count as changing, since other work rides on them."""
         grid = self._kernel.grid
         periods: dict[object, int] = {self._kernel.body: math.prod(grid)}
         for op in self.ops:

@@ -21,6 +21,7 @@ class Routine(NamedTuple):
     vmem: tuple[int, int]
     """What it leaves for spills."""
     source: Operation
+    in_pauses: bool = False
 
 
 class Routines:
@@ -51,5 +52,5 @@ class Routines:
             e.do("ret")
             yield Routine(name, e.code, (used, op.vmem or self.target.vmem_bytes), op)
         if self.overlapped.is_called:
-            used = self.overlapped.emit(e := Emitter(self.target.chip))
-            yield Routine(NAME, e.code, (used, self.overlapped.vmem_limit), entry_function(self.module))
+            used, source = self.overlapped.emit(e := Emitter(self.target.chip)), entry_function(self.module)
+            yield Routine(NAME, e.code, (used, self.overlapped.vmem_limit), source, bool(self.overlapped.guests))

@@ -130,7 +130,7 @@ class Overlapped:
 def between_pauses(e: Emitter, ahead: int) -> Iterator[tuple[Affine, Affine]]:
     """Repeats a kernel's loop, and gives the range of its iterations until the next pause, which may go past their end.
 
-    A pause keeps no register. Copies stay in flight, and so the kernel's pipeline does not drain.
+    A register that lives across a pause is spilled. Copies stay in flight, and so the kernel's pipeline does not drain.
     """
     again, finished = e.label("resume"), e.label("finished")
     for word in (_STEP, _PAUSE):
