@@ -207,7 +207,7 @@ def _is_fused(module: ModuleOp) -> bool:
 def _allow_less(module: ModuleOp, needs: dict[str, int], earlier: dict[str, int]) -> bool:
     """Lowers the VMEM that tiling may plan with, for the fusions that overran. Tiling splits those that cannot.
 
-    One whose need has not fallen since its `earlier` overrun is split here: smaller tiles do not spare it spills.
+    One whose need has not fallen since its `earlier` overrun is split too: smaller tiles do not spare it spills.
     A kernel that only the arrays in VMEM have crowded out keeps its tiles, and planning leaves it more.
     """
     from .fusion.tile import can_split, split
@@ -218,10 +218,9 @@ def _allow_less(module: ModuleOp, needs: dict[str, int], earlier: dict[str, int]
     needs = {label: need for label, need in needs.items() if need > limit or not reserved}
     fusions = [op for op in module.walk() if isinstance(op, xla.FusionOp) and op.label in needs]
     for fusion in fusions:
-        if limit < needs[fusion.label] >= earlier.get(fusion.label, math.inf) and can_split(fusion):
-            split(fusion, tpu.target_of(module))
-            continue
         allowed = fusion.vmem_bytes or limit * (1 - SPILL_ALLOWANCE_SHARE)
         fusion.properties["vmem_bytes"] = xla.FieldAttr(int(allowed * max(min(limit / needs[fusion.label], 0.7), 0.4)))
+        if limit < needs[fusion.label] >= earlier.get(fusion.label, math.inf) and can_split(fusion):
+            split(fusion, tpu.target_of(module))
     earlier.update(needs)
     return reserved or bool(fusions)

@@ -29,9 +29,8 @@ def is_row_reduction(body: Body, op: xla.ReduceOp, lane: int | None) -> bool:
 
 def is_column_reduction(body: Body, op: xla.ReduceOp, sublane: int | None, lane: int | None) -> bool:
     """Likewise for `ColumnReduction`."""
-    if sublane is None or lane is None or min(op.shapes[0].dims[sublane], op.shapes[0].dims[lane]) < 2:
-        return False
-    return _can_ride(body, op) and sublane in op.dims and lane not in op.dims
+    spread = [d for d, n in enumerate(op.shapes[0].dims) if n > 1]
+    return _can_ride(body, op) and sublane in spread and lane in spread and sublane in op.dims and lane not in op.dims
 
 
 class _Riding:

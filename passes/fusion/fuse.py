@@ -13,7 +13,7 @@ from ..graph.dead_code import remove_dead_code
 from ..program import graph_blocks
 from .cost import Costs
 from .groups import Dataflow, Group
-from .legality import HEAVY
+from .legality import HEAVY, is_splat
 from .marks import matches_in, unmark
 from .outline import make_fusion
 from .search import Search
@@ -38,6 +38,7 @@ class Fuse(ModulePass):
         taken = Counter(inner.label for inner in function.walk() if isinstance(inner, xla.FusionOp))
         # Inner blocks first: they copy splats from outside, which may then need no buffer.
         for block in reversed(list(graph_blocks(function))):
+            _fill_each_carry(block)
             matches = matches_in(block)
             search = Search(flow := Dataflow(block, copy_free_ops=self.producers), costs)
             if self.producers:
@@ -49,6 +50,15 @@ class Fuse(ModulePass):
                 search.explain(labels)
             _rewrite(block, flow, labels)
         remove_dead_code(function)
+
+
+def _fill_each_carry(block: Block) -> None:
+    """A loop changes its carries in place, and filling another buffer takes half the time of copying one."""
+    for loop in (op for op in list(block.ops) if isinstance(op, xla.WhileOp)):
+        for place, start in enumerate(loop.operands):
+            if is_splat(start.owner) and start.owner.shape.size > 1 and not start.has_one_use():
+                block.insert_op_before(own := start.owner.clone(), loop)
+                loop.operands[place] = own.result
 
 
 def _rewrite(block: Block, flow: Dataflow, labels: dict[Group, str]) -> None:

@@ -85,6 +85,7 @@ def write_and_column_sums(batch, m, k, n):
     kernel.output(y)
     kernel.output((y + 1).sum([0, 1]))
     kernel.output(y.max([1]))
+    kernel.output(y.max([0, 1]).sum([0]).broadcast([1]))
     return kernel
 
 

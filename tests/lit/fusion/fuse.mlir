@@ -192,3 +192,21 @@ func.func @a_cheap_producer_is_computed_again(%r: tensor<4096xf32>, %v: tensor<4
     : tensor<4096x4096xf32>, tensor<4096x128xf32> -> tensor<4096x128xf32>
   func.return %a, %b : tensor<4096x128xf32>, tensor<4096x128xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @each_carry_is_filled
+// CHECK:         %[[A:.+]] = xla.fusion label = constant_0
+// CHECK:         %[[B:.+]] = xla.fusion label = constant_1
+// CHECK:         xla.while %[[A]], %[[B]] :
+func.func @each_carry_is_filled(%go: tensor<i1>) -> tensor<64x1024xf32> {
+  %zeros = xla.constant dense<0.0> : tensor<64x1024xf32>
+  %x, %y = xla.while %zeros, %zeros : tensor<64x1024xf32>, tensor<64x1024xf32> -> tensor<64x1024xf32>, tensor<64x1024xf32> {
+  ^bb0(%a: tensor<64x1024xf32>, %b: tensor<64x1024xf32>):
+    xla.yield %go : tensor<i1>
+  } {
+  ^bb1(%c: tensor<64x1024xf32>, %d: tensor<64x1024xf32>):
+    xla.yield %d, %c : tensor<64x1024xf32>, tensor<64x1024xf32>
+  }
+  func.return %y : tensor<64x1024xf32>
+}
