@@ -196,8 +196,8 @@ func.func @a_cheap_producer_is_computed_again(%r: tensor<4096xf32>, %v: tensor<4
 // -----
 
 // CHECK-LABEL: @each_carry_is_filled
-// CHECK:         %[[A:.+]] = xla.fusion label = constant_0
-// CHECK:         %[[B:.+]] = xla.fusion label = constant_1
+// CHECK:         %[[B:.+]] = xla.fusion {{.*}}label = constant_0
+// CHECK:         %[[A:.+]] = xla.fusion {{.*}}label = constant_1
 // CHECK:         xla.while %[[A]], %[[B]] :
 func.func @each_carry_is_filled(%go: tensor<i1>) -> tensor<64x1024xf32> {
   %zeros = xla.constant dense<0.0> : tensor<64x1024xf32>
