@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from ...dialects import tpu, xla
 from ...dialects.tpu import Box
 from ...dialects.tpu.box import box_sizes, box_variables
@@ -78,4 +80,7 @@ def estimate(demand: Demand, target: tpu.Target, step_cost: StepCost | None = No
     # A step's fetch starts only as the step before last ends, so only part of one step's copying hides its latency.
     step = max(compute, copying, share * chip.cycles(chip.dma_latency_us) + (copying + compute) / 2)
     exposed = sum(size for size, _ in moving) / chip.hbm_bytes_per_cycle
+    if live is not None:  # a skipped step leaves no time to fetch for the one after it
+        waits = np.mean(~live & np.roll(live, -1, -1)) * steps_per_core
+        exposed += waits * (copying / max(share, 1 / steps) + chip.cycles(chip.dma_latency_us))
     return Cost((steps_per_core - 1) * step + compute + exposed, vmem, order)
