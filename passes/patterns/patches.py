@@ -48,8 +48,34 @@ def patches_as_matmul(match: Match) -> list[list[xla.Op]]:
         [count + 1, *range(1, count + 1), 0, count + 2]
     )
     op.result.replace_all_uses_with(result.value)
+    for gradient in _kernel_gradients(op):
+        patches, change = Builder.at(gradient).wrap([x.value, gradient.rhs])
+        change = change.transpose([count, *range(count), count + 1, count + 2]).reshape([across, columns, features])
+        total = patches.dot(change, ([0, 2], [0, 1]), precision=gradient.precision, dtype=gradient.shape.dtype)
+        gradient.result.replace_all_uses_with(total.reshape(gradient.shape.dims).value)
     assert isinstance(product.value.owner, xla.Op)
     return [[product.value.owner]]
+
+
+def _kernel_gradients(op: xla.ConvolutionOp) -> list[xla.ConvolutionOp]:
+    """Later convolutions that sum the same patches over their places and the batch."""
+    (batch, *places, features), (*window, channels, _) = op.shape.dims, op.shapes[1].dims
+    image, swap = op.lhs, (len(window) + 1, *range(1, len(window) + 1), 0)
+    if isinstance(inner := image.owner, xla.TransposeOp):
+        image, swap = inner.operand, tuple(inner.dims[d] for d in swap)
+    turned = [user for use in image.uses if isinstance(user := use.operation, xla.TransposeOp) and user.dims == swap]
+    users = [use.operation for each in turned for use in each.result.uses if use.index == 0]
+    return [
+        user
+        for user in users
+        if isinstance(user, xla.ConvolutionOp)
+        and (user.shapes[1].dims, user.shape.dims) == ((*places, batch, features), (channels, *window, features))
+        and user.rhs_dilation == op.strides
+        and {*user.strides, *user.lhs_dilation, user.feature_groups, user.batch_groups} == {1}
+        and not any(user.low + user.high)
+        and user.parent is op.parent
+        and op.is_before_in_block(user)
+    ]
 
 
 def _transposed(x: Tensor, dims: list[int]) -> Tensor:

@@ -55,9 +55,15 @@ def test_values(name):
     check_on_simulator(name, LAYERS[name], random_inputs(LAYERS[name][1]))
 
 
+def patches_and_their_gradient(x, w, change):
+    window = {"strides": [1, 1], "low": [0, 0], "high": [0, 0], "lhs_dilation": [1, 1], "rhs_dilation": [2, 2]}
+    return layers.convolution(x, w, 2), x.builder.op(xla.ConvolutionOp, [x.transpose([3, 1, 2, 0]), change], **window)
+
+
 @pytest.mark.parametrize(
     ("name", "layer"),
     [
+        ("vit_patch_embedding", (patches_and_their_gradient, [(7, 6, 8, 3), (2, 2, 3, 5), (3, 4, 7, 5)])),
         ("vit_patch_embedding", (lambda x, w: layers.convolution(x, w, 3), [(2, 11, 2), (3, 2, 5)])),
         ("vit_patch_embedding", (lambda x, w: layers.convolution(x, w, 2), [(3, 4, 7, 6, 3), (2, 2, 2, 3, 5)])),
         ("moe_topk_gating", (layers.route, [(4, 6), (6, 4)])),
@@ -69,7 +75,7 @@ def test_rewrites_keep_the_values_at_other_ranks_and_sizes(name, layer):
     inputs = random_inputs(layer[1])
     with api.collect_remarks() as remarks:
         module = Driver().advance(build(layer, "f32"), "optimized", api.Options())
-    assert name in applied(remarks)
+    assert name in applied(remarks) and "xla.convolution" not in str(module)
     for got, expected in zip(api.interpret(module, *inputs), api.interpret(build(layer, "f32"), *inputs), strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-5)
 
