@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import tpu, xla
 from ...targets.chip import LANES, SUBLANES
+from ..partition.estimates import flops
 from ..structure import structure_key
 from .demand import Untileable
 from .groups import Group, Readers
@@ -124,15 +125,9 @@ def cycles(ops: Sequence[xla.Op], target: tpu.Target) -> float:
     inside = set(ops)
     inputs = {value: None for op in ops for value in op.operands if value.owner not in inside}
     outputs = [v for op in ops for v in op.results if any(use.operation not in inside for use in v.uses)]
-    chip, products = target.chip, sum(map(_products, ops))
-    matrix = chip.cycles(2e6 * products / chip.peak_flops / target.cores)
+    chip, work = target.chip, sum(flops(op) for op in ops if isinstance(op, xla.ContractionOp))
+    matrix = chip.cycles(1e6 * work / chip.peak_flops / target.cores)
     return max(Costs(target).roofline(ops, inputs, outputs), matrix)
-
-
-def _products(op: xla.Op) -> int:
-    if isinstance(op, xla.DotOp):
-        return op.shape.size * math.prod(op.shapes[0].dims[d] for d in op.lhs_contract)
-    return op.shape.size * math.prod(op.shapes[1].dims[:-1]) if isinstance(op, xla.ConvolutionOp) else 0
 
 
 def saving(ops: Sequence[xla.Op], target: tpu.Target) -> float:
