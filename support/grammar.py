@@ -1,15 +1,18 @@
 """Loading lark's parsers, and turning their complaints into located errors."""
 
-import io
+import hashlib
+import json
 import sys
-import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
 import lark
-from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
+from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
+from lark.grammar import Rule
+from lark.lexer import TerminalDef
 
 from .errors import Error, Position
 from .files import write_whole
@@ -17,19 +20,34 @@ from .files import write_whole
 _MOST_EXPECTED_SHOWN = 5
 
 
-def load_parser(path: Path, **options: Any) -> Lark:
-    """Making the tables takes a fifth of a short command, so they are kept where Python keeps bytecode."""
-    grammar = path.read_text()
-    key = zlib.crc32(f"{lark.__version__} {sorted(options)} {options.get('start')} {grammar}".encode())
-    tables = Path(cache_from_source(path)).with_suffix(f".{key:08x}.tables")
-    with suppress(Exception), tables.open("rb") as file:  # missing or damaged
-        return Lark.load(file)
-    parser = Lark(grammar, parser="lalr", **options)
+def load_parser(path: Path, transformer: Transformer[Token, Any], starts: Sequence[str] = ("start",)) -> Lark:
+    """Making the tables takes a fifth of a short command, so they are kept where Python keeps bytecode.
+
+    Lark's own files are pickles, which do not notice damage. Ours are JSON, after a digest of it and of its origin.
+    """
+    grammar, file = path.read_text(), Path(cache_from_source(path)).with_suffix(".tables")
+
+    def seal(tables: bytes) -> bytes:
+        return hashlib.sha256(f"{lark.__version__} {[*starts]} {grammar}".encode() + tables).hexdigest().encode()
+
+    with suppress(OSError):
+        found, _, tables = file.read_bytes().partition(b"\n")
+        if found == seal(tables):
+            saved = json.loads(tables, object_hook=_with_numbers_as_keys)
+            saved["data"]["options"]["transformer"] = transformer
+            return Lark.load(saved)
+    parser = Lark(grammar, parser="lalr", start=[*starts], transformer=transformer)
     if not sys.dont_write_bytecode:
-        parser.save(saved := io.BytesIO())
+        data, memo = parser.memo_serialize([TerminalDef, Rule])
+        data["options"] = data["options"] | {"transformer": None}
+        tables = json.dumps({"data": data, "memo": memo}, separators=(",", ":")).encode()
         with suppress(Error):
-            write_whole(tables, saved.getvalue())
+            write_whole(file, seal(tables) + b"\n" + tables)
     return parser
+
+
+def _with_numbers_as_keys(values: dict[str, Any]) -> dict[Any, Any]:
+    return {int(key) if key.isdecimal() else key: value for key, value in values.items()}
 
 
 def position_of(token: Token, file: str) -> Position:

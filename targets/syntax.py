@@ -123,9 +123,7 @@ def _immediate(token: Token, kind: str) -> int:
 
 @cache
 def _parser() -> Lark:
-    return load_parser(
-        Path(__file__).with_name("assembly.lark"), start=["program", "instruction"], transformer=_Reader()
-    )
+    return load_parser(Path(__file__).with_name("assembly.lark"), _Reader(), ["program", "instruction"])
 
 
 def parse_instruction(text: str) -> Instruction:

@@ -1,9 +1,12 @@
 """A command imports only what it runs, which is what keeps it quick as passes multiply."""
 
+import shutil
 import subprocess
 import sys
 
+import pytest
 from cache_support import PROGRAM
+from lark import Transformer
 from tpu_opt import api
 from tpu_opt.passes.registry import PASSES
 from tpu_opt.support.grammar import load_parser
@@ -35,16 +38,44 @@ def test_each_name_leads_to_its_own_pass_or_object():
     assert all(hasattr(api, name) for name in dir(api)) and "compile" in dir(api) and not hasattr(api, "missing")
 
 
-def test_a_parser_s_tables_are_kept_and_follow_its_grammar(tmp_path, monkeypatch):
+class Joined(Transformer):
+    def start(self, words):
+        return "".join(words)
+
+
+@pytest.fixture
+def grammar(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
     monkeypatch.setattr(sys, "pycache_prefix", None)
-    (grammar := tmp_path / "word.lark").write_text("start: /a+/")
-    assert load_parser(grammar).parse("aa").children == ["aa"]
-    (folder := tmp_path / "__pycache__").mkdir()
-    load_parser(grammar)
-    (tables,) = folder.iterdir()
-    assert not hasattr(load_parser(grammar), "grammar")  # it was not read again
-    tables.write_bytes(tables.read_bytes()[:-20])
-    assert load_parser(grammar).parse("aa").children == ["aa"]
+    (tmp_path / "__pycache__").mkdir()
+    (path := tmp_path / "word.lark").write_text("start: /a+/")
+    load_parser(path, Joined())
+    return path
+
+
+def is_made_anew(grammar, word="aa"):
+    parser = load_parser(grammar, Joined())
+    assert parser.parse(word) == word
+    return hasattr(parser, "grammar")
+
+
+def test_a_parser_s_tables_follow_its_grammar_and_lark_s_version(grammar, monkeypatch):
+    assert not is_made_anew(grammar)
     grammar.write_text("start: /b+/")
-    assert load_parser(grammar).parse("b").children == ["b"]
+    assert is_made_anew(grammar, "b") and not is_made_anew(grammar, "b")
+    monkeypatch.setattr("lark.__version__", "0")
+    assert is_made_anew(grammar, "b")
+    assert len([*grammar.parent.glob("__pycache__/*")]) == 1
+
+
+@pytest.mark.parametrize("damage", [lambda old: old[:-20], lambda old: old.replace(b"a+", b"c+"), lambda _: b""])
+def test_damaged_tables_are_replaced(grammar, damage):
+    (tables,) = grammar.parent.glob("__pycache__/*")
+    tables.write_bytes(damage(tables.read_bytes()))
+    assert is_made_anew(grammar) and not is_made_anew(grammar)
+
+
+def test_a_parser_works_where_its_tables_cannot_be_written(grammar):
+    shutil.rmtree(folder := grammar.with_name("__pycache__"))
+    folder.touch()
+    assert is_made_anew(grammar) and is_made_anew(grammar)
