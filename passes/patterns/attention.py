@@ -184,7 +184,8 @@ def _backward(match: Match, forward: Rebuilder, gradient: Gradient, blocks: list
         value: labels for value, (labels, _) in forward.built.items() if xla.shape_of(value).size == size
     }
     rebuilder = WideRebuilder(builder, {*forward.ops, *gradient.ops}, forward.key)
-    for value in (match.values["largest"], match.values["total"]):
+    # A dot that is tiled another way rounds another way, so then no score need equal the forward pass's maximum.
+    for value in map(match.values.__getitem__, ["total"] if gradient.compares_scores else ["largest", "total"]):
         labels, (saved, axes) = forward.built[value]
         rebuilder.built[value] = labels, Laid(Tensor(builder, saved.value), axes)
     for (dot, place), builder.block in zip(gradient.products.items(), blocks):

@@ -23,6 +23,12 @@ class Gradient(NamedTuple):
     products: dict[xla.DotOp, int]
     """The dots at its end, in order, each with the operand that is as large as the scores."""
 
+    @property
+    def compares_scores(self) -> bool:
+        """As the gradient of a maximum does, to find where it came from."""
+        comparisons = (op for op in self.ops if isinstance(op, xla.CompareOp))
+        return any(all(dataflow.unspread(x).owner in self.ops for x in op.operands) for op in comparisons)
+
 
 def find_gradient(scores: SSAValue, attended: xla.DotOp) -> Gradient | None:
     """It has no products if only `attended` needs the scores. None if they are needed in any other way."""

@@ -93,3 +93,26 @@ def test_two_kernels_give_the_values_without_storing_a_score(keeps, scale):
         assert np.isfinite(got.astype(np.float32)).all()
         if scale < 1 or got is outputs[3]:  # otherwise the weights are 0 and 1, and the rest is rounding
             np.testing.assert_allclose(got.astype(np.float32), wanted, atol=0.02 * np.abs(wanted).max())
+
+
+def through_the_maximum(q, k, v, d_out):
+    """As JAX differentiates a softmax that has no `stop_gradient`."""
+    scores = q @ k.transpose([1, 0])
+    largest = scores.max(-1, keepdims=True)
+    e = (scores - largest).exp()
+    total = e.sum(-1, keepdims=True)
+    d_shifted = GRADIENTS["by the parts"](d_out @ v.transpose([1, 0]), e, total)
+    is_largest = scores.eq(largest).astype("f32")
+    d_scores = d_shifted - is_largest * (d_shifted.sum(-1, keepdims=True) / is_largest.sum(-1, keepdims=True))
+    return (e / total) @ v, d_scores @ k, d_scores.transpose([1, 0]) @ q
+
+
+def test_the_maximum_is_found_among_scores_that_are_computed_again():
+    dims = [(128, 32), (256, 32), (256, 32), (128, 32)]
+    arrays = [np.random.default_rng(seed).standard_normal(each, np.float32) / 2 for seed, each in enumerate(dims)]
+    expected = api.interpret(build((through_the_maximum, dims), "f32"), *arrays)
+    executable = api.compile(
+        build((through_the_maximum, dims), "f32"), matmul_precision="high", vmem_bytes=700_000, jobs=1
+    )
+    for got, wanted in zip(executable.run(*arrays).outputs, expected, strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-3)
