@@ -12,7 +12,7 @@ from ...dialects import tpu, xla
 from ...support.affine import Affine
 from ..fusion.legality import HEAVY
 from ..matmul_cost import vector_cycles
-from ..memory.windows import may_share_with_an_input
+from ..memory.windows import access_of, may_share_with_an_input
 from .arrays import VmemArray
 from .body import Body
 from .cones import dependents, elementwise_cone, evaluate_through, pending_ops, users_of
@@ -54,7 +54,7 @@ class _Epilogue:
         stores = sum(1 / array.packed for array in arrays) + len(self.of_rows) / 4
         self.cycles = max(vector_cycles(cone, chip) + 1 / chip.vector_slots, stores / chip.store_slots)
         refs = {op.ref for op in served if isinstance(op, tpu.WriteOp)}
-        self.leaves_chip = any(isinstance(ref.owner, tpu.WindowOp) for ref in refs)
+        self.leaves_chip = any(isinstance(op := ref.owner, tpu.WindowOp) and access_of(op) == "dma" for ref in refs)
         self.may_repeat = not any(isinstance(use.operation, tpu.ReadOp) for ref in refs for use in ref.uses)
         self.in_place = [body.refs[ref] for ref in refs if may_share_with_an_input(ref)]
         """Rows that are computed again would have read their own result, so these keep the first."""
