@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,10 +57,11 @@ class Records:
         self._in_file = {record.key: record for record in map(Record.from_line, content.splitlines()) if record}
         self._is_torn = bool(content) and not content.endswith(b"\n")
 
-    def find(self, key: str, trials: int) -> Record | None:
-        """One from a search of at least so many trials."""
-        if (record := self._in_file.get(key)) and record.trials >= trials:
-            return record
+    def find(self, key: str, trials: int, earlier_keys: Sequence[str] = ()) -> Record | None:
+        """One from a search of at least so many trials. The file may have it under a key of an earlier compiler."""
+        for record in map(self._in_file.get, (key, *earlier_keys)):
+            if record and record.trials >= trials:
+                return record
         entry = self._cache.tuning(key, trials) if self._cache and trials else None
         if record := Record.from_line(entry) if entry else None:
             self._append(record)

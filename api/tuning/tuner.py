@@ -7,7 +7,6 @@ from contextlib import closing
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import tpu, xla
-from ...dialects.fingerprint import digest, structure_digest
 from ...dialects.modules import entry_function, print_module
 from ...passes import remarks
 from ...passes.driver import Driver
@@ -16,6 +15,7 @@ from ...reports.figures import modelled_microseconds
 from ..cache import Cache
 from ..kernels import KernelDriver
 from .choices import Choice, follow_ups, other_tiles, variants
+from .keys import key_of, long_key_of
 from .programs import Timing, fusions_of, time_program
 from .records import Record, Records
 from .trials import Bench, Trial, alone, trial_options
@@ -76,8 +76,8 @@ class _Tuner:
     def __init__(self, module: ModuleOp, options: Options, cache: Cache | None, records: Records) -> None:
         self.module, self.options, self.cache, self.records = module, options, cache, records
         self.target, self.trial_options = tpu.target_of(module), trial_options(options)
-        self.fusions, settings = fusions_of(module), self.trial_options.affecting_code()
-        self.kinds = [digest(structure_digest(self._alone(fusion)), settings) for fusion in self.fusions]
+        self.fusions, self.settings = fusions_of(module), self.trial_options.affecting_code()
+        self.kinds = [key_of(self._alone(fusion), self.settings) for fusion in self.fusions]
         self.examples: dict[str, xla.FusionOp] = {}
         for fusion, kind in zip(self.fusions, self.kinds):
             if Choice.of(fusion) == Choice() and not fusion.vmem_bytes:  # or it has been decided already
@@ -93,8 +93,9 @@ class _Tuner:
             return {}
         self.worth = self._worth(untuned)
         trials = share_out(self.options.tuning_budget, self.worth)
-        for kind in self.examples:
-            if record := self.records.find(kind, trials.get(kind, 0)):
+        for kind, fusion in self.examples.items():
+            earlier = [long_key_of(self._alone(fusion), self.settings)] if self.options.tuning_file else []
+            if record := self.records.find(kind, trials.get(kind, 0), earlier):
                 self.found[kind] = record
             elif trials.get(kind):
                 self.searched[kind] = trials[kind]
