@@ -22,3 +22,14 @@ func.func @needs_the_host_anyway(%x: tensor<f64>) -> (tensor<f32>, tensor<f64>) 
   %b = xla.sqrt %x : tensor<f64>
   func.return %a, %b : tensor<f32>, tensor<f64>
 }
+
+// -----
+
+// Going through f32 would round twice.
+// CHECK-LABEL: @narrowed_further
+// CHECK-NEXT:    xla.host
+// CHECK:           xla.convert %{{.*}} : tensor<f64> -> tensor<f16>
+func.func @narrowed_further(%x: tensor<f64>) -> tensor<f16> {
+  %a = xla.convert %x : tensor<f64> -> tensor<f16>
+  func.return %a : tensor<f16>
+}
