@@ -68,9 +68,9 @@ def estimate(demand: Demand, target: tpu.Target, step_cost: StepCost | None = No
         scalar += _WINDOW_CYCLES
         accesses += size / VREG_BYTES / (chip.store_slots * serial if written else chip.load_slots)
     traffic, order = _best_order(demand, moving)
-    share = 1 if (live := live_steps(demand)) is None else live.mean()
+    share = 1 if (live := live_steps(demand)) is None else float(live.mean())
     step_cost = step_cost or StepCost(space, target)
-    forms = [(step_cost.of(form, serial), used.mean()) for form, used in live_ranges(demand)]
+    forms = [(step_cost.of(form, serial), float(used.mean())) for form, used in live_ranges(demand)]
     forms = forms or [(step_cost.of(demand, serial, order if live is None else ()), 1)]
     computing = sum(work.cycles * part for work, part in forms)
     vmem += max(work.vmem_bytes for work, _ in forms)
@@ -81,6 +81,6 @@ def estimate(demand: Demand, target: tpu.Target, step_cost: StepCost | None = No
     step = max(compute, copying, share * chip.cycles(chip.dma_latency_us) + (copying + compute) / 2)
     exposed = sum(size for size, _ in moving) / chip.hbm_bytes_per_cycle
     if live is not None:  # a skipped step leaves no time to fetch for the one after it
-        waits = np.mean(~live & np.roll(live, -1, -1)) * steps_per_core
+        waits = float(np.mean(~live & np.roll(live, -1, -1))) * steps_per_core
         exposed += waits * (copying / max(share, 1 / steps) + chip.cycles(chip.dma_latency_us))
     return Cost((steps_per_core - 1) * step + compute + exposed, vmem, order)
