@@ -19,10 +19,9 @@ from .elementwise import immediate, integer, lower_elementwise
 from .emitter import Emitter, Word, as_affine
 from .lanes import clamped, from_panels
 from .movement import MOVEMENTS, followed_dims, source_dims
+from .relayouts import transposed, unpacked
 from .stages import Stages
 from .stores import fill_together, store_part
-from .sweep import in_order, longest_innermost, plan_axes, sweep
-from .transposes import paired_dim, transpose
 
 Key = SSAValue | tuple[SSAValue, str]
 """A value, or another form of it."""
@@ -95,7 +94,7 @@ class Body:
             if isinstance(op, tpu.ReadOp):
                 array = self.refs[op.ref]
                 with self.stage():
-                    self.keep(op.result, self._copy(array, array.sublane) if op in self.stages.snapshots else array)
+                    self.keep(op.result, unpacked(self, array, array.sublane) if op in self.stages.snapshots else array)
             elif isinstance(op, tpu.WriteOp) and op is self.stages.groups[op][-1]:
                 self._write(self.stages.groups[op], write)
             elif isinstance(op, tpu.PutOp):
@@ -274,10 +273,10 @@ class Body:
         copies = self.arrays[key]
         if not any(array.lane == spot.lane for array in copies):
             with self.stage(value, lasting=True):
-                self.keep(key, self._transposed(copies[0], spot.lane))
+                self.keep(key, transposed(self, copies[0], spot.lane))
         if not any(array.can_load(spot) for array in copies):
             with self.stage(value, lasting=True):
-                self.keep(key, self._copy(next(array for array in copies if array.lane == spot.lane), spot.sublane))
+                self.keep(key, unpacked(self, next(array for array in copies if array.lane == spot.lane), spot.sublane))
         array = next(array for array in copies if array.can_load(spot))
         return from_panels(self.e, spot, array.shape.dims, partial(array.load, self.e))
 
@@ -306,37 +305,3 @@ class Body:
 
     def fill(self, array: VmemArray, element: Callable[[Spot], Word], work: int) -> None:
         fill_together(self.e, [(array, element)], work)
-
-    def _copy(self, source: VmemArray, row: int | None) -> VmemArray:
-        """With one element to a word."""
-        array = self.temporary(source.shape, source.lane, source.sublane if source.packed > 1 else row)
-        self.fill(array, lambda spot: source.load(self.e, spot), 2)
-        return array
-
-    def _transposed(self, source: VmemArray, lane: int | None) -> VmemArray:
-        """The same values with another dimension on the lanes."""
-        dims = source.shape.dims
-        other = widest([d for d in range(len(dims)) if d != source.lane], dims, LANES)
-        if lane is None and source.lane is not None and other is not None and dims[other] >= SUBLANES:
-            return self._spread(self._transposed(source, other), source.lane)
-        if paired_dim(source, lane) is None:
-            array = self.temporary(source.shape, lane, source.lane)
-        else:
-            array = self.arena.allocate(source.shape, lane, source.lane, packed=2)
-        with self.e.scope(sealed=True):
-            transpose(self.e, source, array, lane)
-        return array
-
-    def _spread(self, source: VmemArray, row: int) -> VmemArray:
-        """Each element in all lanes. A permutation does for one register what would take a whole tile to transpose."""
-        e, dims, lane = self.e, source.shape.dims, source.lane
-        assert lane is not None
-        array = self.temporary(source.shape, None, row)
-        axes = plan_axes(range(len(dims)), dims, row, None, e.chip.vector_registers // 2)
-        with e.scope(sealed=True), sweep(e, longest_innermost(axes)) as points:
-            for point in points:
-                spot = Spot.of(dims, in_order(point, len(dims)), row, None)
-                panel, place = e.divmod(point[lane], LANES)
-                words = source.load(e, spot.at(lane, panel * LANES)._replace(lane=lane))
-                array.store(e, spot, [e.pure("vperm", words, e.word(place))])
-        return array

@@ -9,11 +9,12 @@ from xdsl.ir import SSAValue
 from ...dialects import xla
 from . import blocks as b
 from . import dataflow
-from .attention import normalise_last, safe_softmax
+from .attention import normalise_last
 from .gating import unroll_top_k
 from .matcher import Match, Matcher, anything, chain, dot, op, optional, outside, reduction, spread
 from .patches import is_patchwise, patches_as_matmul
 from .registry import Pattern, add
+from .safe_softmax import safe_softmax
 
 _MOST_USERS = 32
 """Of one value, that a pattern looks at. Looking at all for each of them would take quadratic time."""

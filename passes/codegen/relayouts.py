@@ -1,0 +1,48 @@
+"""Copies of a block in another layout."""
+
+from typing import TYPE_CHECKING
+
+from ...targets.chip import LANES, SUBLANES
+from .arrays import Spot, VmemArray, widest
+from .sweep import in_order, longest_innermost, plan_axes, sweep
+from .transposes import paired_dim, transpose
+
+if TYPE_CHECKING:
+    from .body import Body
+
+
+def unpacked(body: "Body", source: VmemArray, row: int | None) -> VmemArray:
+    """With one element to a word."""
+    array = body.temporary(source.shape, source.lane, source.sublane if source.packed > 1 else row)
+    body.fill(array, lambda spot: source.load(body.e, spot), 2)
+    return array
+
+
+def transposed(body: "Body", source: VmemArray, lane: int | None) -> VmemArray:
+    """The same values with another dimension on the lanes."""
+    dims = source.shape.dims
+    other = widest([d for d in range(len(dims)) if d != source.lane], dims, LANES)
+    if lane is None and source.lane is not None and other is not None and dims[other] >= SUBLANES:
+        return _spread(body, transposed(body, source, other), source.lane)
+    if paired_dim(source, lane) is None:
+        array = body.temporary(source.shape, lane, source.lane)
+    else:
+        array = body.arena.allocate(source.shape, lane, source.lane, packed=2)
+    with body.e.scope(sealed=True):
+        transpose(body.e, source, array, lane)
+    return array
+
+
+def _spread(body: "Body", source: VmemArray, row: int) -> VmemArray:
+    """Each element in all lanes. A permutation does for one register what would take a whole tile to transpose."""
+    e, dims, lane = body.e, source.shape.dims, source.lane
+    assert lane is not None
+    array = body.temporary(source.shape, None, row)
+    axes = plan_axes(range(len(dims)), dims, row, None, e.chip.vector_registers // 2)
+    with e.scope(sealed=True), sweep(e, longest_innermost(axes)) as points:
+        for point in points:
+            spot = Spot.of(dims, in_order(point, len(dims)), row, None)
+            panel, place = e.divmod(point[lane], LANES)
+            words = source.load(e, spot.at(lane, panel * LANES)._replace(lane=lane))
+            array.store(e, spot, [e.pure("vperm", words, e.word(place))])
+    return array
