@@ -1,6 +1,6 @@
 """Simulated figures for programs on several chips; docs/pods.md has the results.
 
-python benchmarks/pods.py [collectives] [measured] [tensor-parallel] [hiding] [llama]
+python benchmarks/pods.py [collectives] [measured] [tensor-parallel] [hiding] [symmetry] [llama]
 """
 
 import math
@@ -89,21 +89,35 @@ def tensor_parallel() -> None:
 
 
 def hiding() -> None:
-    """What overlapping saves, against the time in blocking collectives and against all that they add to a step."""
-    runs = {
-        label: estimate(mlp_training_step(chips, 24, 8192 * chips, 2048), latency_hiding=on)
-        for label, chips, on in (
-            ("1 chip", 1, False),
-            ("8 chips, blocking", 8, False),
-            ("8 chips, overlapped", 8, True),
-        )
-    }
+    """What overlapping saves of all that the other chips add to a step. Sharing the updates is counted apart."""
+    sharing = ["spmd-share-updates after xla-simplify-loops"]
     print("| Data parallel | Step | In collectives |")
-    for label, stats in runs.items():
-        print(f"| {label} | {stats['microseconds']:.0f} us | {stats.get(EXPOSED, 0):.0f} us |")
-    alone, blocking, overlapped = (stats["microseconds"] for stats in runs.values())
-    saved, waited, added = blocking - overlapped, runs["8 chips, blocking"][EXPOSED], blocking - alone
-    print(f"hidden: {saved / waited:.0%} of the collectives' time, {saved / added:.0%} of all that is added")
+    times = []
+    for label, chips, options in (
+        ("1 chip", 1, {}),
+        ("8 chips, blocking", 8, {"latency_hiding": False}),
+        ("8 chips, blocking, shared updates", 8, {"latency_hiding": False, "extra_passes": sharing}),
+        ("8 chips, overlapped, shared updates", 8, {}),
+    ):
+        stats = estimate(mlp_training_step(chips, 24, 8192 * chips, 2048), **options)
+        times.append(stats["microseconds"])
+        print(f"| {label} | {stats['microseconds']:.0f} us | {stats.get(EXPOSED, 0):.0f} us |", flush=True)
+    alone, blocking, shared, overlapped = times
+    print(f"hidden by overlapping, with shared updates on both sides: {(shared - overlapped) / (shared - alone):.1%}")
+    print(f"saved by overlapping and sharing together: {(blocking - overlapped) / (blocking - alone):.1%}")
+
+
+def symmetry() -> None:
+    """The CPU time of an estimate, with the same work on each chip. The first call, which decodes, is timed apart."""
+    estimate(mlp_training_step(1, 1, 8, 128))  # loads the engine
+    print("| Chips | First estimate | Next estimate |")
+    for chips in (1, 16, 256):
+        executable, times = api.compile(mlp_training_step(chips, 4, 8192 * chips, 2048), timeout=0), []
+        for _ in range(2):
+            start = time.process_time()
+            executable.estimate(every_chip=False)
+            times.append(f"{time.process_time() - start:.2f} s")
+        print(f"| {chips} | {' | '.join(times)} |", flush=True)
 
 
 def llama() -> None:
@@ -119,7 +133,8 @@ def llama() -> None:
 
 
 if __name__ == "__main__":
-    parts = {f.__name__.replace("_", "-"): f for f in (collectives, measured, tensor_parallel, hiding, llama)}
+    functions = collectives, measured, tensor_parallel, hiding, symmetry, llama
+    parts = {f.__name__.replace("_", "-"): f for f in functions}
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"there is no part {min(unknown)}; there are {', '.join(parts)}")
     for part in sys.argv[1:] or parts:
