@@ -91,21 +91,25 @@ def test_rounds_between_kernels_give_the_same_values_sooner(tmp_path):
     assert run.stats["cycles"] < blocking.estimate()["cycles"]
 
 
-@pytest.mark.parametrize("chip", [SLOW_TORUS, 'base = "v4"\nici_gb_per_s = 2\n'], ids=["one core", "two cores"])
-def test_rounds_in_the_pauses_of_one_kernel(tmp_path, chip):
-    x, w = small_integers(4, 64, 512), small_integers(4, 1024, 512)
+@pytest.mark.parametrize(
+    ("chip", "depth", "rows", "columns"),
+    [(SLOW_TORUS, 4096, 128, 128), ('base = "v4"\nici_gb_per_s = 2\n', 256, 256, 2048)],
+    ids=["one core keeps partial sums", "two cores keep a transposed operand"],
+)
+def test_rounds_in_the_pauses_of_one_kernel(tmp_path, chip, depth, rows, columns):
+    x, a, b = small_integers(4, 64, 512), small_integers(4, depth, rows), small_integers(4, depth, columns)
 
-    def program(g, x, w):
+    def program(g, x, a, b):
         gathered = g.op(xla.AllGatherOp, [x], groups=[range(4)], dim=0)
-        return g.op(xla.AllReduceOp, [x], groups=[range(4)]), gathered, w * w
+        return g.op(xla.AllReduceOp, [x], groups=[range(4)]), gathered, a.dot(b, ([0], [0]))
 
     options = {"target": chip_file(tmp_path, chip + "hbm_gb_per_s = 20\nlaunch_us = 0.1"), "topology": "4"}
-    module = on_each_chip(program, x, w)
+    module = on_each_chip(program, x, a, b)
     overlapped, blocking = (
         api.compile(module, opt_level=1, vmem_bytes=1 << 21, latency_hiding=on, **options) for on in (True, False)
     )
-    run = overlapped.run(x, w, per_kernel=True)
-    for got, wanted in zip(run.outputs, (x.sum(0), x.reshape(256, 512), w * w)):
+    run = overlapped.run(x, a, b, per_kernel=True)
+    for got, wanted in zip(run.outputs, (x.sum(0), x.reshape(256, 512), a.transpose(0, 2, 1) @ b)):
         assert np.array_equal(got, np.broadcast_to(wanted, got.shape))
     (rounds,) = (row for row in run.stats["per_kernel"] if row["name"] == "collectives.overlapped")
     assert rounds["launches"] > overlapped.assembly().count("call @collectives.overlapped")

@@ -80,6 +80,24 @@ def test_links_take_their_share_of_hbm():
     assert cycles_of_a_copy_beside(MIB) - cycles_of_a_copy_beside(0) == pytest.approx(2 * MIB / hbm, rel=0.05)
 
 
+def test_cores_copy_in_the_order_of_time_while_one_waits_for_another_chip():
+    """Core 0 copies once a signal has come. Core 1 copies early or late, and only the later copy may have to queue."""
+
+    def cycles(delay_of_core_1, copying):
+        body = f"""coreid -> s1; pne s1, #0 -> p0; jump @second if p0
+            sxor s0, #1 -> s1; rsignal s1, #1; semwait #1, #1
+            dma hbm[0], vmem[0], #0, #{MIB * (0 in copying)}; dmawait #0
+            smov #8000 -> s2; first: ssub s2, #1 -> s2; plt #0, s2 -> p0; jump @first if p0; halt
+        second:
+            smov #{delay_of_core_1} -> s2; spin: ssub s2, #1 -> s2; plt #0, s2 -> p0; jump @spin if p0
+            dma hbm[0], vmem[0], #0, #{4 * MIB * (1 in copying)}; dmawait #0"""
+        return program(body, "2", f".target v4\n.cores 2\n.memory hbm={4 * MIB} vmem={4 * MIB}").estimate()["cycles"]
+
+    undisturbed = cycles(1, [0])
+    assert cycles(2000, [0, 1]) == undisturbed
+    assert cycles(1, [0, 1]) > undisturbed + 3 * MIB / load_chip("v4").hbm_bytes_per_cycle
+
+
 def test_a_deadlock_says_who_waits_for_whom():
     with pytest.raises(api.Trap, match="deadlock") as raised:
         program(

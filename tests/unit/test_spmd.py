@@ -213,6 +213,12 @@ def test_chips_share_the_update_of_a_weight_that_is_the_same_on_all(differs):
     assert_same_values(whole, shared)
 
 
+@pytest.mark.parametrize(("batch", "shared"), [(8192, 2), (512, 0)])
+def test_updates_are_shared_only_where_matmuls_leave_the_links_idle(batch, shared):
+    whole = read_text(MODELS["mlp_training_step"](2, 2, 2 * batch, 2048), "mlp")
+    assert collectives(after(whole, "spmd-partition", "spmd-share-updates"))["reduce_scatter"] == shared
+
+
 def in_loops(module):
     return collectives(next(op for op in module.walk() if isinstance(op, xla.WhileOp)))
 

@@ -69,3 +69,29 @@ builtin.module attributes {xla.chips = #xla.field<2>} {
     func.return %1 : tensor<4096x4096xbf16>
   }
 }
+
+// -----
+
+// CHECK-LABEL: @a_shift_sends_only_its_halo
+// CHECK:         xla.collective_permute {{.*}} : tensor<1x128xf32>
+// CHECK-NOT:     xla.all_gather
+builtin.module attributes {xla.chips = #xla.field<4>} {
+  func.func @a_shift_sends_only_its_halo(%x: tensor<32x128xf32>) -> tensor<31x128xf32> {
+    %0 = xla.shard %x, split = [[[4, 1]], []] : tensor<32x128xf32>
+    %1 = xla.slice %0, starts = [1, 0], limits = [32, 128], strides = [1, 1] : tensor<32x128xf32> -> tensor<31x128xf32>
+    func.return %1 : tensor<31x128xf32>
+  }
+}
+
+// -----
+
+// CHECK-LABEL: @a_halo_larger_than_a_part_is_gathered
+// CHECK-NOT:     xla.collective_permute
+// CHECK:         xla.all_gather
+builtin.module attributes {xla.chips = #xla.field<4>} {
+  func.func @a_halo_larger_than_a_part_is_gathered(%x: tensor<32x128xf32>) -> tensor<20x128xf32> {
+    %0 = xla.shard %x, split = [[[4, 1]], []] : tensor<32x128xf32>
+    %1 = xla.slice %0, starts = [12, 0], limits = [32, 128], strides = [1, 1] : tensor<32x128xf32> -> tensor<20x128xf32>
+    func.return %1 : tensor<20x128xf32>
+  }
+}
