@@ -162,9 +162,8 @@ class Search:
                 latest[dims] = group
 
     def _merging(self, first: Group, second: Group) -> Iterator[Candidate]:
-        if not (first.matmuls and second.matmuls) or first.matmuls + second.matmuls <= self._most_matmuls(
-            (first, second)
-        ):
+        joins_matmuls = first.matmuls and second.matmuls
+        if not joins_matmuls or first.matmuls + second.matmuls <= self._most_matmuls((first, second)):
             saving = self.costs.saved_by_merging(first, second, self.flow.readers)
             yield Candidate(saving, (first, second), partial(self._merge, first, second))
 
