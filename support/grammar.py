@@ -18,6 +18,8 @@ from .errors import Error, Position
 from .files import write_whole
 
 _MOST_EXPECTED_SHOWN = 5
+_SHORTCUT = "_SHORTCUT"
+"""Ends the name of a terminal that only reads at once what others could. Errors name those instead."""
 
 
 def load_parser(path: Path, transformer: Transformer[Token, Any], starts: Sequence[str] = ("start",)) -> Lark:
@@ -73,7 +75,7 @@ def syntax_error(error: UnexpectedInput, parser: Lark, file: str, text: str) -> 
         end = text.rstrip()
         position = Position(file, end.count("\n") + 1, len(end) - end.rfind("\n"))
         return Error("unexpected end of input", position, ["the text may have been cut short"])
-    expected = sorted(_describe(parser, name) for name in error.expected)
+    expected = sorted(_describe(parser, name) for name in error.expected if not name.endswith(_SHORTCUT))
     hint = f"; expected {' or '.join(expected)}" if len(expected) <= _MOST_EXPECTED_SHOWN else ""
     return Error(f"unexpected {str(error.token)[:40]!r}{hint}", position)
 

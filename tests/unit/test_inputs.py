@@ -83,6 +83,11 @@ def test_truncated_text_is_a_located_error(language):
         assert caught.value.position, text[:end]
 
 
+def test_a_syntax_error_names_what_can_be_typed():
+    with pytest.raises(api.Error, match=r"(?m)unexpected 'tensor'; expected ':'$"):
+        api.interpret('func.func @main(%x: tensor<f32>) { %y = "stablehlo.abs"(%x) {} tensor<f32> }', X)
+
+
 def zipped():
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
