@@ -57,7 +57,7 @@ def test_the_choice_shows_in_the_ir(poor_model, tmp_path, capsys):
 
 @pytest.mark.parametrize("choice", [Choice((8, 128)), Choice((0,)), Choice(depth=1)])
 def test_a_recorded_winner_that_loses_is_dropped(choice, monkeypatch):
-    monkeypatch.setattr(Records, "find", lambda _, key, trials: Record(key, "v5e", "add", 99, choice, 1, 2))
+    monkeypatch.setattr(Records, "find", lambda self, key, *_: Record(key, "v5e", "add", 99, choice, 1, 2))
     assert tuned().assembly() == tuned(opt_level=2).assembly()
 
 
