@@ -21,6 +21,7 @@ from ..vmem import registers_in_order
 from .einsum import Einsum
 from .expansions.movement import written_in_parts
 from .simplifications.table import operands_of
+from .simplifications.transposes import transposed_early
 
 MOST_TAPS = 16
 """That are folded at once. Each takes a kernel."""
@@ -89,18 +90,6 @@ def _folding(chip: Chip, op: xla.ConvolutionOp, x: Tensor, dim: int) -> _Folding
     return _Folding(cycles + _convolving(chip, op, math.prod(kernel) // taps, taps * channels), dim, order)
 
 
-def _transposed(x: Tensor, order: list[int]) -> Tensor:
-    """Before any padding, and as one transpose, so that an argument can take the order."""
-    match op := x.value.owner:
-        case xla.PadOp():
-            source, fill = operands_of(x)
-            widths = ([ends[d] for d in order] for ends in (op.low, op.high, op.interior))
-            return _transposed(source, order).pad(fill, *widths)
-        case xla.TransposeOp():
-            return _transposed(operands_of(x)[0], [op.dims[d] for d in order])
-    return x.transpose(order)
-
-
 def _fold_taps(chip: Chip, op: xla.ConvolutionOp, builder: Builder, x: Tensor, weights: Tensor) -> Tensor | None:
     *kernel, channels, outputs = weights.dims
     plain = not any(op.low + op.high) and {*op.lhs_dilation, op.feature_groups, op.batch_groups} == {1}
@@ -115,7 +104,7 @@ def _fold_taps(chip: Chip, op: xla.ConvolutionOp, builder: Builder, x: Tensor, w
         return None
     remark(op, "applied", f"folded {kernel[dim]} taps into the {channels} channels: {estimates}")
 
-    source, stride = _transposed(x, order), op.strides[dim]
+    source, stride = transposed_early(x, order), op.strides[dim]
     reach = (op.shape.dims[dim + 1] - 1) * stride + 1
     starts = [tap * op.rhs_dilation[dim] for tap in range(kernel[dim])]
     stack = written_in_parts([source.slice_in(order.index(dim + 1), at, at + reach, stride) for at in starts], 0)

@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import xla
 from ...frontend.builder import Builder
-from ...frontend.tensor import Tensor
+from ..graph.simplifications.transposes import transposed_early
 from ..remarks import remark
 from .matcher import Match
 
@@ -36,13 +36,13 @@ def patches_as_matmul(match: Match) -> list[list[xla.Op]]:
         remark(op, "missed", f"vit_patch_embedding: with {channels} channels, the convolution is as fast")
         return []
     count, rows, columns = len(down), channels * math.prod(tall), math.prod(down) * batch
-    x = _transposed(image, [count + 2, *range(1, count + 1), 0, count + 1])
+    x = transposed_early(image, [count + 2, *range(1, count + 1), 0, count + 1])
     x = x.slice([0] * x.rank, [channels, *(n * size for n, size in zip(down, tall)), batch, across * wide])
     x = x.reshape([channels, *(size for pair in zip(down, tall) for size in pair), batch, across * wide])
     x = x.transpose([0, *range(2, 2 * count + 1, 2), *range(1, 2 * count, 2), x.rank - 2, x.rank - 1])
     x = x.reshape([rows, columns, across * wide]).transpose([0, 2, 1])
     x = x.reshape([rows, across, wide, columns]).transpose([1, 0, 2, 3]).reshape([across, rows * wide, columns])
-    weights = _transposed(kernel, [count + 1, *range(count + 1), count + 2]).reshape([rows * wide, features])
+    weights = transposed_early(kernel, [count + 1, *range(count + 1), count + 2]).reshape([rows * wide, features])
     product = x.dot(weights, ([1], [0]), precision=op.precision, dtype=op.shape.dtype)
     result = product.reshape([across, *down, batch, features]).transpose(
         [count + 1, *range(1, count + 1), 0, count + 2]
@@ -76,11 +76,3 @@ def _kernel_gradients(op: xla.ConvolutionOp) -> list[xla.ConvolutionOp]:
         and user.parent is op.parent
         and op.is_before_in_block(user)
     ]
-
-
-def _transposed(x: Tensor, dims: list[int]) -> Tensor:
-    """One transpose in all, if `x` is one already."""
-    inner = x.value.owner
-    if isinstance(inner, xla.TransposeOp):
-        return Tensor(x.builder, inner.operand).transpose(inner.dims[d] for d in dims)
-    return x.transpose(dims)

@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 from ....dialects import xla
 from ....frontend.builder import Builder
 from ....frontend.tensor import Tensor, identity
-from .table import RULES, is_generated, recomputed
+from .table import RULES, is_generated, operands_of, recomputed
 
 LOOKAHEAD = 32
 """How many values are searched for the inverse."""
@@ -16,6 +16,18 @@ _PASSABLE = (xla.ElementwiseOp, xla.PadOp, xla.SliceOp, xla.ConcatenateOp, xla.R
 
 def _inverse(dims: Sequence[int]) -> tuple[int, ...]:
     return tuple(map(dims.index, range(len(dims))))
+
+
+def transposed_early(x: Tensor, order: list[int]) -> Tensor:
+    """Before any padding, and as one transpose, so that an argument can take the order."""
+    match op := x.value.owner:
+        case xla.PadOp():
+            source, fill = operands_of(x)
+            widths = ([ends[d] for d in order] for ends in (op.low, op.high, op.interior))
+            return transposed_early(source, order).pad(fill, *widths)
+        case xla.TransposeOp():
+            return transposed_early(operands_of(x)[0], [op.dims[d] for d in order])
+    return x.transpose(order)
 
 
 def _scales(value: SSAValue, transpose: xla.TransposeOp) -> bool:
