@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import tpu, xla
 from ...support.shapes import F32, ceil_div
 from ...targets.chip import LANES, ROW_BYTES, SUBLANES, VREG_BYTES
-from ..codegen.effects import loops_around
+from ..codegen.effects import body_ops, loops_around
 from ..codegen.stages import Stages
 from ..fusion.legality import HEAVY
 from ..partition.estimates import flops
@@ -83,9 +83,12 @@ class KernelCosts:
 
     @cached_property
     def arena_bytes(self) -> int:
-        """A guess at what lowering needs for temporaries and spills."""
+        """A guess at what lowering needs for temporaries and spills. Branches share their place."""
         stages = Stages(self.kernel)
-        return self._margin + sum(_arena_bytes(op, stages) for op in stages.ops) * 9 // 8
+        whens = [op for op in self.kernel.body.ops if isinstance(op, tpu.WhenOp)]
+        branches = [sum(_arena_bytes(op, stages) for op in body_ops(when.body)) for when in whens]
+        total = sum(_arena_bytes(op, stages) for op in stages.ops) - sum(branches) + max(branches, default=0)
+        return self._margin + total * 9 // 8
 
     def _cycles(self, op: xla.Op) -> float:
         chip = self.chip

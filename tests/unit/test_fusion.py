@@ -98,8 +98,9 @@ def test_masked_blocks_are_skipped_and_every_row_keeps_its_value(mask, keys, ski
 
 def test_a_causal_mask_saves_time_unless_sparsity_is_off():
     module = attention(2048, 2048, MASKS["causal"])
-    sparse, dense = (api.compile(module, sparsity=on, jobs=1).estimate()["cycles"] for on in (True, False))
-    assert sparse < 0.95 * dense
+    sparse, dense = (api.compile(module, sparsity=on, jobs=1).estimate() for on in (True, False))
+    assert sparse["cycles"] < 0.95 * dense["cycles"]
+    assert sparse["vmem_bytes"] < dense["vmem_bytes"]  # the forms of the body share their temporaries
 
 
 @pytest.mark.parametrize("fast_math", [False, True])
