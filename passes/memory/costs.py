@@ -85,9 +85,10 @@ class KernelCosts:
     def arena_bytes(self) -> int:
         """A guess at what lowering needs for temporaries and spills. Branches share their place."""
         stages = Stages(self.kernel)
+        needs: dict[Operation, int] = {op: _arena_bytes(op, stages) for op in stages.ops}
         whens = [op for op in self.kernel.body.ops if isinstance(op, tpu.WhenOp)]
-        branches = [sum(_arena_bytes(op, stages) for op in body_ops(when.body)) for when in whens]
-        total = sum(_arena_bytes(op, stages) for op in stages.ops) - sum(branches) + max(branches, default=0)
+        branches = [sum(needs[op] for op in body_ops(when.body)) for when in whens]
+        total = sum(needs.values()) - sum(branches) + max(branches, default=0)
         return self._margin + total * 9 // 8
 
     def _cycles(self, op: xla.Op) -> float:
