@@ -18,7 +18,7 @@ from ..passes.fusion.loops.scan import holds_loop
 from ..passes.fusion.space import Space
 from ..passes.fusion.tile import Tile
 from ..passes.remarks import remark
-from ..passes.structure import structure_key
+from ..passes.structure import fusion_key
 from ..support.errors import Error, nearest
 from ..support.shapes import Shape, bytes_text
 from .pallas.code import Unsupported
@@ -62,7 +62,7 @@ def choose_kernels(module: ModuleOp, choice: Choice) -> None:
         if is_barred or isinstance(benefit, str):
             remark(fusion, "missed", f"{fusion.label} stays in XLA: {'that was asked for' if is_barred else benefit}")
             continue
-        if (key := structure_key(fusion, ("label",), dict.fromkeys(fusion.operands, -1))) not in tried:
+        if (key := fusion_key(fusion)) not in tried:
             tried[key] = _tile(fusion, target)
         if isinstance(tiled := tried[key], str):
             remark(fusion, "missed", f"{fusion.label} stays in XLA: {tiled}")

@@ -27,3 +27,8 @@ def structure_key(op: Operation, ignored: tuple[str, ...] = (), inner: dict[SSAV
     named = (op.properties | op.attributes).items()
     properties = frozenset((key, v.data if isinstance(v, Data) else v) for key, v in named if key not in ignored)
     return op.name, operands, properties, tuple(map(_type_key, op.results)), tuple(blocks)
+
+
+def fusion_key(fusion: Operation) -> Hashable:
+    """Equal for fusions that compute alike, whatever their labels and operands."""
+    return structure_key(fusion, ("label",), dict.fromkeys(fusion.operands, -1))

@@ -13,7 +13,7 @@ from ..passes.fusion.loops.plan import plan_of
 from ..passes.fusion.loops.scan import holds_loop
 from ..passes.machine.blocks import codes_of
 from ..passes.partition import estimates
-from ..passes.structure import structure_key
+from ..passes.structure import fusion_key
 from ..passes.trip_counts import Repeats
 
 _MOST_POSITIONS = 16
@@ -52,7 +52,7 @@ def modelled_microseconds(module: ModuleOp) -> float | None:
     target, known, cycles = tpu.target_of(module), dict[Hashable, float](), 0.0
     repeats = Repeats()
     for fusion in (op for op in module.walk() if isinstance(op, xla.FusionOp)):
-        if (key := structure_key(fusion, ("label",), dict.fromkeys(fusion.operands, -1))) not in known:
+        if (key := fusion_key(fusion)) not in known:
             plan = plan_of(fusion, target) if holds_loop(fusion) else None
             ops = [op for op in fusion.body.ops if isinstance(op, xla.Op)][:-1]
             known[key] = plan.cycles if plan else cost.cycles(ops, target)

@@ -11,7 +11,7 @@ from ...dialects import xla
 from ...dialects.modules import entry_function
 from ...support.shapes import Array
 from ..remarks import remark
-from ..structure import structure_key
+from ..structure import fusion_key
 from .known_values import KnownValues, rearranged, source_of
 from .live_steps import LIVE, block_size
 from .space import Space
@@ -66,7 +66,7 @@ def _may_have_dead_blocks(fusion: xla.FusionOp, known: KnownValues) -> bool:
 
 
 def _computation(fusion: xla.FusionOp, known: KnownValues) -> Hashable:
-    return structure_key(fusion, ("label",), dict.fromkeys(fusion.operands, -1)), *map(known.recipe, fusion.operands)
+    return fusion_key(fusion), *map(known.recipe, fusion.operands)
 
 
 def _live_blocks(dead: Array | None) -> Array | None:

@@ -15,7 +15,7 @@ from ...support.recursion import deep_recursion
 from ...support.shapes import round_up
 from ..graph.dead_code import remove_dead_code
 from ..partition import estimates
-from ..structure import structure_key
+from ..structure import fusion_key
 from ..trip_counts import Repeats
 from ..vmem import deepest
 from .demand import Demand
@@ -57,7 +57,7 @@ class Tile(ModulePass):
         while pending:
             fusion = pending.pop()
             layouts = tuple(map(tpu.layout_of, fusion.operands))
-            if (key := (structure_key(fusion, ("label",), dict.fromkeys(fusion.operands, -1)), layouts)) not in built:
+            if (key := (fusion_key(fusion), layouts)) not in built:
                 built[key] = launcher = self._build(fusion, target)
                 if launcher:
                     add(launcher.kernel, fusion)

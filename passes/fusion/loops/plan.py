@@ -12,7 +12,7 @@ from ....dialects.tpu import Box, Span
 from ....dialects.tpu.box import box_sizes
 from ....support.shapes import F32, Shape, ceil_div, round_up
 from ....targets.chip import LANES, ROW_BYTES, SUBLANES, Chip
-from ...structure import structure_key
+from ...structure import fusion_key
 from ...vmem import SPILL_ALLOWANCE_SHARE, block_bytes, registers_in_order
 from .axes import Axes, operand_boxes, tiled
 from .scan import Refusal, Scan, is_view
@@ -197,7 +197,7 @@ class Model:
     def best_of_its_kind(self, known: dict[Hashable, Plan]) -> Plan:
         """Repeated layers share one search."""
         fusion = self.scan.fusion
-        if (key := structure_key(fusion, ("label",), dict.fromkeys(fusion.operands, -1))) not in known:
+        if (key := fusion_key(fusion)) not in known:
             known[key] = self.best()
         return known[key]
 
