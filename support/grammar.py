@@ -1,21 +1,14 @@
 """Loads lark's parsers, and turns their complaints into located errors."""
 
-import hashlib
-import json
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
-import lark
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
-from lark.grammar import Rule
-from lark.lexer import TerminalDef
 
 from .errors import Error, Position
-from .files import write_whole
 
 _MOST_EXPECTED_SHOWN = 5
 _SHORTCUT = "_SHORTCUT"
@@ -23,33 +16,9 @@ _SHORTCUT = "_SHORTCUT"
 
 
 def load_parser(path: Path, transformer: Transformer[Token, Any], starts: Sequence[str] = ("start",)) -> Lark:
-    """Loads a parser. Its tables take a fifth of a short command to make, so they are kept beside the bytecode.
-
-    Lark's own cache is a pickle that it overwrites in place and does not check, so the tables are saved as JSON, after
-    a checksum that also covers the grammar."""
-    grammar, file = path.read_text(), Path(cache_from_source(path)).with_suffix(".tables")
-
-    def seal(tables: bytes) -> bytes:
-        return hashlib.sha256(f"{lark.__version__} {[*starts]} {grammar}".encode() + tables).hexdigest().encode()
-
-    with suppress(OSError):
-        found, _, tables = file.read_bytes().partition(b"\n")
-        if found == seal(tables):
-            saved = json.loads(tables, object_hook=_with_numbers_as_keys)
-            saved["data"]["options"]["transformer"] = transformer
-            return Lark.load(saved)
-    parser = Lark(grammar, parser="lalr", start=[*starts], transformer=transformer)
-    if not sys.dont_write_bytecode:
-        data, memo = parser.memo_serialize([TerminalDef, Rule])
-        data["options"] = data["options"] | {"transformer": None}
-        tables = json.dumps({"data": data, "memo": memo}, separators=(",", ":")).encode()
-        with suppress(Error):
-            write_whole(file, seal(tables) + b"\n" + tables)
-    return parser
-
-
-def _with_numbers_as_keys(values: dict[str, Any]) -> dict[Any, Any]:
-    return {int(key) if key.isdecimal() else key: value for key, value in values.items()}
+    """Loads a parser. Its tables take a fifth of a short command to make, so they are kept beside the bytecode."""
+    tables = not sys.dont_write_bytecode and f"{cache_from_source(path)}.tables"
+    return Lark(path.read_text(), parser="lalr", start=[*starts], transformer=transformer, cache=tables)
 
 
 def position_of(token: Token, file: str) -> Position:

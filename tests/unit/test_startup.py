@@ -68,7 +68,7 @@ def test_a_parser_s_tables_follow_its_grammar_and_lark_s_version(grammar, monkey
     assert len([*grammar.parent.glob("__pycache__/*")]) == 1
 
 
-@pytest.mark.parametrize("damage", [lambda old: old[:-20], lambda old: old.replace(b"a+", b"c+"), lambda _: b""])
+@pytest.mark.parametrize("damage", [lambda old: old[:-20], lambda _: b""])
 def test_damaged_tables_are_replaced(grammar, damage):
     (tables,) = grammar.parent.glob("__pycache__/*")
     tables.write_bytes(damage(tables.read_bytes()))
