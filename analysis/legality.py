@@ -6,6 +6,7 @@ from typing import TypeGuard
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import tpu, xla
+from ..support.graphs import post_order
 from ..targets.chip import Chip
 from .program import DEVICE_TYPES, is_view, runs_on_scalar_unit
 from .reshapes import only_splits, works_on_blocks
@@ -97,16 +98,8 @@ def refusal(ops: Sequence[xla.Op], results: Collection[SSAValue], chip: Chip, mo
 def _most_live(ops: Sequence[xla.Op], results: Collection[SSAValue]) -> int:
     """Counts the most values that are live at once, if each operand is computed when it is first needed."""
     computed = {op for op in ops if isinstance(op, xla.ElementwiseOp)}
-    order: dict[xla.Op, None] = {}
-    ends = (op for op in reversed(ops) if op not in computed or op.result in results)
-    pending: list[tuple[object, bool]] = [(op, False) for op in ends]
-    while pending:
-        op, is_ready = pending.pop()
-        if isinstance(op, xla.Op) and op not in order:
-            if is_ready:
-                order[op] = None
-            else:
-                pending += [(op, True), *((x.owner, False) for x in reversed(op.operands) if x.owner in computed)]
+    ends = [op for op in ops if op not in computed or op.result in results]
+    order = [*post_order(ends, lambda op: (x.owner for x in op.operands if x.owner in computed))]
     live: set[object] = set()
     most = 0
     for op in reversed(order):

@@ -64,7 +64,7 @@ class KernelCompiler:
         self, manager: PassManager, module: ModuleOp, passes: list[ModulePass], options: Options
     ) -> list[tpu.CodeOp]:
         """Takes the kernels out of the module and compiles them."""
-        kernels, origins = tpu.kernels_of(module), _origins(module)
+        kernels, origins = tpu.kernels_of(module), tpu.origins_of(entry_function(module))
         if ENTRY in kernels:
             raise error_at(kernels[ENTRY], f"a kernel cannot be called {ENTRY}")
         identity = fingerprint(passes) if self._cache else passes  # a cache must notice when a user's pass is edited
@@ -85,12 +85,12 @@ class KernelCompiler:
 
         codes: dict[int, tpu.CodeOp] = {}
         for name, kernel in kernels.items():
-            labels, code = tuple(origins.get(name, [name])), compiled[keys[name]]
+            code = compiled[keys[name]]
             code = code.clone() if id(code) in codes else code
             code.location, code.properties["symbol"] = kernel.location, xla.FieldAttr(name)
             code.properties.pop("origins", None)
-            if labels != (name,):
-                code.properties["origins"] = xla.FieldAttr(labels)
+            if name in origins:
+                code.properties["origins"] = xla.FieldAttr(origins[name])
             codes[id(code)] = code
         return list(codes.values())
 
@@ -136,11 +136,3 @@ def compile_alone(manager: PassManager, module: ModuleOp, passes: list[ModulePas
 
 def _compile_text(text: str, passes: list[ModulePass]) -> bytes:
     return to_entry(compile_alone(PassManager(), parse_module(text, "<kernel>"), passes))
-
-
-def _origins(module: ModuleOp) -> dict[str, dict[str, None]]:
-    origins: dict[str, dict[str, None]] = {}
-    for op in entry_function(module).walk():
-        if isinstance(op, tpu.LaunchOp):
-            origins.setdefault(op.kernel, {})[op.origin or op.kernel] = None
-    return origins

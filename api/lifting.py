@@ -23,6 +23,7 @@ from ..passes.pipeline.stages import stage_of
 from ..passes.registry import PASSES
 from ..runtime.directives import REPEATED
 from ..runtime.image import Image
+from ..support.graphs import post_order
 
 Source = int | bytes
 """An argument's value comes from the caller's argument at that place, or is one repeated element."""
@@ -73,17 +74,12 @@ def lift_scalars(module: ModuleOp, options: Options) -> list[Source]:
 
 def _sort_from_results(block: Block) -> None:
     """Puts each op just before its first user, as a dump's order depends on its parameters. No op may be dead."""
-    order: dict[Operation, None] = {}
-    entered: set[Operation] = set()
-    pending = [op for op in reversed(block.ops) if not (op.results and xla.is_pure(op))]
-    while pending:
-        if (op := pending[-1]) in entered:
-            order.setdefault(pending.pop())
-            continue
-        entered.add(op)
-        makers = [x.owner for inner in op.walk() for x in inner.operands if isinstance(x.owner, Operation)]
-        pending += [maker for maker in reversed(makers) if maker.parent is block and maker not in entered]
-    for op in order:
+
+    def makers(op: Operation) -> list[Operation]:
+        owners = (x.owner for inner in op.walk() for x in inner.operands)
+        return [owner for owner in owners if isinstance(owner, Operation) and owner.parent is block]
+
+    for op in [*post_order([op for op in block.ops if not (op.results and xla.is_pure(op))], makers)]:
         block.add_op(block.detach_op(op))
 
 

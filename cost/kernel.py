@@ -93,6 +93,8 @@ class FusionModel:
             for x in space.roots
         ]
         if demand.is_split:  # each step also updates the running sums
-            sums = (block for block in blocks if block.op in space.heroes and block.op not in self.steps.contractions)
+            sums = (
+                block for block in blocks if block.op in space.final_sums and block.op not in self.steps.contractions
+            )
             stores += [BlockStore(block.op.results[0], block.dims, 1, block.op) for block in sums]
         return self.steps.price(blocks, stores, period, demand.is_split)

@@ -1,7 +1,7 @@
 """Chooses how a loop's kernel cuts the parallel axes and the trips, by a cost model on shapes."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import permutations
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from ..analysis.vmem import SPILL_ALLOWANCE_SHARE, block_bytes, registers_in_ord
 from ..dialects import tpu, xla
 from ..dialects.tpu import Box, Span
 from ..dialects.tpu.box import box_sizes
+from ..support.graphs import reachable
 from ..support.shapes import F32, Shape, ceil_div, round_up
 from ..targets.chip import LANES, ROW_BYTES, SUBLANES, VREG_BYTES, Chip
 from ..targets.layout import Layout
@@ -85,15 +86,12 @@ def _instructions(op: xla.Op, operands: list[list[int]], result: list[int]) -> f
 
 def _windows(value: SSAValue, box: Box) -> set[tuple[SSAValue, Shape]]:
     """The arguments that fetching a box of an invariant value reads, with the shapes of their windows."""
-    found, pending, seen = set[tuple[SSAValue, Shape]](), [(value, box)], set[tuple[SSAValue, Box]]()
-    while pending:
-        value, box = item = pending.pop()
-        if item not in seen and isinstance(op := value.owner, xla.Op):
-            pending += zip(op.operands, operand_boxes(op, box))
-        elif item not in seen:
-            found.add((value, xla.shape_of(value).with_dims(box_sizes(box))))
-        seen.add(item)
-    return found
+
+    def sources(part: tuple[SSAValue, Box]) -> Iterable[tuple[SSAValue, Box]]:
+        return zip(op.operands, operand_boxes(op, part[1])) if isinstance(op := part[0].owner, xla.Op) else ()
+
+    read = ((x, part) for x, part in reachable([(value, box)], sources) if not isinstance(x.owner, xla.Op))
+    return {(x, xla.shape_of(x).with_dims(box_sizes(part))) for x, part in read}
 
 
 class LoopModel:

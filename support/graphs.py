@@ -14,3 +14,15 @@ def reachable(starts: Iterable[Node], following: Callable[[Node], Iterable[Node]
             seen.add(node)
             yield node
             pending += following(node)
+
+
+def post_order(starts: Iterable[Node], needed: Callable[[Node], Iterable[Node]]) -> Iterator[Node]:
+    """Yields the starts and all that they need, depth first, each once and after what it needs."""
+    seen, path, rests = set[Node](), list[Node](), [iter(starts)]
+    while rests:
+        if (node := next((node for node in rests[-1] if node not in seen), None)) is not None:
+            seen.add(node)
+            path.append(node)
+            rests.append(iter(needed(node)))
+        elif rests.pop() and path:
+            yield path.pop()

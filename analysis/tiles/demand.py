@@ -140,7 +140,7 @@ class Demand:
         self.spans = [Span(axis(a) * n, n) if self.grid[a] > 1 else Span.whole(n) for a, n in enumerate(tile)]
         self.spans[len(tile) - 1 :] = [only] if only else self.spans[-1:]
         self.is_split = any(n > 1 for n in self.grid[len(space.dims) :])
-        """Whether the final matmuls or reductions (the heroes) run over several grid steps."""
+        """Whether the final matmuls or reductions run over several grid steps."""
         self.boxes: dict[SSAValue, dict[Box, None]] = {root: {self.root_box(root): None} for root in space.maps}
         if isinstance(space.update, xla.PutOp):
             for start in space.update.operands[2:]:
@@ -188,7 +188,7 @@ class Demand:
 
     def reduced_spans(self, op: xla.Op) -> list[Span]:
         space, nest = self.space, self.space.nests[op]
-        if op in space.heroes or (space.online and op is space.online.maximum):
+        if op in space.final_sums or (space.online and op is space.online.maximum):
             return self.spans[len(space.dims) :]
         return [Span.whole(n) for n in nest.sizes[nest.kept :]]
 

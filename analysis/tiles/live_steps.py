@@ -28,16 +28,16 @@ def block_size(loop_size: int) -> int:
 
 
 def live_blocks(space: Space) -> dict[xla.Op, Array]:
-    """Returns each dot's live blocks, or nothing unless every hero has them or is the sum of such a dot's softmax."""
+    """Returns each dot's live blocks, if every final sum has them or is the sum of such a dot's softmax."""
     found, scaled = {}, space.online.rows if space.online else {}
-    for hero in space.heroes:
-        if isinstance(live := hero.attributes.get(LIVE), xla.LiteralAttr):
-            shape, sizes = live.data.shape, space.nests[hero].sizes
+    for final in space.final_sums:
+        if isinstance(live := final.attributes.get(LIVE), xla.LiteralAttr):
+            shape, sizes = live.data.shape, space.nests[final].sizes
             fits = all(n in (1, ceil_div(size, block_size(size))) for n, size in zip(shape.dims, sizes))
             if shape.dtype != BOOL or shape.rank != len(sizes) or not fits:
-                raise error_at(hero, f"'{LIVE}' needs an i1 for each block of the dot's loops")
-            found[hero] = live.data.array
-        elif not (hero in scaled and isinstance(hero, xla.ReduceOp)):
+                raise error_at(final, f"'{LIVE}' needs an i1 for each block of the dot's loops")
+            found[final] = live.data.array
+        elif not (final in scaled and isinstance(final, xla.ReduceOp)):
             return {}
     if scaled and not found.keys() & scaled:  # zero weights of another dot say nothing about the softmax
         return {}

@@ -28,12 +28,12 @@ class OnlineSoftmax(NamedTuple):
 
 
 def find_online_softmax(space: "Space") -> OnlineSoftmax | None:
-    if not any(isinstance(hero, xla.DotOp) for hero in space.heroes) or len(space.sizes) != len(space.dims) + 1:
+    if not any(isinstance(final, xla.DotOp) for final in space.final_sums) or len(space.sizes) != len(space.dims) + 1:
         return None
     for op, nest in space.nests.items():
         is_maximum = isinstance(op, xla.ReduceOp) and op.combiner is xla.MaximumOp and _is(op.inits[0], -np.inf)
-        over_keys = nest.sizes[nest.kept :] == space.sizes[-1:] and op not in space.heroes
-        if isinstance(op, xla.ReduceOp) and is_maximum and over_keys and (rows := _scaled_heroes(op, space)):
+        over_keys = nest.sizes[nest.kept :] == space.sizes[-1:] and op not in space.final_sums
+        if isinstance(op, xla.ReduceOp) and is_maximum and over_keys and (rows := _scaled_sums(op, space)):
             return OnlineSoftmax(op, rows)
     return None
 
@@ -55,24 +55,24 @@ def spread(x: Tensor, rows: Rows, over: Tensor) -> Tensor:
 
 
 def has_plain_weights(space: "Space") -> bool:
-    """Whether every hero sums the softmax's weights as they are, with no further factor such as dropout."""
-    if not space.online or not all(hero in space.online.rows for hero in space.heroes):
+    """Whether every final sum takes the softmax's weights as they are, with no further factor such as dropout."""
+    if not space.online or not all(final in space.online.rows for final in space.final_sums):
         return False
-    needed, after = space.before(hero.results[0] for hero in space.heroes), set[object]([space.online.maximum])
+    needed, after = space.before(final.results[0] for final in space.final_sums), set[object]([space.online.maximum])
     for op in space.ops:
         if op in needed and any(operand.owner in after for operand in op.operands):
             after.add(op)
     return not any(isinstance(op, xla.MultiplyOp) for op in after)
 
 
-def _scaled_heroes(maximum: xla.ReduceOp, space: "Space") -> dict[xla.Op, Rows] | None:
+def _scaled_sums(maximum: xla.ReduceOp, space: "Space") -> dict[xla.Op, Rows] | None:
     """Follows the maximum forward: it is spread, subtracted, exponentiated, and from then on only a factor."""
-    scores, needed = maximum.inputs[0], space.before(hero.results[0] for hero in space.heroes)
+    scores, needed = maximum.inputs[0], space.before(final.results[0] for final in space.final_sums)
     own = tuple(d if n > 1 else None for d, n in enumerate(maximum.shape.dims))
     kept = [d for d in range(maximum.shapes[0].rank) if d not in maximum.dims]
     in_scores = tuple(None if d is None else kept[d] for d in own)
     roles: dict[SSAValue, tuple[str, Rows]] = {maximum.result: ("maximum", own)}
-    heroes: dict[xla.Op, Rows] = {}
+    final_sums: dict[xla.Op, Rows] = {}
     for op in space.ops:
         places = [place for place, operand in enumerate(op.operands) if operand in roles]
         if op not in needed or not places:
@@ -88,14 +88,14 @@ def _scaled_heroes(maximum: xla.ReduceOp, space: "Space") -> dict[xla.Op, Rows] 
             roles[op.result] = "exponent", rows
         elif (role, type(op)) in (("exponent", xla.ExponentialOp), ("factor", xla.MultiplyOp)):
             roles[op.result] = "factor", rows
-        elif role == "factor" and op in space.heroes and _is_a_sum(op):
+        elif role == "factor" and op in space.final_sums and _is_a_sum(op):
             nest = space.nests[op]
-            heroes[op] = tuple(None if d is None else nest.maps[places[0]][d].variables[0] for d in rows)
-            if any(loop in nest.reduced for loop in heroes[op]):
+            final_sums[op] = tuple(None if d is None else nest.maps[places[0]][d].variables[0] for d in rows)
+            if any(loop in nest.reduced for loop in final_sums[op]):
                 return None
         else:
             return None
-    return heroes
+    return final_sums
 
 
 def _is_a_sum(op: xla.Op) -> bool:

@@ -27,8 +27,8 @@ class _Fit(NamedTuple):
 class Space:
     """The loops of a fusion: first the dimensions of one result, the `leader`, and then the reduced dimensions.
 
-    Only the last matmuls or reductions before the leader can spread their sums over several grid steps. As in XLA,
-    these ops are called the `heroes`, and the reduced loops are theirs.
+    Only the last matmuls or reductions before the leader can spread their sums over several grid steps. These are
+    the `final_sums`, and the reduced loops are theirs.
     """
 
     def __init__(self, ops: Sequence[xla.Op], roots: Sequence[SSAValue], inputs: Iterable[SSAValue]) -> None:
@@ -51,13 +51,13 @@ class Space:
         self.shuffles = {op for op in self.ops if shuffles_lanes(op) and op.operands[0] not in self.inputs}
         self.dims: tuple[int, ...] = ()
         self.sizes: tuple[int, ...] = ()
-        self.heroes: list[xla.Op] = []
+        self.final_sums: list[xla.Op] = []
         self.online: OnlineSoftmax | None = None
         self.maps: dict[SSAValue, LoopMap] = {}
         self.units: list[int] = []
         """The number that each loop's tile must be a multiple of."""
         self.epilogue: set[Operation] = set()
-        """The ops that need a hero's result."""
+        """The ops that need the result of a final sum."""
 
         # Another result's transpose is only the order in which it is stored.
         cores = {root: self._untransposed(root) if len(self.roots) > 1 else root for root in self.roots}
@@ -72,7 +72,7 @@ class Space:
             is_better = fits[best].repeats < fit.repeats
             self._lead(best if is_better else leaders[0], sinks, cores, follow=is_better)
         parallel = [False] * len(self.dims)
-        nests = [self.nests[hero] for hero in self.heroes]
+        nests = [self.nests[final] for final in self.final_sums]
         self.exact = parallel + [any(slides) for slides in zip(*(map(n.slides, n.reduced) for n in nests))]
         """Whether the tile must divide each loop, as it must for a window's taps, which cannot be masked."""
 
@@ -99,7 +99,7 @@ class Space:
         return needed
 
     def is_streamed(self, root: SSAValue) -> bool:
-        """Whether a result is written at each step of the heroes' reduction, rather than after it."""
+        """Whether a result is written at each step of the final sums, rather than after them."""
         return any(loop is not None and loop >= len(self.dims) for loop in self.maps[root])
 
     def _operands(self, value: SSAValue) -> Sequence[SSAValue]:
@@ -140,7 +140,7 @@ class Space:
 
     def _start(self, leaders: list[SSAValue]) -> Demand:
         self.maps = {leader: tuple(range(len(self.dims))) for leader in leaders}
-        self._choose_heroes()
+        self._choose_final_sums()
         self.units = [1] * len(self.sizes)
         return self._probe()
 
@@ -171,16 +171,16 @@ class Space:
             for loop, n in zip(found, dims)
         )
 
-    def _choose_heroes(self) -> None:
+    def _choose_final_sums(self) -> None:
         inner = self.before(operand for op in self.nests for operand in op.operands)
         leading = self.before(self.maps)
         last = [op for op in self.nests if op not in inner and op in leading]
         last.sort(key=lambda op: not isinstance(op, xla.ContractionOp))
         reduced = {op: self.nests[op].sizes[self.nests[op].kept :] for op in last}
-        self.heroes = [op for op in last if reduced[op] == reduced[last[0]]]
+        self.final_sums = [op for op in last if reduced[op] == reduced[last[0]]]
         self.sizes = self.dims + (reduced[last[0]] if last else ())
         self.online = find_online_softmax(self)
-        after: set[object] = set(self.heroes)
+        after: set[object] = set(self.final_sums)
         self.epilogue = set()
         for op in self.ops:
             if any(operand.owner in after for operand in op.operands):
@@ -192,7 +192,7 @@ class Space:
         parallel, reduced = range(len(self.dims)), range(len(self.dims), len(self.sizes))
         if not self.is_streamed(root):
             reduced = ()
-        elif root.owner in self.epilogue or root.owner in self.heroes:
+        elif root.owner in self.epilogue or root.owner in self.final_sums:
             loops = tuple(loop for loop in loops if loop in parallel)
         return [loop for loop in (*parallel, *reduced) if loop not in loops]
 

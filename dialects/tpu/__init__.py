@@ -18,7 +18,7 @@ from .code import (
     instructions_in,
 )
 from .collective import CollectiveOp
-from .kernel import KernelOp, LaunchOp, kernels_of
+from .kernel import KernelOp, LaunchOp, kernels_of, origins_of
 from .kernel_body import (
     BlockOp,
     GridIndexOp,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import region_def, traits_def, var_operand_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -129,3 +129,12 @@ class LaunchOp(Op, name="tpu.launch"):
                 )
         if any(place >= 0 and kernel.input_args[place].first_use for place in self.aliases):
             raise VerifyException("aliases an input that its kernel reads; use a read_write window on the output")
+
+
+def origins_of(function: Operation) -> dict[str, tuple[str, ...]]:
+    """The labels of the fusions that each kernel serves, unless it only serves the one that it is named after."""
+    labels: dict[str, dict[str, None]] = {}
+    for op in function.walk():
+        if isinstance(op, LaunchOp):
+            labels.setdefault(op.kernel, {})[op.origin or op.kernel] = None
+    return {name: tuple(found) for name, found in labels.items() if [*found] != [name]}

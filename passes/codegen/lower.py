@@ -1,4 +1,3 @@
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,6 @@ from ...analysis.vmem import KERNEL_FRAME, check_vmem
 from ...dialects import tpu
 from ...dialects.locations import error_at
 from ...dialects.modules import entry_function
-from ...dialects.nesting import ops_in
 from ...support.recursion import deep_recursion
 from ..memory.table import buffer_table
 from .collectives import Routines, smem_middle
@@ -32,11 +30,9 @@ class Lower(ModulePass):
         function, target = entry_function(op), tpu.target_of(op)
         chip, half = target.chip, smem_middle(target.chip)
         shared = (KERNEL_FRAME + half) // 16 * 8  # a kernel that pauses keeps what it has spilled
-        origins: dict[str, dict[str, None]] = defaultdict(dict)
-        for launch in ops_in(function, tpu.LaunchOp):
-            origins[launch.kernel][launch.origin or launch.kernel] = None
-        if "main" in origins:
-            raise error_at(tpu.kernels_of(op)["main"], "a kernel cannot be called main")
+        kernels, origins = tpu.kernels_of(op), tpu.origins_of(function)
+        if "main" in kernels:
+            raise error_at(kernels["main"], "a kernel cannot be called main")
 
         (entry := EntryProgram(e := Emitter(chip), function, target.cores, routines := Routines(op))).emit()
         lowered: list[Operation] = [
@@ -46,21 +42,12 @@ class Lower(ModulePass):
         ]
         for name, code, vmem, source, in_pauses in routines.emitted():
             lowered.append(_code(name, code, source, vmem=vmem, smem=(shared if in_pauses else KERNEL_FRAME, half)))
-        for name, kernel in tpu.kernels_of(op).items():
+        for name, kernel in kernels.items():
             with deep_recursion():
                 (pipeline := GridPipeline(e := Emitter(chip), kernel, target.cores)).emit()
-            vmem, labels = (pipeline.arena.peak, kernel.arena[1]), tuple(origins[name]) or (name,)
-            lowered.append(
-                _code(
-                    name,
-                    e.code,
-                    kernel,
-                    vmem=vmem,
-                    smem=(KERNEL_FRAME, shared if kernel.lends else half),
-                    origins=() if labels == (name,) else labels,
-                    schedule=kernel.schedule,
-                )
-            )
+            vmem, smem = (pipeline.arena.peak, kernel.arena[1]), (KERNEL_FRAME, shared if kernel.lends else half)
+            labels = origins.get(name, ())
+            lowered.append(_code(name, e.code, kernel, vmem=vmem, smem=smem, origins=labels, schedule=kernel.schedule))
         for old in list(op.ops):
             op.body.block.erase_op(old)
         op.body.block.add_ops(lowered)

@@ -13,6 +13,7 @@ from ...analysis.groups import Dataflow, Group, Node, Rank
 from ...analysis.legality import HEAVY, refusal
 from ...cost.fusion import FusionCosts
 from ...dialects import xla
+from ...support.graphs import reachable
 from .. import remarks
 from .hooks import HOOKS, ProposedFusion, Ruling, consult_hooks
 
@@ -75,11 +76,7 @@ class Search:
         made = (flow.maker.get(value) for op in ops for value in op.results)
         makers: dict[Node, None] = {node: None for node in made if isinstance(node, Group)}
         last = max((node.rank for node in makers), default=())
-        after, pending = dict[Node, None](makers), list[Node](makers)
-        while pending:
-            later = [node for node in flow.consumers(pending.pop()) if node.rank < last and node not in after]
-            after.update(dict.fromkeys(later))
-            pending += later
+        after = reachable(makers, lambda node: (later for later in flow.consumers(node) if later.rank < last))
         found = dict[Node, None](makers)
         for node in sorted(after, key=lambda node: node.rank, reverse=True):
             if any(consumer in found for consumer in flow.consumers(node)):

@@ -50,7 +50,7 @@ class FindSparsity(ModulePass):
             if not isinstance(fusion, xla.FusionOp) or not _may_have_dead_blocks(fusion, known):
                 continue
             space = Space.of(fusion)
-            for dot in (hero for hero in space.heroes if isinstance(hero, xla.DotOp)):
+            for dot in (final for final in space.final_sums if isinstance(final, xla.DotOp)):
                 if space.online and dot in space.online.rows:
                     key = _computation(fusion, known), space.ops.index(dot)  # each layer has the same mask
                     if key not in attentions:

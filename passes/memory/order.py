@@ -14,6 +14,7 @@ from ...analysis.program import graph_blocks, is_instant
 from ...dialects import tpu, xla
 from ...dialects.modules import entry_function
 from ...dialects.nesting import ops_in, values_read
+from ...support.graphs import post_order
 from ...support.shapes import bytes_text
 from ..remarks import remark
 
@@ -103,15 +104,7 @@ class _Graph:
 
     def depth_first(self) -> dict[Operation, float]:
         """Ranks the ops so that each result is finished before the next is begun."""
-        ranks: dict[Operation, float] = {}
-        seen, stack = {self.ops[-1]}, [(self.ops[-1], iter(self.before[self.ops[-1]]))]
-        while stack:
-            if (earlier := next((op for op in stack[-1][1] if op not in seen), None)) is None:
-                ranks[stack.pop()[0]] = len(ranks)
-            else:
-                seen.add(earlier)
-                stack.append((earlier, iter(self.before[earlier])))
-        return ranks
+        return {op: rank for rank, op in enumerate(post_order(self.ops[-1:], self.before.__getitem__))}
 
     def greedy(self, ranks: Mapping[Operation, float]) -> list[Operation]:
         """Follows the ranks, but runs first whatever frees memory, and last what overwrites a value too soon."""

@@ -50,10 +50,10 @@ class Blocks(Draft):
             self.windows[array, box] = self._new_window(mode, array, box)
         return self.windows[array, box]
 
-    def masked(self, x: Tensor, fill: Tensor | int, hero: xla.Op, place: int) -> Tensor:
+    def masked(self, x: Tensor, fill: Tensor | int, final: xla.Op, place: int) -> Tensor:
         """Replaces what the last step reads beyond the end of a reduced dimension."""
-        nest = self.space.nests[hero]
-        for loop, span in zip(nest.reduced, self.demand.reduced_spans(hero)):
+        nest = self.space.nests[final]
+        for loop, span in zip(nest.reduced, self.demand.reduced_spans(final)):
             dim = nest.dim_of(loop, place)
             if nest.sizes[loop] % span.size and dim is not None:
                 x = (self._positions(x.dims, dim, span) < nest.sizes[loop]).select(x, fill)

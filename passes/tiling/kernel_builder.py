@@ -99,7 +99,7 @@ class KernelBuilder(Blocks):
         elif live is not None:
             self.builder.ops(tpu.SkipOp, [~(live | first | last)])
         with self._when(first):
-            sums = [self._start(*work) for work in reversed(self.demand.work) if work[0] in space.heroes]
+            sums = [self._start(*work) for work in reversed(self.demand.work) if work[0] in space.final_sums]
             running = [self._start(*work) for work in self.demand.work if online and work[0] is online.maximum]
             if skipped:
                 self._store(running[0], [skipped.raised(*self._load(running[0]))])

@@ -46,18 +46,18 @@ def _values_of(blocks: Blocks) -> dict[tuple[xla.Op, Box], _WeightedOperand]:
     space, found = blocks.space, {}
     assert space.online
     for op, box, needed in blocks.demand.work:
-        if op in space.heroes and isinstance(op, xla.DotOp):
+        if op in space.final_sums and isinstance(op, xla.DotOp):
             place = int(space.online.maximum in space.before([op.lhs]))
             found[op, box] = _WeightedOperand(op, place, needed[place] or ())
     return found
 
 
-def _with_part(space: Space, hero: xla.Op, visited: Tensor, skipped: Tensor, fill: float, maximum: Tensor) -> Tensor:
+def _with_part(space: Space, final: xla.Op, visited: Tensor, skipped: Tensor, fill: float, maximum: Tensor) -> Tensor:
     """Adds the skipped keys' part. `skipped` is their number, or the sum of their values, which may have overflowed."""
     assert space.online
     # Where no key is skipped the maximum may lie below the fill, and any finite weight will do.
-    weight = spread((fill - maximum.astype(F32)).minimum(0).exp(), space.online.rows[hero], visited)
-    part = weight.eq(0).select(0, weight * skipped) if isinstance(hero, xla.DotOp) else weight * skipped
+    weight = spread((fill - maximum.astype(F32)).minimum(0).exp(), space.online.rows[final], visited)
+    part = weight.eq(0).select(0, weight * skipped) if isinstance(final, xla.DotOp) else weight * skipped
     return (visited.astype(F32) + part).astype(visited.dtype)
 
 
@@ -71,7 +71,7 @@ def add_keys_outside_range(blocks: Blocks) -> None:
     largest = space.online.maximum.result
     (rows,) = demand.boxes[largest]
     blocks.known[largest, rows] = maximum = blocks.block(largest, rows).maximum(fill)
-    totals = {(op, box): blocks.block(op.result, box) for op, box, _ in reversed(demand.work) if op in space.heroes}
+    totals = {(op, box): blocks.block(op.result, box) for op, box, _ in reversed(demand.work) if op in space.final_sums}
     values = _values_of(blocks)
     for (op, box), visited in totals.items():
         if each := values.get((op, box)):
@@ -123,10 +123,10 @@ class SkippedSteps:
         skips_any = self._blocks.look_up(np.asarray(~self._live.all(-1, keepdims=True)))
         return skips_any.select(maximum.like(self._fill), maximum)
 
-    def added(self, hero: xla.Op, box: Box, visited: Tensor, maximum: Tensor) -> Tensor:
+    def added(self, final: xla.Op, box: Box, visited: Tensor, maximum: Tensor) -> Tensor:
         blocks, demand = self._blocks, self._blocks.demand
-        if each := self._values.get((hero, box)):
-            sums = blocks.read(self._sums[hero, box])
+        if each := self._values.get((final, box)):
+            sums = blocks.read(self._sums[final, box])
             is_live = blocks.look_up(self._live, blocks.builder.iota(sums.dims, each.keys))
             skipped = each.over_result(blocks.space, is_live.select(0, sums).sum(each.keys), visited)
         else:
@@ -134,4 +134,4 @@ class SkippedSteps:
             sizes = (blocks.space.sizes[-1] - steps * demand.tile[-1]).minimum(demand.tile[-1]).astype(F32)
             count = blocks.look_up(self._live, steps).select(0, sizes).sum(1)
             skipped = spread(count, (None,), visited)
-        return _with_part(blocks.space, hero, visited, skipped, self._fill, maximum)
+        return _with_part(blocks.space, final, visited, skipped, self._fill, maximum)
