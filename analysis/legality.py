@@ -97,9 +97,9 @@ def refusal(ops: Sequence[xla.Op], results: Collection[SSAValue], chip: Chip, mo
 
 def _most_live(ops: Sequence[xla.Op], results: Collection[SSAValue]) -> int:
     """Counts the most values that are live at once, if each operand is computed when it is first needed."""
-    computed = {op for op in ops if isinstance(op, xla.ElementwiseOp)}
+    computed: dict[object, xla.Op] = {op: op for op in ops if isinstance(op, xla.ElementwiseOp)}
     ends = [op for op in ops if op not in computed or op.result in results]
-    order = [*post_order(ends, lambda op: (x.owner for x in op.operands if x.owner in computed))]
+    order = [*post_order(ends, lambda op: (computed[x.owner] for x in op.operands if x.owner in computed))]
     live: set[object] = set()
     most = 0
     for op in reversed(order):
