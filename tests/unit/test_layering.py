@@ -23,8 +23,9 @@ FOLDERS = (
     "api",
     "tools",
 )
-PASSES = ("remarks", "checkers", "graph", "spmd", "host", "legalize", "layout", "patterns", "fusion", "tiling")
-PASSES += ("memory", "codegen", "machine", "registry", "fitting", "plugins", "pipeline", "manager", "universe")
+PASSES = ("remarks", "lowerings", "checkers", "graph", "spmd", "host", "legalize", "layout", "patterns", "fusion")
+PASSES += ("tiling", "memory", "codegen", "machine", "registry", "fitting", "plugins", "pipeline", "manager")
+PASSES += ("universe",)
 """What passes are written with; the checkers, which may use no pass; the steps in their order; and what runs them."""
 BACK_EDGES = {("dialects/xla/traits.py", "dialects/canonicalization.py")}
 """As in xDSL's own dialects, ops name their canonicalization patterns, which are written with those ops."""
