@@ -8,7 +8,16 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import xla
 from ..dialects.nesting import values_read
-from .legality import INDEXED, comes_from_outside, is_free, is_mask, is_splat, may_stay_a_view, needs_kernel
+from .legality import (
+    INDEXED,
+    comes_from_outside,
+    is_free,
+    is_mask,
+    is_splat,
+    may_stay_a_view,
+    needs_kernel,
+    reads_updated,
+)
 from .program import is_view
 
 Rank = tuple[int, ...]
@@ -111,7 +120,9 @@ class Dataflow:
                 maker = operand.owner
                 if not isinstance(maker, xla.Op) or maker in found or comes_from_outside(op, place):
                     continue
-                if is_splat(maker) or (len(found) < _MOST_COPIED and self._is_copied(maker)):
+                if is_splat(maker) or (
+                    len(found) < _MOST_COPIED and self._is_copied(maker) and not reads_updated(maker, root)
+                ):
                     found.add(maker)
                     pending.append(maker)
         return found

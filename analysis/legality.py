@@ -64,6 +64,11 @@ def comes_from_outside(op: xla.Op, place: int) -> bool:
     return isinstance(op, xla.PutOp) or stays_in_hbm(op, place)
 
 
+def reads_updated(op: Operation, last: Operation) -> bool:
+    """Whether `last` is an update in place, and the other op reads the array that it overwrites."""
+    return isinstance(last, xla.InPlaceOp) and op is not last and last.operand in op.operands
+
+
 def is_mask(op: Operation, depth: int = 4) -> bool:
     """Whether it is made of positions alone, so that making it again costs less than reading it."""
 
@@ -87,6 +92,8 @@ def refusal(ops: Sequence[xla.Op], results: Collection[SSAValue], chip: Chip, mo
         return f"a fusion holds at most {MOST_OPS} ops and {MOST_RESULTS} results"
     if any(isinstance(op, xla.InPlaceOp) and [*results] != [op.result] for op in ops):
         return "an update in place must be the only result of its kernel"
+    if ops[-1].operands and ops[-1].operands[0].owner not in ops and any(reads_updated(op, ops[-1]) for op in ops):
+        return "a kernel that reads the array which it updates in place would need a copy of it"
     if sum(isinstance(op, xla.ContractionOp) for op in ops) > most_matmuls:
         return "matmuls share a kernel only for a pattern, or for an array too large to stay on the chip"
     most_live = _MOST_LIVE_PER_REGISTER * chip.vector_registers

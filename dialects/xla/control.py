@@ -77,17 +77,29 @@ def is_condition(block: Block | None) -> bool:
 
 
 class CaseOp(ControlFlowOp, name="xla.case"):
-    """Runs the region with the given number, or the last one if there is none such."""
+    """Runs the region with the given number, or the last one if there is none such.
+
+    The operands after the index do not change its values. They only hand their buffers to the results."""
 
     index = operand_def(TENSOR)
+    overwritten = var_operand_def(TENSOR)
     branches = var_region_def()
+    aliases = integers(())
+    """For each operand after the index, the result that takes over its buffer."""
 
     def infer(self) -> list[Shape]:
-        require(self.regions and self.shapes == [Shape((), I32)], "needs a scalar i32 index and at least one branch")
+        require(self.regions and self.shapes[0] == Shape((), I32), "needs a scalar i32 index and at least one branch")
         results = None
         for region in self.regions:
             results = require_signature(region.block, [], results, "branch")
-        return results or []
+        results = results or []
+        heirs = [results[place] for place in dict.fromkeys(self.aliases) if 0 <= place < len(results)]
+        fits = heirs == self.shapes[1:] and len(heirs) == len(self.aliases)
+        require(fits, "needs for each operand after the index an alias: another result of the same type")
+        return results
+
+    def taken_over(self) -> dict[int, SSAValue]:
+        return {place: self.results[result] for place, result in enumerate(self.aliases, 1)}
 
 
 class OptimizationBarrierOp(Op, name="xla.optimization_barrier"):

@@ -40,7 +40,7 @@ class MemoryProgram:
         for _ in range(count):
             x, y = self.rng.choice(values[-2:]), self.rng.choice(values)
             if depth < 2 and self.rng.random() < 0.2:
-                values += self.rng.choice([self.loop, self.loop, self.branch])(x, y, values, depth + 1)
+                values += self.rng.choice([self.loop, self.branch])(x, y, values, depth + 1)
             else:
                 values.append(self.rng.choice(steps)(x, y))
         return values
@@ -75,8 +75,11 @@ class MemoryProgram:
         return self.graph.for_loop(3, [x, y], body)
 
     def branch(self, x, y, _, depth):
+        count = self.rng.randint(1, 2)
+
         def one():
-            return [self.grow([x, y], self.rng.randint(0, 2), depth)[-1]]
+            values = self.grow([x, y], self.rng.randint(0, 2), depth)
+            return [values[-1], self.rng.choice(values)][:count]
 
         return self.graph.case(self.index, one, one)
 

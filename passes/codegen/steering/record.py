@@ -147,7 +147,7 @@ class _Flow:
                 for region in op.regions:
                     self._follow(region.block)
                 arms = zip(*(xla.yielded(region.block) for region in op.regions))
-                return [operands | union(self.sets[value] for value in values) for values in arms]
+                return [self.sets[op.index] | union(self.sets[value] for value in values) for values in arms]
         return [operands] * len(op.results)
 
     def _carried(self, loop: xla.WhileOp) -> list[int]:

@@ -11,6 +11,7 @@ from ....dialects.modules import entry_function
 from ....dialects.tensor import Tensor
 from ....support.shapes import F32, F64, U32, Shape
 from .values import from_buffer
+from .widened import keep_narrow
 
 _LEAST_NORMAL, _GREATEST = 1023 - 126, 1023 + 127
 """The exponents of f32, as f64 writes them."""
@@ -19,14 +20,16 @@ _INFINITY, _NAN = 0x7F800000, 0x7FC00000
 
 @dataclass(frozen=True)
 class NarrowDoubles(ModulePass):
-    """Rounds an f64 scalar argument to f32 on the device, with integers, if the program does nothing else with it.
+    """Keeps f64 work on the device where f32 or integers give the same values.
 
-    torch_xla passes Python's floats in this way, and a call to the host would take longer than an optimizer's step.
+    Values that were widened to f64 are compared, moved and narrowed again in f32. An f64 scalar argument that is only
+    converted to f32, as torch_xla passes Python's floats, is rounded with integers.
     """
 
     name = "xla-narrow-doubles"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        keep_narrow(entry_function(op))
         entry = entry_function(op).body.block
         for argument in (arg for arg in entry.args if xla.shape_of(arg) == Shape((), F64)):
             users = [use.operation for use in argument.uses]

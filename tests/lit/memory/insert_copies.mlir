@@ -86,3 +86,21 @@ func.func @a_carry_is_written_in_place_element_by_element_only(%x: tensor<8xf32>
   }
   func.return %p : tensor<8xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @a_branch_takes_over_a_spent_value_only
+// CHECK:         %[[SPENT:.+]] = tpu.launch {{.*}}kernel = tanh
+// CHECK:         xla.case %{{\w+}}, %[[SPENT]], aliases = [1]
+// CHECK-NEXT:      %[[COPY:.+]] = xla.copy
+// CHECK-NEXT:      xla.yield %[[COPY]], %[[SPENT]] :
+func.func @a_branch_takes_over_a_spent_value_only(%x: tensor<8xf32>, %arm: tensor<i32>) -> (tensor<8xf32>, tensor<8xf32>) {
+  %spent = xla.tanh %x : tensor<8xf32>
+  %p, %q = xla.case %arm : tensor<i32> -> tensor<8xf32>, tensor<8xf32> {
+    xla.yield %x, %spent : tensor<8xf32>, tensor<8xf32>
+  } {
+    %new = xla.negate %spent : tensor<8xf32>
+    xla.yield %x, %new : tensor<8xf32>, tensor<8xf32>
+  }
+  func.return %p, %q : tensor<8xf32>, tensor<8xf32>
+}

@@ -33,3 +33,27 @@ func.func @narrowed_further(%x: tensor<f64>) -> tensor<f16> {
   %a = xla.convert %x : tensor<f64> -> tensor<f16>
   func.return %a : tensor<f16>
 }
+
+// -----
+
+// CHECK-LABEL: @widened_to_compare
+// CHECK-NEXT:    xla.compare %{{.*}} : tensor<8xf32>, tensor<8xf32> -> tensor<8xi1>
+// CHECK-NEXT:    return
+func.func @widened_to_compare(%x: tensor<8xf32>, %y: tensor<8xf32>) -> tensor<8xi1> {
+  %a = xla.convert %x : tensor<8xf32> -> tensor<8xf64>
+  %b = xla.convert %y : tensor<8xf32> -> tensor<8xf64>
+  %less = xla.compare %a, %b, direction = LT : tensor<8xf64>, tensor<8xf64> -> tensor<8xi1>
+  func.return %less : tensor<8xi1>
+}
+
+// -----
+
+// f32 does not hold every i32.
+// CHECK-LABEL: @integers_widened_to_compare
+// CHECK-NEXT:    xla.host
+func.func @integers_widened_to_compare(%x: tensor<8xf32>, %y: tensor<8xi32>) -> tensor<8xi1> {
+  %a = xla.convert %x : tensor<8xf32> -> tensor<8xf64>
+  %b = xla.convert %y : tensor<8xi32> -> tensor<8xf64>
+  %less = xla.compare %a, %b, direction = LT : tensor<8xf64>, tensor<8xf64> -> tensor<8xi1>
+  func.return %less : tensor<8xi1>
+}
