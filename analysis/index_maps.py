@@ -36,6 +36,9 @@ def followed_dims(op: Operation) -> list[int | None] | None:
     if isinstance(op, xla.ReshapeOp):
         innermost = {group.before[-1]: group.after[-1] for group in reshape_groups(op)}
         return [innermost.get(d) for d in range(op.shapes[0].rank)]
+    if isinstance(op, xla.SlideOp):
+        forwards = [d for d, step in enumerate(op.steps) if step == 1 and d not in op.dims]
+        return [*op.dims[: op.dim], max(forwards, default=None), *op.dims[op.dim :]]
     if isinstance(op, xla.SliceOp | xla.DynamicSliceOp | xla.ConcatenateOp):
         return [d if n > 1 else None for d, n in enumerate(op.shape.dims)]
     return None

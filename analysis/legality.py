@@ -18,7 +18,7 @@ MOST_PARTS_SELECTED = 4
 _MOST_LIVE_PER_REGISTER = 2
 """With up to this many live values for each register, spilling to VMEM costs less than a second kernel."""
 
-HEAVY = (xla.ContractionOp, xla.ReductionOp, xla.TakeOp)
+HEAVY = (xla.ContractionOp, xla.ReductionOp, xla.TakeOp, xla.LookupOp)
 INDEXED = (xla.TakeOp, xla.DynamicSliceOp, xla.InPlaceOp)
 
 

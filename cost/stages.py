@@ -15,7 +15,7 @@ from ..targets.chip import LANES
 from .matmul import TRANSCENDENTAL
 
 Groups = Mapping[Operation, list[tpu.WriteOp]]
-_PASS_WORK_ON = (xla.TransposeOp, xla.ReshapeOp, xla.SliceOp, xla.DynamicSliceOp, xla.ConcatenateOp)
+_PASS_WORK_ON = (xla.TransposeOp, xla.ReshapeOp, xla.SliceOp, xla.DynamicSliceOp, xla.ConcatenateOp, xla.SlideOp)
 _WORTH_STORING = 4
 """The work, in vector instructions, above which a store and a load beat computing a value again."""
 
@@ -124,4 +124,4 @@ def _own_work(op: Operation) -> int:
 def _reads_many_times(op: Operation) -> bool:
     if isinstance(op, xla.BroadcastOp):
         return op.shape.size > op.shapes[0].size
-    return isinstance(op, xla.ContractionOp | xla.ReduceWindowOp)
+    return isinstance(op, xla.ContractionOp | xla.ReduceWindowOp | xla.LookupOp | xla.SlideOp)

@@ -18,6 +18,7 @@ from ..dialects import tpu, xla
 from ..support.shapes import BF16, F32, Shape
 from ..targets.chip import LANES, ROW_BYTES, VREG_BYTES, Chip
 from . import rates
+from .lookups import plan_lookup, plan_segments
 from .matmul import plan_product, transposing_cycles
 from .product import Contraction, OperandBlock, Sizes
 from .stages import Stages
@@ -254,6 +255,10 @@ class _Step:
         op = block.op
         if isinstance(op, xla.ContractionOp):
             self._multiply(block, self.model.contractions[op])
+        elif isinstance(op, xla.ReduceSegmentsOp):
+            self._combine_rows(block, op)
+        elif isinstance(op, xla.LookupOp):
+            self._look_up(block, op)
         elif isinstance(op, xla.ReductionOp):
             self._reduce(block)
         elif isinstance(op, xla.TakeOp):
@@ -288,7 +293,9 @@ class _Step:
                 self._read(value, sizes, inner, runs, stages)
                 if lane is not None and inner is not None and dims[lane] != sizes[inner] and op not in model.unrotated:
                     run = min(dims[lane], sizes[inner])
-                    first = op.starts[lane] if isinstance(op, xla.SliceOp) else run
+                    first = (
+                        op.starts[lane] if isinstance(op, xla.SliceOp) else 1 if isinstance(op, xla.SlideOp) else run
+                    )
                     self._rotate(block, first, registers(dims, lane) if run == dims[lane] else registers(sizes, inner))
 
     def _rotate(self, block: Block, run: int, count: float) -> None:
@@ -303,6 +310,32 @@ class _Step:
         rows, size = math.prod(dims[:batch]), words_bytes(dims)
         self.gathering += block.runs * (rates.row_copies(self.chip, rows, size / rows) + rates.dma_latency(self.chip))
         self.vmem += 2 * size + 2 * rows * ROW_BYTES
+
+    def _look_up(self, block: Block, op: xla.LookupOp) -> None:
+        _, dims, (table, indices), _, runs = block
+        wanted = _spread(dims, next(iter(self.wanted[op]), len(dims) - 1))
+        plan = plan_lookup(op, dims, [*map(self._lane, op.operands, block.operands)], wanted, self.chip)
+        self._sweep(op, runs, plan.cycles * self.chip.vector_slots * _SLOTS_FILLED, 0)
+        self._read(op.operand, table, plan.table_lane, runs, (op,))
+        self._read_indices(op, op.indices, indices, plan.index_lane, runs)
+        for lane in self.wanted[op]:
+            self._turn(op.result, Shape(tuple(dims), F32), plan.lane, _spread(dims, lane), runs)
+        self.vmem += registers(dims, plan.lane) * VREG_BYTES
+        self.vmem += (op.operand.owner in self.model.inline) * registers(table, plan.table_lane) * VREG_BYTES
+
+    def _read_indices(self, stage: xla.Op, indices: SSAValue, dims: Sizes, lane: int | None, runs: float) -> None:
+        """Indices are computed as they come, and then turned, as the scalar unit can read only the first lane."""
+        natural = self._lane(indices, dims)
+        self._read(indices, dims, natural, runs, (stage,))
+        self._turn(indices, Shape(tuple(dims), F32), natural, _spread(dims, lane), runs)
+
+    def _combine_rows(self, block: Block, op: xla.ReduceSegmentsOp) -> None:
+        _, dims, (rows, _, ids), _, runs = block
+        plan = plan_segments(dims, math.prod(ids), rows[len(ids) :], self.chip)
+        self._sweep(op, runs, plan.cycles * self.chip.vector_slots * _SLOTS_FILLED, 0)
+        self._read(op.operands[0], rows, len(rows) - 1, runs, (op,))
+        self._read_indices(op, op.operands[2], ids, None, runs)
+        self.vmem += (plan.copies + (plan.copies > 1)) * words_bytes(dims) + words_bytes(rows)
 
     def _reduce(self, block: Block) -> None:
         (op, dims, (sizes, *_), reduced, runs), chip = block, self.chip

@@ -7,6 +7,7 @@ from ..dialects import xla
 from ..dialects.builder import Builder
 from ..dialects.rules import Rules
 from ..dialects.tensor import Tensor
+from ..support.shapes import I32
 
 RULES = Rules()
 
@@ -46,6 +47,42 @@ def _put(op: xla.PutOp, b: Builder, x: Tensor, update: Tensor, *starts: Tensor) 
     indices = b.concatenate([start.reshape((*start.dims, 1)) for start in starts], starts[0].rank)
     overwrite = b.region([x.shape.with_dims(())] * 2, lambda _, new: new)
     return b.ops(xla.ScatterOp, [x, indices, update], regions=[overwrite], **op.scatter_fields)[0]
+
+
+def _picked(op: xla.LookupOp | xla.SlideOp, b: Builder, x: Tensor, places: Tensor) -> Tensor:
+    """Writes a gather of single elements, at `places` along the op's dimension."""
+    columns = [b.iota((*places.dims, 1), d) for d in op.dims]
+    columns.insert(op.dim, places.reshape((*places.dims, 1)))
+    fields: dict[str, Any] = {"collapsed_slice_dims": range(x.rank), "start_index_map": range(x.rank)}
+    indices = b.concatenate(columns, places.rank)
+    return b.op(xla.GatherOp, [x, indices], index_vector_dim=places.rank, slice_sizes=[1] * x.rank, **fields)
+
+
+@RULES.on(xla.LookupOp)
+def _lookup(op: xla.LookupOp, b: Builder, table: Tensor, indices: Tensor) -> Tensor:
+    return _picked(op, b, table, indices.broadcast(op.shape.dims, op.index_dims))
+
+
+@RULES.on(xla.SlideOp)
+def _slide(op: xla.SlideOp, b: Builder, x: Tensor) -> Tensor:
+    moves = (b.iota(op.shape.dims, d) * step for d, step in enumerate(op.steps) if step)
+    return _picked(op, b, x, sum(moves, b.full(op.start, op.shape.with_dtype(I32))))
+
+
+@RULES.on(xla.ReduceSegmentsOp)
+def _reduce_segments(op: xla.ReduceSegmentsOp, b: Builder, rows: Tensor, init: Tensor, ids: Tensor) -> Tensor:
+    indices = b.concatenate(
+        [*(b.iota((*ids.dims, 1), d) for d in range(op.batch)), ids.reshape((*ids.dims, 1))], ids.rank
+    )
+    return b.op(
+        xla.ScatterOp,
+        [init.broadcast(op.shape.dims), indices, rows],
+        regions=[op.regions[0].clone()],
+        update_window_dims=range(ids.rank, rows.rank),
+        inserted_window_dims=range(op.batch + 1),
+        scatter_dims_to_operand_dims=range(op.batch + 1),
+        index_vector_dim=ids.rank,
+    )
 
 
 def _is_zero(x: Tensor) -> bool:

@@ -117,6 +117,23 @@ def _reshaped(op: xla.ReshapeOp, found: Sequence[Runs], box: Box) -> Box:
     return tuple(spans)
 
 
+def _picked(op: xla.LookupOp | xla.SlideOp, box: Box, along: Span) -> Box:
+    kept = [box[d] for d in op.dims]
+    return (*kept[: op.dim], along, *kept[op.dim :])
+
+
+def slide_in_box(op: xla.SlideOp, box: Box) -> tuple[int, list[int]]:
+    """The start and the steps of a slide, counted within the part of its operand that the box needs."""
+    steps = [step * span.step * (span.size > 1) for step, span in zip(op.steps, box)]
+    return -sum(min(step, 0) * (span.size - 1) for step, span in zip(steps, box)), steps
+
+
+def _slid(op: xla.SlideOp, box: Box) -> Span:
+    start, steps = slide_in_box(op, box)
+    first = op.position.substitute({d: span.start for d, span in enumerate(box)}) - start
+    return Span(first, 1 + sum(abs(step) * (span.size - 1) for step, span in zip(steps, box)))
+
+
 def shuffles_lanes(op: Operation) -> bool:
     """Whether it cuts or joins short rows, which costs less in registers than computing them at several offsets."""
     if isinstance(op, xla.ConcatenateOp):
@@ -210,6 +227,11 @@ class Demand:
                 return [tuple(map(_shifted, box, starts)), *[None] * len(box)]
             case xla.TakeOp() if op.operand in self.space.inputs and all(span.step == 1 for span in box):
                 return [None, *[box[: -len(op.sizes)]] * len(op.sizes)]
+            case xla.LookupOp():
+                table = _picked(op, box, Span.whole(op.shapes[0].dims[op.dim]))
+                return [table, tuple([box[d] for d in op.index_dims])]
+            case xla.SlideOp():
+                return [_picked(op, box, _slid(op, box))]
         if (maps := self.space.moves(op)) is None:
             raise Untileable(op, f"this '{op.name}' cannot be tiled inside a fusion")
         boxes: list[Box | None] = [tuple([_moved(index, box) for index in indices]) for indices in maps]

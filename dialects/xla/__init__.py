@@ -13,6 +13,7 @@ from .indexing import *
 from .literal import Literal, LiteralAttr
 from .memory import *
 from .movement import *
+from .picking import *
 from .precision import PRECISIONS, Algorithm
 from .random import *
 from .reduction import *

@@ -174,6 +174,10 @@ class VmemArray:
             value = value if dtype.itemsize == 4 else extend(e, value, dtype)
         return value if self.lane is not None or self.replicated else e.pure("vperm", value, 0)
 
+    def reload(self, e: Emitter, spot: Spot) -> Register:
+        """Loads whole words right here, for an array that changes while it is read."""
+        return e.fresh("vld", *self._access(e, spot))
+
     def _in_words(self, e: Emitter, spot: Spot) -> tuple[Spot, Affine]:
         """Returns the spot with packed rows counted in words, and the element's place in its word."""
         if self.packed == 1 or self.row is None:

@@ -70,6 +70,32 @@ def _slice(body: "Body", op: xla.SliceOp | xla.DynamicSliceOp, spot: Spot) -> Wo
     return body.evaluate(op.operand, inner)
 
 
+def _slide(body: "Body", op: xla.SlideOp, spot: Spot) -> Word:
+    """Goes through VMEM unless each axis of the register follows a dimension of the operand of its own."""
+    dims = op.shape.dims
+
+    def follows(d: int | None) -> int | None:
+        return op.dim if d is not None and op.steps[d] else xla.source_dim(op, d)
+
+    def is_direct(sublane: int | None, lane: int | None) -> bool:
+        across, along = (0 if d is None else op.steps[d] for d in (sublane, lane))
+        is_skewed = (across and sublane in op.dims) or (along and lane in op.dims)
+        return across >= 0 and along in (0, 1) and not (across and along) and not is_skewed
+
+    if not is_direct(spot.sublane, spot.lane):
+        lanes = [d for d in range(len(dims)) if is_direct(None, d)]
+        lane = spot.lane if spot.lane in lanes else widest(lanes, dims, LANES)
+        sublane = widest([d for d in range(len(dims)) if d != lane and is_direct(d, lane)], dims)
+        return _by_way_of(body, op, spot, sublane, lane)
+    index = [spot.start[d] for d in op.dims]
+    index.insert(op.dim, op.position.substitute(dict(enumerate(spot.start))))
+    step = spot.step * (1 if spot.sublane is None else op.steps[spot.sublane] or 1)
+    lanes = narrowed(body.e, spot, dims).lanes
+    return body.evaluate(
+        op.operand, Spot.of(op.shapes[0].dims, index, follows(spot.sublane), follows(spot.lane), step, lanes)
+    )
+
+
 def _concatenate(body: "Body", op: xla.ConcatenateOp, spot: Spot) -> Word:
     e, d, spot = body.e, op.dim, narrowed(body.e, spot, op.shape.dims)
     sizes = [shape.dims[d] for shape in op.shapes]
@@ -201,5 +227,6 @@ MOVEMENTS: dict[type[Operation], Callable[["Body", Any, Spot], Word]] = {
     xla.ReshapeOp: _reshape,
     xla.SliceOp: _slice,
     xla.DynamicSliceOp: _slice,
+    xla.SlideOp: _slide,
     xla.ConcatenateOp: _concatenate,
 }

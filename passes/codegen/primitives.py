@@ -17,8 +17,10 @@ from .arrays import Spot, VmemArray, widest_but
 from .body import PRIMITIVES, Body
 from .dma import Transfer, start_transfer
 from .emitter import Emitter, as_affine
+from .lookups import lower_lookup
 from .reduction import lower_reduction
 from .riders import lower_contraction, lower_reduce, write_from_matmul
+from .segment_sums import lower_reduce_segments
 from .stores import fill_together
 from .sweep import plan_axes, sweep
 
@@ -94,6 +96,8 @@ PRIMITIVES.update({
     xla.ReduceWindowOp: lower_reduction,
     xla.DotOp: lower_contraction,
     xla.ConvolutionOp: lower_contraction,
+    xla.ReduceSegmentsOp: lower_reduce_segments,
+    xla.LookupOp: lower_lookup,
     xla.TakeOp: _lower_take,
     tpu.PutOp: _lower_put,
 })  # fmt: skip

@@ -8,7 +8,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...analysis.reshapes import factors
-from ...analysis.tiles.demand import Demand
+from ...analysis.tiles.demand import Demand, slide_in_box
 from ...analysis.tiles.halos import contains
 from ...dialects import tpu, xla
 from ...dialects.locations import error_at
@@ -124,12 +124,26 @@ class Blocks(Draft):
                     end += before.dims[op.dim]
                     result = (positions < end).select(result, part)
                 return [result]
+            case xla.SlideOp():
+                start, steps = slide_in_box(op, box)
+                return builder.rebuild(op, operands, [op.shape.with_dims(sizes)], start=start, steps=steps)
+            case xla.ReduceSegmentsOp():
+                return [self.segments_in(box, op, *operands)]
             case xla.TakeOp():
                 window = box[-len(op.sizes) :]
                 starts = [x + self._offset(s.start) if s.start != Affine() else x for x, s in zip(operands, window)]
                 array = self._argument(op.operand)
                 return [builder.op(xla.TakeOp, [Tensor(builder, array), *starts], sizes=box_sizes(window))]
         return self.on_blocks(op, operands, [xla.shape_of(result).with_dims(sizes) for result in op.results])
+
+    def segments_in(self, box: Box, op: xla.ReduceSegmentsOp, rows: Tensor, init: Tensor, ids: Tensor) -> Tensor:
+        """Combines the rows of the segments that the box holds. The ids of all others then lie outside it."""
+        span = box[op.batch]
+        if span.start != Affine():
+            ids -= self._offset(span.start)
+        if span.step != 1:
+            ids = (ids % span.step).eq(0).select(ids / span.step, -1)
+        return self.builder.rebuild(op, [rows, init, ids], segments=span.size)[0]
 
     def on_blocks(self, op: xla.Op, operands: list[Tensor], shapes: list[Shape]) -> list[Tensor]:
         if isinstance(op, xla.ReduceWindowOp):

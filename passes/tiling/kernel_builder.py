@@ -146,6 +146,9 @@ class KernelBuilder(Blocks):
 
     def _parts(self, total: _Accumulator) -> list[Tensor]:
         op, operands = total.op, self.operands(total.op, total.needed)
+        if isinstance(op, xla.ReduceSegmentsOp):
+            rows, init, ids = operands
+            return [self.segments_in(total.box, op, rows, init, self.masked(ids, -1, op, 2))]
         if isinstance(op, xla.ReductionOp):
             inits, neutral = operands[len(op.results) :], identity(op.combiner, op.shape.dtype)
             fills = inits if neutral is None else [inits[0].like(neutral)]
