@@ -7,7 +7,7 @@ from ..dialects.locations import error_at
 from .reshapes import reshape_groups
 
 
-def loop_nest(op: xla.ReductionOp | xla.ContractionOp) -> xla.Indexing:
+def loop_nest(op: xla.Op) -> xla.Indexing:
     """The op's indexing, if a kernel can run it as it is: every index is affine, and none reaches into padding."""
     nest = op.indexing()
     is_padded = isinstance(op, xla.ReduceWindowOp | xla.ConvolutionOp) and any(op.low + op.high)

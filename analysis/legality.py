@@ -18,7 +18,9 @@ MOST_PARTS_SELECTED = 4
 _MOST_LIVE_PER_REGISTER = 2
 """With up to this many live values for each register, spilling to VMEM costs less than a second kernel."""
 
-HEAVY = (xla.ContractionOp, xla.ReductionOp, xla.TakeOp, xla.LookupOp)
+NESTS = (xla.ContractionOp, xla.StencilOp, xla.ReductionOp)
+"""These ops are loop nests that sum or combine along some of their loops."""
+HEAVY = (*NESTS, xla.TakeOp, xla.LookupOp)
 INDEXED = (xla.TakeOp, xla.DynamicSliceOp, xla.InPlaceOp)
 
 

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..analysis.index_maps import loop_nest
+from ..analysis.legality import NESTS
 from ..analysis.trip_counts import Repeats
 from ..analysis.vmem import words_bytes
 from ..analysis.windows import access_in_vmem, slot_bytes
@@ -73,7 +74,7 @@ def plan_of_kernel(kernel: tpu.KernelOp, target: tpu.Target) -> KernelPlan:
             gathered[arguments[op.array]] = steps * words_bytes(op.shapes[0].dims)
             blocks.append(Block(op, (), [shape.dims for shape in op.shapes], (), runs))
         elif op.results and not isinstance(op, tpu.ReadOp):
-            nest = loop_nest(op) if isinstance(op, xla.ReductionOp | xla.ContractionOp) else None
+            nest = loop_nest(op) if isinstance(op, NESTS) else None
             reduced = nest.sizes[nest.kept :] if nest else ()
             blocks.append(Block(op, op.shape.dims, [shape.dims for shape in op.shapes], reduced, runs))
             if isinstance(op, xla.TakeOp) and op.operand in arguments:

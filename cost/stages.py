@@ -48,7 +48,8 @@ class Stages:
             ):
                 repeated.add(op)
             used_again = len(self.users[op]) > 1 or op in repeated
-            if isinstance(op, xla.ElementwiseOp) and used_again and work[op] >= _WORTH_STORING and op.shape.size > 1:
+            is_costly = work[op] >= _WORTH_STORING or _burdens_a_stencil(op, consumers)
+            if isinstance(op, xla.ElementwiseOp) and used_again and is_costly and op.shape.size > 1:
                 self.stored.add(op)
             if self.is_stage(op):
                 repeated.discard(op)
@@ -121,7 +122,13 @@ def _own_work(op: Operation) -> int:
     return 4 if isinstance(op, TRANSCENDENTAL) else int(isinstance(op, xla.ElementwiseOp))
 
 
+def _burdens_a_stencil(op: Operation, consumers: Iterable[Operation]) -> bool:
+    """Whether a stencil would compute the op for each tap. Widening a stage's result takes no instruction."""
+    is_free = isinstance(op, xla.ConvertOp) and not _own_work(op) and isinstance(op.operand.owner, HEAVY)
+    return not is_free and any(isinstance(user, xla.StencilOp) for user in consumers)
+
+
 def _reads_many_times(op: Operation) -> bool:
     if isinstance(op, xla.BroadcastOp):
         return op.shape.size > op.shapes[0].size
-    return isinstance(op, xla.ContractionOp | xla.ReduceWindowOp | xla.LookupOp | xla.SlideOp)
+    return isinstance(op, xla.ProductOp | xla.ReduceWindowOp | xla.LookupOp | xla.SlideOp)

@@ -22,6 +22,7 @@ from .lookups import plan_lookup, plan_segments
 from .matmul import plan_product, transposing_cycles
 from .product import Contraction, OperandBlock, Sizes
 from .stages import Stages
+from .stencil import stencil_axes
 
 _SLOTS = {
     **dict.fromkeys((xla.ConvertOp, xla.CopyOp, xla.BitcastOp), 0.25),
@@ -137,6 +138,7 @@ class StepModel:
         self.carriers = _on_the_drain(ops)
         self.carriers |= _on_the_pushes(ops, self.carriers)
         self.contractions = {op: Contraction(op) for op in ops if isinstance(op, xla.ContractionOp)}
+        self.stencils = {op: op.indexing() for op in ops if isinstance(op, xla.StencilOp)}
         self.inline = {op for op in ops if not isinstance(op, (*HEAVY, tpu.ReadOp))}
         self.follows = {op: sources for op in ops if op.results and (sources := followed_dims(op)) is not None}
         self.unrotated = {op for op in self.follows if _keeps_heads_in_place(op, stages.consumers[op])}
@@ -255,6 +257,8 @@ class _Step:
         op = block.op
         if isinstance(op, xla.ContractionOp):
             self._multiply(block, self.model.contractions[op])
+        elif isinstance(op, xla.StencilOp):
+            self._stencil(block, self.model.stencils[op])
         elif isinstance(op, xla.ReduceSegmentsOp):
             self._combine_rows(block, op)
         elif isinstance(op, xla.LookupOp):
@@ -310,6 +314,15 @@ class _Step:
         rows, size = math.prod(dims[:batch]), words_bytes(dims)
         self.gathering += block.runs * (rates.row_copies(self.chip, rows, size / rows) + rates.dma_latency(self.chip))
         self.vmem += 2 * size + 2 * rows * ROW_BYTES
+
+    def _stencil(self, block: Block, nest: xla.Indexing) -> None:
+        op, dims, operands, reduced, runs = block
+        axes = stencil_axes(nest, (*dims, *reduced))
+        results = registers(dims, axes.lane)
+        self._sweep(op, runs, axes.instructions, results)
+        for place, (value, sizes) in enumerate(zip(op.operands, operands)):
+            self._read(value, sizes, nest.dim_of(axes.lane, place), runs, ())
+        self.vmem += results * VREG_BYTES
 
     def _look_up(self, block: Block, op: xla.LookupOp) -> None:
         _, dims, (table, indices), _, runs = block

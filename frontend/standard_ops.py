@@ -7,6 +7,7 @@ from ..dialects import xla
 from ..dialects.builder import Builder
 from ..dialects.rules import Rules
 from ..dialects.tensor import Tensor
+from ..dialects.windows import WindowProduct
 from ..support.shapes import I32
 
 RULES = Rules()
@@ -87,6 +88,12 @@ def _reduce_segments(op: xla.ReduceSegmentsOp, b: Builder, rows: Tensor, init: T
 
 def _is_zero(x: Tensor) -> bool:
     return isinstance(op := x.value.owner, xla.ConstantOp) and not (op.literal.elided or any(op.literal.content))
+
+
+@RULES.on(xla.WindowProductOp)
+def _window_product(op: xla.WindowProductOp, _: Builder, lhs: Tensor, rhs: Tensor) -> Tensor:
+    product = WindowProduct.of(op, lhs, rhs)
+    return (product._replace(precision="highest") if isinstance(op, xla.StencilOp) else product).as_convolution()
 
 
 @RULES.on(xla.ReinterpretOp)

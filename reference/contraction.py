@@ -103,5 +103,20 @@ def _convolution(op: xla.ConvolutionOp, lhs: Array, rhs: Array) -> Array:
         for tap in np.ndindex(*kernel.shape[:-2]):
             geometry = zip(tap, op.rhs_dilation, op.strides, result.shape[1:-1])
             seen = [slice(t * gap, t * gap + (n - 1) * stride + 1, stride) for t, gap, stride, n in geometry]
-            output += np.tensordot(image[(slice(None), *seen)], kernel[tap], 1)
+            # `np.dot` would skip a lone factor of zero, and so lose the NaN that it makes of an infinity.
+            pixels = image[(slice(None), *seen)].reshape(output[..., 0].size, image.shape[-1])
+            output += (pixels @ kernel[tap]).reshape(output.shape)
     return result
+
+
+def _window_product(op: xla.WindowProductOp, lhs: Array, rhs: Array) -> Array:
+    """Sums over a view of `lhs` that has a dimension for each of its loops."""
+    nest = op.indexing()
+    steps = {n: factor * stride for index, stride in zip(nest.maps[0], lhs.strides) for n, factor in index.terms}
+    steps |= {n: 0 for n in range(nest.kept) if n not in steps and n not in op.rhs_loops}
+    windows = np.lib.stride_tricks.as_strided(lhs, [nest.sizes[n] for n in steps], list(steps.values()))
+    return np.einsum(windows, list(steps), rhs, op.rhs_loops, list(range(nest.kept)))
+
+
+_product(xla.WindowDotOp)(_window_product)
+_product(xla.StencilOp)(_window_product)

@@ -11,6 +11,7 @@ from ...dialects.locations import error_at
 from ...dialects.tpu import Box, Span
 from ...support.affine import Affine
 from ..index_maps import loop_nest
+from ..legality import NESTS
 from .demand import Demand, Untileable, axis, shuffles_lanes
 from .online_softmax import OnlineSoftmax, find_online_softmax
 
@@ -39,9 +40,7 @@ class Space:
         if self.update:
             self.ops.remove(self.update)
             self.roots = [self.update.update]
-        self.nests: dict[xla.Op, xla.Indexing] = {
-            op: loop_nest(op) for op in self.ops if isinstance(op, xla.ReductionOp | xla.ContractionOp)
-        }
+        self.nests: dict[xla.Op, xla.Indexing] = {op: loop_nest(op) for op in self.ops if isinstance(op, NESTS)}
         self._moves: dict[xla.Op, list[list[Affine]] | None] = {}
         self.backwards = [
             (op, tuple(op.results), tuple(op.operands), isinstance(op, xla.ElementwiseOp | xla.ConstantOp))
@@ -175,7 +174,7 @@ class Space:
         inner = self.before(operand for op in self.nests for operand in op.operands)
         leading = self.before(self.maps)
         last = [op for op in self.nests if op not in inner and op in leading]
-        last.sort(key=lambda op: not isinstance(op, xla.ContractionOp))
+        last.sort(key=lambda op: not isinstance(op, xla.ProductOp))
         reduced = {op: self.nests[op].sizes[self.nests[op].kept :] for op in last}
         self.final_sums = [op for op in last if reduced[op] == reduced[last[0]]]
         self.sizes = self.dims + (reduced[last[0]] if last else ())

@@ -18,6 +18,8 @@ def useful_products(op: xla.ProductOp, lhs: Elements, rhs: Elements, result: Ele
         return 0
     if isinstance(op, xla.ConvolutionOp):
         return _convolution_products(op, lhs, rhs, result)
+    if isinstance(op, xla.WindowProductOp):
+        return math.prod(op.indexing().sizes) * min(lhs.share, rhs.share, result.share)
     assert isinstance(op, xla.MatrixProductOp)
     dense = math.prod(op.product_dims() + op.summed_sizes)
     if not isinstance(op, xla.DotOp):  # each element of a ragged operand belongs to one group only

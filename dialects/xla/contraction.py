@@ -184,3 +184,63 @@ class ConvolutionOp(ContractionOp, name="xla.convolution"):
             kernel[-2] if self.feature_groups == 1 else ANYWHERE,
         )
         return Indexing.of(self.shape, [[batch, *spatial, features], kernel], self.shapes[1].dims[:-1])
+
+
+class WindowProductOp(ProductOp):
+    """A convolution without padding, in any order of dimensions. It is written as a nest of loops.
+
+    The first loops are the result's dimensions. The others are summed, and each is a dimension of `rhs`.
+    """
+
+    lhs_loops = integers()
+    """The loop that walks along each dimension of `lhs`."""
+    taps = integers()
+    """For each dimension of `lhs`, the summed loop that walks through its window, or -1."""
+    strides = integers()
+    dilations = integers()
+    rhs_loops = integers()
+
+    @property
+    def summed_sizes(self) -> list[int]:
+        return [n for number, n in sorted(zip(self.rhs_loops, self.shapes[1].dims)) if number >= self.shape.rank]
+
+    def infer(self) -> Shape:
+        (lhs, rhs), window = self.shapes, {key: getattr(self, key) for key in ("taps", "strides", "dilations")}
+        require_lengths(lhs.rank, lhs_loops=self.lhs_loops, **window)
+        require_lengths(rhs.rank, rhs_loops=self.rhs_loops)
+        require(min((*self.strides, *self.dilations), default=1) > 0, "needs positive strides and dilations")
+        sizes, taps = (*self.shape.dims, *self.summed_sizes), [tap for tap in self.taps if tap != -1]
+        require_dims([*self.lhs_loops, *taps], len(sizes), "lhs_loops and taps")
+        require_dims(self.rhs_loops, len(sizes), "rhs_loops")
+        require(rhs.dims == tuple(sizes[number] for number in self.rhs_loops), "has an rhs that differs from its loops")
+        require(min(sizes, default=1) > 0, "cannot be empty")
+        for n, number, tap, stride, gap in zip(lhs.dims, self.lhs_loops, *window.values()):
+            if tap == -1:
+                require((n, stride, gap) == (sizes[number], 1, 1), "has an lhs that differs from its loops")
+            else:
+                slides = number < self.shape.rank <= tap and number not in self.rhs_loops
+                require(slides, "needs windows that are summed, at places that only lhs and the result have")
+                require(
+                    window_count(n, sizes[tap], stride, 0, 0, 1, gap) == sizes[number], "has too many or few places"
+                )
+        return self.shape
+
+    def indexing(self) -> Indexing:
+        rows = zip(self.lhs_loops, self.taps, self.strides, self.dilations)
+        lhs = [loop(number) * stride + (0 if tap == -1 else loop(tap) * gap) for number, tap, stride, gap in rows]
+        return Indexing.of(self.shape, [lhs, map(loop, self.rhs_loops)], self.summed_sizes)
+
+
+class WindowDotOp(WindowProductOp, ContractionOp, name="xla.window_dot"):
+    """A window product on the matrix unit. A loop that both operands and the result have is a group."""
+
+
+class StencilOp(WindowProductOp, name="xla.stencil"):
+    """A window product of f32 operands on the vector unit, with the result's last dimension on the lanes."""
+
+    def infer(self) -> Shape:
+        shape = super().infer()
+        require({x.dtype for x in self.shapes} == {F32} and shape.kind == "f", "needs f32 operands and a float result")
+        along_lanes = (n for number, n in zip(self.lhs_loops, self.strides) if number == shape.rank - 1)
+        require(shape.rank and next(along_lanes, 1) == 1, "needs a last dimension without a stride")
+        return shape

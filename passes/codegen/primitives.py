@@ -21,6 +21,7 @@ from .lookups import lower_lookup
 from .reduction import lower_reduction
 from .riders import lower_contraction, lower_reduce, write_from_matmul
 from .segment_sums import lower_reduce_segments
+from .stencils import lower_stencil
 from .stores import fill_together
 from .sweep import plan_axes, sweep
 
@@ -96,6 +97,8 @@ PRIMITIVES.update({
     xla.ReduceWindowOp: lower_reduction,
     xla.DotOp: lower_contraction,
     xla.ConvolutionOp: lower_contraction,
+    xla.WindowDotOp: lower_contraction,
+    xla.StencilOp: lower_stencil,
     xla.ReduceSegmentsOp: lower_reduce_segments,
     xla.LookupOp: lower_lookup,
     xla.TakeOp: _lower_take,

@@ -91,10 +91,11 @@ state, given_decay = value("carry"), spread(op("dynamic_slice"))
 scan = loop(outside(b.state_update(state) | wildcard(given_decay * state + anything)))
 mamba("mamba_selective_scan", "the whole scan, with its state resident in VMEM", scan)
 
-# `xla-expand` leaves a depthwise convolution as a sum of shifted slices, each with a factor for each channel.
+# A depthwise convolution is a stencil, or is spelled as a sum of shifted slices with a factor for each channel.
 tap, shifted_tap = b.tensor * repeated, outside(op("slice") | op("pad")) * repeated
 two_taps = (shifted_tap + 0 | shifted_tap) + tap | (tap + 0 | tap) + shifted_tap
-depthwise = chain(lambda x: b.bias_add(x) | op("slice", x), chain(lambda total: total + tap, two_taps, 8), 2)
+summed_taps = op("stencil") | chain(lambda total: total + tap, two_taps, 8)
+depthwise = chain(lambda x: b.bias_add(x) | op("slice", x), summed_taps, 2)
 mamba("mamba_conv_silu", "a depthwise convolution, its bias and SiLU", b.silu(depthwise))
 
 update = b.state_update()

@@ -121,7 +121,7 @@ def _launch(fusion: xla.FusionOp, launcher: Launcher) -> None:
 def _flops(fusion: xla.FusionOp) -> int:
     """Counts the flops of one launch, which may hold a whole loop."""
     repeats = Repeats(within=fusion)
-    return sum(int(estimates.flops(op)) * repeats.of(op) for op in fusion.walk() if isinstance(op, xla.ContractionOp))
+    return sum(int(estimates.flops(op)) * repeats.of(op) for op in fusion.walk() if isinstance(op, xla.ProductOp))
 
 
 def split(fusion: xla.FusionOp, target: tpu.Target) -> list[xla.FusionOp]:

@@ -7,7 +7,7 @@ import pytest
 from indexing_support import assert_equal, check, integers, random
 from tpu_opt import api
 from tpu_opt.dialects import xla
-from tpu_opt.passes.legalize.expansions import grouped_convolution
+from tpu_opt.passes.legalize.expansions import sliced_convolution
 from tpu_opt.support.shapes import Shape
 
 
@@ -176,9 +176,9 @@ def test_rng(distribution, dtype, mean, deviation):
 @pytest.mark.parametrize("taps", [2, 5])
 @pytest.mark.parametrize(("groups", "inputs", "outputs"), [(3, 1, 1), (3, 1, 2), (2, 3, 2)])
 @pytest.mark.parametrize("grouped", ["feature_groups", "batch_groups"])
-def test_grouped_convolution(monkeypatch, most_unrolled, taps, groups, inputs, outputs, grouped):
-    monkeypatch.setattr(grouped_convolution, "MOST_UNROLLED", most_unrolled)
-    parts, kernel = random(groups, 2, 11, inputs), random(taps, inputs, groups, outputs)
+def test_grouped_convolution_of_integers(monkeypatch, most_unrolled, taps, groups, inputs, outputs, grouped):
+    monkeypatch.setattr(sliced_convolution, "MOST_UNROLLED", most_unrolled)
+    parts, kernel = integers(-9, 9, groups, 2, 11, inputs), integers(-9, 9, taps, inputs, groups, outputs)
     windows = np.lib.stride_tricks.sliding_window_view(parts, 2 * taps - 1, 2)[:, :, ::2, :, ::2]
     expected = np.einsum("gbpit,tigo->bpgo", windows, kernel).reshape(2, -1, groups * outputs)
     image = np.concatenate(list(parts), 2 if grouped == "feature_groups" else 0)
@@ -187,6 +187,5 @@ def test_grouped_convolution(monkeypatch, most_unrolled, taps, groups, inputs, o
         lambda g, *operands: g.ops(xla.ConvolutionOp, operands, **window),
         [image, kernel.reshape(taps, inputs, -1)],
         [expected],
-        1e-4,
         simulate=(outputs, grouped, most_unrolled) == (1, "feature_groups", 0),
     )

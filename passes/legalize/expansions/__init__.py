@@ -16,6 +16,7 @@ from . import (
     reduction,
     scatter,
     select_and_scatter,
+    sliced_convolution,
     sort,
     special,
 )

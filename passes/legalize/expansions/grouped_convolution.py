@@ -1,96 +1,52 @@
-"""Convolutions with groups, or of integers, as sums of products of slices."""
-
-import math
-from collections.abc import Callable, Sequence
-
-import numpy as np
+"""Convolutions of floats with groups, as window products in which the group is one more loop."""
 
 from ....dialects import xla
 from ....dialects.builder import Builder
 from ....dialects.tensor import Tensor
-from ....support.shapes import BF16, F32, Shape
+from ....dialects.windows import Label, WindowProduct
+from ....support.shapes import BF16, F32
+from ...lowerings import Lowering, cheapest
 from .table import RULES
 
-MOST_UNROLLED = 64
-Index = Sequence[Tensor | int]
+_GROUP = "group"
 
 
-def _fold(sizes: Sequence[int], value: Tensor, step: Callable[[Tensor, Index], Tensor]) -> Tensor:
-    """Applies `step` at each index below `sizes`."""
-    if math.prod(sizes) <= MOST_UNROLLED:
-        for index in np.ndindex(*sizes):
-            value = step(value, index)
-        return value
-
-    def trip(number: Tensor, value: Tensor) -> list[Tensor]:
-        return [step(value, [number / math.prod(sizes[d + 1 :]) % n for d, n in enumerate(sizes)])]
-
-    return value.builder.for_loop(math.prod(sizes), [value], trip)[0]
+def _split(x: Tensor, labels: tuple[Label, ...], dim: int, groups: int) -> tuple[Tensor, tuple[Label, ...]]:
+    """Puts the groups of one dimension into a dimension of their own, before what remains of it."""
+    sizes = (*x.dims[:dim], groups, x.dims[dim] // groups, *x.dims[dim + 1 :])
+    return x.reshape(sizes), (*labels[:dim], _GROUP, *labels[dim:])
 
 
-def _window(x: Tensor, first_dim: int, starts: Index, counts: Sequence[int], strides: Sequence[int]) -> Tensor:
-    """A strided slice of the spatial dimensions."""
-    for d, (start, count, stride) in enumerate(zip(starts, counts, strides), first_dim):
-        reach = (count - 1) * stride + 1
-        if isinstance(start, Tensor):
-            x, start = x.dynamic_slice_in(d, start, reach), 0
-        x = x.slice_in(d, start, start + reach, stride)
-    return x
+def _group_by_group(product: WindowProduct, dim: int, groups: int) -> Tensor:
+    """Multiplies each group on the matrix unit."""
+    lhs, lhs_labels = _split(product.lhs, product.lhs_labels, dim, groups)
+    rhs, rhs_labels = _split(product.rhs, product.rhs_labels, product.rhs.rank - 1, groups)
+    *places, (features, count) = product.result.items()
+    result = dict([*places, (_GROUP, groups), (features, count // groups)])
+    grouped = product._replace(lhs=lhs, rhs=rhs, lhs_labels=lhs_labels, rhs_labels=rhs_labels, result=result)
+    return grouped.on_matrix_unit().reshape(product.result.values())
 
 
-def _for_each_tap(op: xla.ConvolutionOp, image: Tensor, kernel: Tensor, result: Shape) -> Tensor:
-    *taps, inputs, groups, outputs = kernel.dims
-    ones, last = [1] * len(taps), result.rank - 1
-    if inputs == 1:  # depthwise: nothing to contract, so the features stay on the lanes of the vector unit
-        image = image.broadcast((*image.dims[:-1], outputs)).reshape((*image.dims[:-2], groups * outputs))
-        kernel = kernel.reshape((*taps, groups * outputs))
-
-    def add_tap(total: Tensor, tap: Index) -> Tensor:
-        seen = _window(image, 1, [t * gap for t, gap in zip(tap, op.rhs_dilation)], result.dims[1:-1], op.strides)
-        weights = _window(kernel, 0, tap, ones, ones).reshape(kernel.dims[len(taps) :])
-        if inputs == 1:
-            return total + seen.astype(result.dtype) * weights.astype(result.dtype)
-        return total + seen.dot(weights, ([last + 1], [0]), ([last], [1]), op.precision, result.dtype)
-
-    if inputs == 1:
-        return _fold(taps, image.builder.full(0, result), add_tap)
-    total = _fold(taps, image.builder.full(0, result.with_dims((groups, *result.dims[:-1], outputs))), add_tap)
-    return total.transpose([*range(1, last + 1), 0, last + 1]).reshape(result.dims)
-
-
-def _for_each_place(op: xla.ConvolutionOp, image: Tensor, kernel: Tensor, result: Shape) -> Tensor:
-    """Computes one output position at a time, which suits a kernel's gradient with many taps and few positions."""
-    *taps, _inputs, _groups, outputs = kernel.dims
-    batch, *places, features = result.dims
-    summed = range(len(taps) + 1)
-    image = image.transpose([*summed, len(taps) + 2, len(taps) + 1])
-
-    def write_place(total: Tensor, place: Index) -> Tensor:
-        seen = _window(image, 1, [i * stride for i, stride in zip(place, op.strides)], taps, op.rhs_dilation)
-        if outputs == 1:
-            weights = kernel.reshape(kernel.dims[:-1]).astype(result.dtype)
-            sums = (seen.astype(result.dtype) * weights).sum(d + 1 for d in summed)
-        else:
-            contract, paired = ([d + 1 for d in summed], summed), ([seen.rank - 1], [kernel.rank - 2])
-            sums = seen.dot(kernel, contract, paired, op.precision, result.dtype).transpose([1, 0, 2])
-        return total.dynamic_update_slice(sums.reshape((batch, *[1] * len(places), features)), [0, *place, 0])
-
-    return _fold(places, image.builder.full(0, result), write_place)
+def _channel_by_channel(product: WindowProduct, dim: int, groups: int) -> Tensor:
+    """Gives each output feature its own copy of its group's inputs, so that every lane works alone."""
+    x, labels, features = product.lhs, product.lhs_labels, product.rhs_labels[-1]
+    outputs = product.result[features]
+    if x.dims[dim] == groups == outputs:
+        return product._replace(lhs_labels=(*labels[:dim], features, *labels[dim + 1 :])).on_vector_unit()
+    x, labels = _split(x, labels, dim, groups)
+    order = [dim + 1, *(d for d in range(x.rank) if d not in (dim, dim + 1)), dim]
+    x, labels = x.transpose(order), (*(labels[d] for d in order[:-1]), features)
+    x = x.broadcast((*x.dims, outputs // groups), range(x.rank)).reshape((*x.dims[:-1], outputs))
+    return product._replace(lhs=x, lhs_labels=labels).on_vector_unit()
 
 
 @RULES.on(xla.ConvolutionOp)
-def _grouped(op: xla.ConvolutionOp, _: Builder, lhs: Tensor, rhs: Tensor) -> Tensor | None:
-    """The image becomes `[batch, spatial..., group, in]`, and the kernel `[taps..., in, group, out]`."""
+def _grouped(op: xla.ConvolutionOp, builder: Builder, lhs: Tensor, rhs: Tensor) -> list[Tensor] | None:
     groups = op.feature_groups * op.batch_groups
-    if groups == 1 and op.shape.kind not in "biu":
+    if groups == 1 or op.shape.dtype not in (BF16, F32):
         return None
-    *taps, inputs, outputs = rhs.dims
-    batch, *places, _features = op.shape.dims
-    if op.batch_groups > 1:
-        image = lhs.reshape((groups, batch, *lhs.dims[1:])).transpose([*range(1, lhs.rank), 0, lhs.rank])
-    else:
-        image = lhs.reshape((*lhs.dims[:-1], groups, inputs))
-    kernel = rhs.reshape((*taps, inputs, groups, outputs // groups))
-    result = op.shape.with_dtype(F32) if op.shape.dtype == BF16 else op.shape
-    expand = _for_each_place if math.prod(places) < math.prod(taps) else _for_each_tap
-    return expand(op, image, kernel, result).astype(op.shape.dtype)
+    product, dim = WindowProduct.of(op, lhs, rhs), 0 if op.batch_groups > 1 else lhs.rank - 1
+    lowerings = [Lowering("the vector unit", lambda: _channel_by_channel(product, dim, groups))]
+    if max(lhs.dims[dim], rhs.dims[-1]) > groups:
+        lowerings.append(Lowering("a matmul for each group", lambda: _group_by_group(product, dim, groups)))
+    return cheapest(op, builder, lowerings)

@@ -114,11 +114,9 @@ func.func @a_centered_window_stays(%x: tensor<16xi32>) -> tensor<16xi32> {
   func.return %y : tensor<16xi32>
 }
 
-// CHECK-LABEL: @a_depthwise_convolution_multiplies
-// CHECK-NOT:     xla.dot
-// CHECK:         xla.multiply {{.*}} : tensor<1x6x4xf32>
-// CHECK-NOT:     xla.dot
-func.func @a_depthwise_convolution_multiplies(%x: tensor<1x8x4xf32>, %w: tensor<3x1x4xf32>) -> tensor<1x6x4xf32> {
+// CHECK-LABEL: @a_depthwise_convolution_is_a_stencil
+// CHECK:         xla.stencil %x, %w, lhs_loops = [0, 1, 2], taps = [-1, 3, -1], {{.*}} rhs_loops = [3, 4, 2]
+func.func @a_depthwise_convolution_is_a_stencil(%x: tensor<1x8x4xf32>, %w: tensor<3x1x4xf32>) -> tensor<1x6x4xf32> {
   %y = xla.convolution %x, %w, strides = [1], low = [0], high = [0], lhs_dilation = [1], rhs_dilation = [1], feature_groups = 4 : tensor<1x8x4xf32>, tensor<3x1x4xf32> -> tensor<1x6x4xf32>
   func.return %y : tensor<1x6x4xf32>
 }

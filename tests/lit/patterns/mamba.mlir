@@ -73,7 +73,7 @@ func.func @a_running_sum_has_no_decay(%0: tensor<128x2x256xf32>) -> tensor<2x256
 // -----
 
 // CHECK-LABEL: @mamba_conv_silu(
-// CHECK:         xla.multiply {{.*}}match = "mamba_conv_silu.0"
+// CHECK:         xla.stencil {{.*}}match = "mamba_conv_silu.0"
 // CHECK:         xla.logistic {{.*}}match = "mamba_conv_silu.0"
 // CHECK:         xla.multiply {{.*}}match = "mamba_conv_silu.0"
 func.func @mamba_conv_silu(%0: tensor<2x128x256xf32>, %1: tensor<4x1x256xf32>, %2: tensor<256xf32>) -> tensor<2x128x256xf32> {

@@ -1,0 +1,81 @@
+"""Convolutions and pooling of every kind: random ones against the interpreter, and the cycles of typical ones."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+from random_programs import random_options
+from test_properties import assert_same, seeds
+from tpu_opt import api
+from tpu_opt.dialects import xla
+
+MOST_ELEMENTS = 60_000
+
+
+def convolve(x, kernel, padding=0, **given):
+    count = x.rank - 2
+    fields = {"strides": 1, "low": padding, "high": padding, "lhs_dilation": 1, "rhs_dilation": 1}
+    fields = {key: [n] * count if isinstance(n := given.pop(key, usual), int) else n for key, usual in fields.items()}
+    return x.builder.op(xla.ConvolutionOp, [x, kernel], x.shape.with_dtype(np.dtype(np.float32)), **fields, **given)
+
+
+class RandomCase:
+    """Arguments lie in random orders. They hold small integers, so that sums are exact, and a few non-finite values."""
+
+    def __init__(self, seed):
+        self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
+        self.graph, self.inputs = api.Graph(), []
+        self.dtype = self.rng.choice([bfloat16, bfloat16, np.float32])
+
+    def order(self, rank):
+        return self.rng.choice([list(range(rank))] * 2 + [self.rng.sample(range(rank), rank)])
+
+    def argument(self, dims):
+        order = self.order(len(dims))
+        array = self.numbers.integers(-3, 4, [dims[d] for d in order]).astype(self.dtype)
+        for _ in range(self.rng.choice([0, 0, 2])):
+            array.flat[self.rng.randrange(array.size)] = self.rng.choice([np.inf, -np.inf, np.nan])
+        self.inputs.append(array)
+        x = self.graph.argument(array.shape, array.dtype).transpose(np.argsort(order).tolist())
+        return self.rng.choice([x, x, x.maximum(-2)])
+
+    def convolution(self):
+        choice, spatial = self.rng.choice, range(self.rng.choice([1, 2, 2, 2, 3]))
+        groups, inputs, outputs = choice([
+            (choice([3, 24, 130]), 1, choice([1, 1, 2])),
+            (choice([2, 3, 32]), choice([2, 4, 16, 48]), choice([1, 4, 16, 48])),
+            *[(1, choice([1, 3, 8, 20, 32, 64, 100, 130]), choice([1, 2, 16, 64, 140]))] * 2,
+        ])  # fmt: skip
+        batch, taps = choice([1, 2, 5, 8, 16]), [choice([1, 2, 3, 3, 4, 7]) for _ in spatial]
+        places = [choice([1, 2, 5, 8, 14, 33, 140]) for _ in spatial]
+        window = {key: [choice([1, 1, 1, 2, 2, 3]) for _ in spatial] for key in ("strides", "rhs_dilation")}
+        window["lhs_dilation"] = choice([[1] * len(taps)] * 2 + [[choice([1, 2, 2, 3]) for _ in spatial]])
+        window |= {key: [choice([0, 0, 1, 1, 3, -1]) for _ in spatial] for key in ("low", "high")}
+        is_gradient = choice([False, False, True])
+        if is_gradient:  # the gradient of a kernel has a window for each place, and sums over the batch
+            batch, inputs, taps, places = inputs, batch, places, taps
+        sizes = []
+        for d, (stride, gap, spread, low, high) in enumerate(zip(*window.values())):
+            reach = (places[d] - 1) * stride + (taps[d] - 1) * gap + 1 - low - high
+            sizes.append(max(-(-(reach - 1) // spread) + 1, 1))
+        image = [batch * groups, *sizes, inputs] if is_gradient else [batch, *sizes, inputs * groups]
+        kernel = [*taps, inputs, groups * outputs]
+        if max(map(math.prod, (image, kernel, [batch, *places, kernel[-1]]))) > MOST_ELEMENTS:
+            return self.convolution()
+        window["batch_groups" if is_gradient else "feature_groups"] = groups
+        return convolve(self.argument(image), self.argument(kernel), **window)
+
+    def check(self, result, folder):
+        result = self.rng.choice([result, result.minimum(50).astype(self.dtype)]).transpose(self.order(result.rank))
+        module = self.graph.finish(result)
+        options = self.rng.choice([{}, {"target": "v6e"}, random_options(self.rng, folder)])
+        executable = api.compile(module, opt_level=self.rng.choice([0, 2, 2, 2]), **options | {"partition": "device"})
+        assert_same(executable.run(*self.inputs).outputs, api.interpret(module, *self.inputs))
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_a_random_convolution_matches_the_interpreter(seed, tmp_path):
+    case = RandomCase(seed)
+    case.check(case.convolution(), tmp_path)
