@@ -7,8 +7,10 @@ from xdsl.ir import Operation, SSAValue
 
 from ..analysis.groups import Group
 from ..analysis.legality import HEAVY, INDEXED, comes_from_outside, is_splat, needs_kernel
+from ..analysis.program import is_view
 from ..analysis.structure import structure_key
 from ..analysis.trip_counts import counted
+from ..analysis.vmem import words_bytes
 from ..dialects import tpu, xla
 from ..support.errors import Error
 from . import rates
@@ -32,7 +34,9 @@ def piece_cycles(ops: Sequence[xla.Op], results: Sequence[SSAValue], target: tpu
         if len(_prices) >= _MOST_REMEMBERED:
             _prices.clear()
         costs = FusionCosts(target)
-        _prices[key] = sum(_kernel_cycles(kernel, costs) for kernel in _kernels(ops, results))
+        heavy = [value for op in ops if isinstance(op, HEAVY) for value in op.results if value not in results]
+        groupings = [results, [*results, *heavy]] if heavy else [results]  # fusion may refuse an epilogue
+        _prices[key] = min(sum(_kernel_cycles(kernel, costs) for kernel in _kernels(ops, kept)) for kept in groupings)
     return _prices[key]
 
 
@@ -90,8 +94,17 @@ def _kernel_cycles(kernel: Group | xla.Op, costs: FusionCosts) -> float:
         *body, end = (op for op in kernel.regions[1].block.ops if isinstance(op, xla.Op))
         loop = counted(kernel)
         return (loop.trips if loop else _ASSUMED_TRIPS) * piece_cycles(body, end.operands, target)
-    is_view = isinstance(kernel, xla.ConstantOp | xla.ShapingOp) or all(map(tpu.is_scalar, kernel.shapes))
-    return 0 if is_view else rates.kernel(target.chip) + busy_cycles(kernel, target)
+    if is_splat(kernel) and kernel.shape.size > 1:
+        return rates.kernel(target.chip) + rates.hbm(target.chip, costs.bytes(kernel.result))
+    if isinstance(kernel, xla.ReshapeOp) and not is_view(kernel):
+        return rates.hbm(target.chip, sum(map(_linear_excess, (kernel.operand, kernel.result))))
+    is_free = isinstance(kernel, xla.ConstantOp | xla.ShapingOp) or all(map(tpu.is_scalar, kernel.shapes))
+    return 0 if is_free else rates.kernel(target.chip) + busy_cycles(kernel, target)
+
+
+def _linear_excess(value: SSAValue) -> int:
+    """The further bytes that DMA pays for when the array is linear, where narrow elements share no word."""
+    return max(words_bytes(xla.shape_of(value).dims) - tpu.layout_of(value).bytes, 0)
 
 
 def _one_by_one(group: Group, costs: FusionCosts) -> float:

@@ -9,6 +9,7 @@ from ..cost.pieces import is_light, piece_cycles
 from ..dialects import tpu, xla
 from ..dialects.builder import Builder
 from ..dialects.tensor import Tensor
+from ..support.graphs import post_order
 from . import remarks
 
 _NEIGHBOURS = 8
@@ -41,7 +42,8 @@ def cheapest(op: xla.Op, builder: Builder, lowerings: Iterable[Lowering]) -> lis
         return None
     best, results = offers[0]
     if len(offers) > 1:
-        prices = [_price(op, builder, results) if results else each.cycles or 0 for each, results in offers]
+        around = _price(op, builder, None) if any(results is None for _, results in offers) else 0
+        prices = [_price(op, builder, results) if results else around + (each.cycles or 0) for each, results in offers]
         best, results = offers[prices.index(min(prices))]
         if remarks.wanted():
             ranked = sorted(zip(prices, (each.name for each, _ in offers)), key=lambda offer: offer[0])
@@ -65,11 +67,21 @@ def _erase_unused(builder: Builder, kept: set[object]) -> None:
             builder.block.erase_op(op)
 
 
-def _price(op: xla.Op, builder: Builder, results: Sequence[Tensor]) -> float:
-    values = [x.value for x in results]
+def _price(op: xla.Op, builder: Builder, results: Sequence[Tensor] | None) -> float:
+    """Prices the results together with the op's neighbours, or without results the neighbours alone."""
+    values = [x.value for x in results] if results else list[SSAValue](op.results)
     followers = _followers(op, values[0]) if len(values) == 1 else []
     ends = list(followers[-1].results) if followers else values
-    ops = _needed(ends, {*builder.block.ops, op, *followers, *_producers(op)})
+    among = {*builder.block.ops, *followers, *_producers(op)}
+    if results:
+        among.add(op)
+    else:
+        ends += op.operands
+
+    def makers(values: Iterable[SSAValue]) -> list[xla.Op]:
+        return [value.owner for value in values if isinstance(value.owner, xla.Op) and value.owner in among]
+
+    ops = list(post_order(makers(ends), lambda user: makers(user.operands)))
     cycles = piece_cycles(ops, ends, tpu.target_of(op))
     for follower in reversed(followers):
         follower.erase()
@@ -89,25 +101,15 @@ def _followers(op: xla.Op, value: SSAValue) -> list[Operation]:
 
 
 def _producers(op: xla.Op) -> list[Operation]:
-    """The nearest light ops that the op's operands come from."""
+    """The nearest light ops and reshapes that the op's operands come from."""
     found: list[Operation] = [op]
     for user in found:
         for maker in (value.owner for value in user.operands):
-            if isinstance(maker, xla.Op) and maker not in found and is_light(maker):
+            if (
+                isinstance(maker, xla.Op)
+                and maker not in found
+                and (is_light(maker) or isinstance(maker, xla.ReshapeOp))
+            ):
                 is_free = isinstance(maker, xla.GeneratorOp | xla.ConstantOp)
                 found += [maker] * (is_free or (len(found) <= _NEIGHBOURS and maker.result.has_one_use()))
     return found[1:]
-
-
-def _needed(values: Sequence[SSAValue], among: set[Operation]) -> list[xla.Op]:
-    """Lists in order the ops of `among` that the values need."""
-    order: dict[xla.Op, None] = {}
-    pending: list[tuple[object, bool]] = [(value.owner, False) for value in reversed(values)]
-    while pending:
-        op, is_ready = pending.pop()
-        if isinstance(op, xla.Op) and op in among and op not in order:
-            if is_ready:
-                order[op] = None
-            else:
-                pending += [(op, True), *((value.owner, False) for value in reversed(op.operands))]
-    return list(order)

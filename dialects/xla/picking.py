@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import operand_def
 
 from ...support.affine import Affine
-from ...support.shapes import I32, Shape
+from ...support.shapes import F32, I32, Shape
 from .base import TENSOR, integer, integers, require, require_dims, require_lengths, require_signature, scalars
 from .index_maps import ANYWHERE, Indexing, loop
 from .movement import MovementOp, RearrangingOp
@@ -109,6 +109,8 @@ class ReduceSegmentsOp(ReductionOp, name="xla.reduce_segments"):
         require(len(self.operands) == 3, "needs rows, an initial value and ids")
         rows, init, ids = self.shapes
         require([init] == scalars([rows]), "needs a scalar initial value of the rows' type")
+        is_native = rows.dtype == F32 or (rows.kind in "iub" and rows.dtype.itemsize <= 4)
+        require(is_native, "needs rows of f32, or of integers with up to 32 bits")
         require_signature(self.body, [init] * 2, [init], "region")
         are_leading = ids.rank < rows.rank and ids.dims == rows.dims[: ids.rank]
         require(ids.dtype == I32 and are_leading, "needs i32 ids with the leading dimensions of the rows")

@@ -39,6 +39,8 @@ STANDARD = (
     Rule(["xla-partition"], ["xla-expand"], "the host runs its ops whole"),
     Rule(["xla-set-precision", "xla-mixed-precision"], ["xla-fuse"], "precision changes what a fusion costs"),
     Rule(["xla-expand"], ["xla-legalize-types"], "only core ops have emulated types"),
+    Rule(["xla-legalize-types"], ["xla-lower-gathers"], "a lowering is priced with the types that its kernels have"),
+    Rule(["xla-lower-gathers"], ["xla-match-patterns", "xla-layouts"], "they should see index maps, and not gathers"),
     Rule(["xla-legalize-types"], ["xla-check-device"], "the check refuses the types that are emulated"),
     Rule(["xla-match-patterns"], ["xla-fast-math", "xla-fuse"], "patterns match ops as the program spells them"),
     Rule(["xla-fuse-loops", "xla-layouts"], ["xla-fuse"], "fusion takes loops and layouts as given"),

@@ -105,6 +105,7 @@ PIPELINE = (
     Step("optimized", "xla-legalize-types"),
     Step("optimized", "xla-fold-constants", level=1),
     Step("optimized", "xla-simplify", level=1),
+    Step("optimized", "xla-lower-gathers", level=1),
     Step("optimized", "xla-hoist-invariants", level=2),
     Step("optimized", "xla-cse", level=1),
     Step("optimized", "xla-place-on-host", options=lambda o: {"compact": o.opt_level > 0 and o.layout_optimization}),

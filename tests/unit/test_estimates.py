@@ -157,10 +157,10 @@ def test_an_unknown_branch_takes_its_heaviest_arm():
 
 def test_unknown_indices_are_spread_evenly():
     def windows(graph, table, starts):
-        starts = starts.clamp(0, 504)
+        starts = starts.clamp(0, 32760)
         return graph.op(xla.TakeOp, [table, starts, starts.like(0)], sizes=(8, 128))
 
-    table, starts = np.zeros((512, 128), np.float32), np.random.default_rng(0).integers(0, 505, 128, np.int32)
+    table, starts = np.zeros((32768, 128), np.float32), np.random.default_rng(0).integers(0, 32761, 128, np.int32)
     executable = compiled(windows, table, starts)
     guessed, spread, zero = (executable.estimate(given) for given in ({}, {"arg1": starts}, {"arg1": 0}))
     assert spread == executable.run(table, starts).stats

@@ -7,7 +7,8 @@ from tpu_opt import api
 from tpu_opt.dialects import tpu, xla
 from tpu_opt.frontend.hlo import write_hlo
 from tpu_opt.passes.fitting import Tile
-from tpu_opt.passes.legalize.expansions import scatter, select_and_scatter
+from tpu_opt.passes.legalize.expansions import scatter, scatter_dense, scatter_in_place, select_and_scatter
+from tpu_opt.passes.lowerings import Lowering
 from tpu_opt.passes.manager.manager import PassManager
 from xdsl.context import Context
 
@@ -59,19 +60,24 @@ def scatter_op(g, inputs, indices, updates, fields, combine):
 
 
 WAYS = [
-    ("_write_each", in_order),
-    ("_select_each", in_order),
-    ("_reduce_all", add),
-    ("_take_last", overwrite),
-    ("_put_last", overwrite),
-    ("_sort_and_put", overwrite),
-    ("_sort_and_put", add),
-    ("_put_in_rounds", in_order),
+    ("write_each", in_order),
+    ("select_each", in_order),
+    ("reduce_all", add),
+    ("reduce_along_lanes", add),
+    ("reduce_segments", add),
+    ("take_last", overwrite),
+    ("take_last_of_segment", overwrite),
+    ("put_last", overwrite),
+    ("sort_and_put", overwrite),
+    ("sort_and_put", add),
+    ("put_in_rounds", in_order),
 ]
 
 
 def force(monkeypatch, way):
-    monkeypatch.setattr(scatter, "_ways", lambda _: {getattr(scatter, way): 0})
+    ways = vars(scatter_dense) | vars(scatter_in_place)
+    ways["reduce_along_lanes"] = lambda s: scatter_dense.reduce_all(s, True)
+    monkeypatch.setattr(scatter, "_lowerings", lambda s: [Lowering(way, lambda: ways[way](s))])
 
 
 @pytest.mark.parametrize(
@@ -88,13 +94,13 @@ def test_each_way_drops_what_does_not_fit_and_combines_duplicates_in_order(monke
         lambda g, x, i, u: scatter_op(g, [x], i, [u], fields, combine),
         [x, indices, updates],
         [scattered(x, indices, updates, fields, combine)],
-        simulate=form == "batched" or way == "_put_last",
+        simulate=form == "batched" or way == "put_last",
     )
 
 
 @pytest.mark.parametrize("combine", [add, np.maximum])
 def test_runs_of_one_target_may_cross_many_chunks(monkeypatch, combine):
-    force(monkeypatch, "_sort_and_put")
+    force(monkeypatch, "sort_and_put")
     x, updates, fields = integers(-9, 9, 12, 3), integers(-99, 99, 203, 3), ([1], [0], [], [], [0], 1)
     indices = np.where(integers(0, 2, 203, seed=1), 7, integers(-2, 14, 203)).astype(np.int32)
     check(

@@ -1,7 +1,7 @@
 """Works on every k-th element of a row where it lies, as for RoPE on neighbouring pairs.
 
-No instruction gathers lanes, so taking them apart and interleaving them again would copy element by element. Instead
-whole rows are rotated, all lanes compute, and a select keeps those that matter."""
+Taking the lanes apart and interleaving them again would move every element twice. Instead whole rows are rotated,
+all lanes compute, and a select keeps those that matter."""
 
 from xdsl.ir import SSAValue
 
@@ -53,14 +53,17 @@ class _Spread:
         return None
 
     def _rotated(self, op: xla.SliceOp, source: Tensor) -> Tensor | None:
+        phase, last = op.starts[-1] % self.ways, len(self.dims) - 1
         if source.dims == (*self.narrow, self.ways) and isinstance(source.value.owner, xla.ReshapeOp):
             source = operands_of(source)[0]
-        elif op.strides[-1] != self.ways:
+        elif op.strides[-1] == self.ways and (end := op.starts[-1] - phase + self.dims[-1]) <= source.dims[-1]:
+            source = source.slice([*op.starts[:-1], end - self.dims[-1]], [*op.limits[:-1], end], [*op.strides[:-1], 1])
+        else:
             return None
-        if source.dims != self.dims or op.starts[-1] >= self.ways:
+        if source.dims != self.dims:
             return None
-        self.found_a_row, last = True, source.rank - 1
-        if not (cut := (op.starts[-1] - self.place) % self.dims[-1]):
+        self.found_a_row = True
+        if not (cut := (phase - self.place) % self.dims[-1]):
             return source
         return source.builder.concatenate(
             [source.slice_in(last, cut, self.dims[-1]), source.slice_in(last, 0, cut)], last

@@ -6,6 +6,7 @@ import numpy as np
 
 from ....dialects import xla
 from ....dialects.builder import Builder
+from ....dialects.rules import operands_of
 from ....dialects.tensor import Tensor
 from ....support.shapes import I32, DType, Shape
 from .table import RULES
@@ -30,11 +31,12 @@ def linear_index(builder: Builder, sizes: Sequence[int], dims: Iterable[int], dt
 
 def index_components(indices: Tensor, vector_dim: int) -> tuple[list[Tensor], tuple[int, ...]]:
     """Splits the index vectors of a gather or a scatter. Gives their components, and the size of each."""
-    indices = saturated_i32(indices)
     if vector_dim == indices.rank:
-        return [indices], indices.dims
+        return [saturated_i32(indices)], indices.dims
     batch = indices.dims[:vector_dim] + indices.dims[vector_dim + 1 :]
-    return [indices.at(i, vector_dim) for i in range(indices.dims[vector_dim])], batch
+    is_stacked = isinstance(stack := indices.value.owner, xla.ConcatenateOp) and stack.dim == vector_dim
+    parts = map(saturated_i32, operands_of(indices) if is_stacked else [indices])
+    return [part.at(i, vector_dim) for part in parts for i in range(part.dims[vector_dim])], batch
 
 
 @RULES.on(xla.DynamicSliceOp, xla.DynamicUpdateSliceOp)

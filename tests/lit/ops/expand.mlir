@@ -25,9 +25,9 @@ func.func @few_updates_of_a_small_operand_are_selected(%x: tensor<16x256xf32>, %
   func.return %y : tensor<16x256xf32>
 }
 
-// CHECK-LABEL: @more_updates_are_reduced
-// CHECK:         xla.reduce {{.*}} tensor<20x16x256xf32>
-func.func @more_updates_are_reduced(%x: tensor<16x256xf32>, %i: tensor<20xi32>, %u: tensor<20x256xf32>) -> tensor<16x256xf32> {
+// CHECK-LABEL: @more_updates_are_summed_in_vmem
+// CHECK:         xla.reduce_segments {{.*}} segments = 16
+func.func @more_updates_are_summed_in_vmem(%x: tensor<16x256xf32>, %i: tensor<20xi32>, %u: tensor<20x256xf32>) -> tensor<16x256xf32> {
   %y = xla.scatter %x, %i, %u, update_window_dims = [1], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1 : tensor<16x256xf32>, tensor<20xi32>, tensor<20x256xf32> -> tensor<16x256xf32> {
   ^bb0(%a: tensor<f32>, %b: tensor<f32>):
     %c = xla.add %a, %b : tensor<f32>
@@ -36,17 +36,17 @@ func.func @more_updates_are_reduced(%x: tensor<16x256xf32>, %i: tensor<20xi32>, 
   func.return %y : tensor<16x256xf32>
 }
 
-// CHECK-LABEL: @many_updates_are_sorted_and_put
+// CHECK-LABEL: @updates_of_a_large_array_are_sorted_and_put
 // CHECK:         xla.take
 // CHECK:         xla.take
 // CHECK:         xla.put {{.*}} dims = [0]
-func.func @many_updates_are_sorted_and_put(%x: tensor<50000x256xf32>, %i: tensor<4096xi32>, %u: tensor<4096x256xf32>) -> tensor<50000x256xf32> {
-  %y = xla.scatter %x, %i, %u, update_window_dims = [1], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1 : tensor<50000x256xf32>, tensor<4096xi32>, tensor<4096x256xf32> -> tensor<50000x256xf32> {
+func.func @updates_of_a_large_array_are_sorted_and_put(%x: tensor<500000x256xf32>, %i: tensor<4096xi32>, %u: tensor<4096x256xf32>) -> tensor<500000x256xf32> {
+  %y = xla.scatter %x, %i, %u, update_window_dims = [1], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1 : tensor<500000x256xf32>, tensor<4096xi32>, tensor<4096x256xf32> -> tensor<500000x256xf32> {
   ^bb0(%a: tensor<f32>, %b: tensor<f32>):
     %c = xla.add %a, %b : tensor<f32>
     xla.yield %c : tensor<f32>
   }
-  func.return %y : tensor<50000x256xf32>
+  func.return %y : tensor<500000x256xf32>
 }
 
 // CHECK-LABEL: @updates_that_do_not_associate_go_in_order
