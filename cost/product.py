@@ -2,18 +2,25 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 from ..analysis.index_maps import loop_nest
 from ..analysis.vmem import widest
 from ..dialects import xla
-from ..support.shapes import F32, I8, Shape
-from ..targets.chip import LANES, Chip
+from ..support.shapes import F32, I8, Shape, ceil_div, round_up
+from ..targets.chip import LANES, SUBLANES, Chip
+from . import rates
+from .feeds import Feed, OperandBlock, OperandLoops, Packing, Sizes, plan_feed
 from .matmul import Product, plan_product, transposing_cycles
 
-Sizes = Sequence[int]
 _WORTH_CHANGING = 0.9
 """Other roles than the wanted ones must take at most this share of the time, as less can ride along with them."""
+_FULL_ENOUGH = 0.8
+"""If the wanted roles keep this share of the matrix units busy with useful work, no search for others pays."""
+_MOST_PLANNED = 2
+"""Only this many of the most promising roles are planned in full."""
 
 
 class Roles(NamedTuple):
@@ -29,16 +36,8 @@ class Roles(NamedTuple):
     outer_rows: tuple[int, ...]
     batches: tuple[int, ...]
     """The result's other loops."""
-
-
-class OperandBlock(NamedTuple):
-    dims: Sizes
-    lane: int | None
-    """The dimension that is on the lanes without a transpose."""
-    cycles: float
-    """The vector work that makes one register of it."""
-    period: int
-    """The number of grid steps for which a copy of the operand stays valid."""
+    packed: int = 0
+    """The depth of a step if it holds several taps side by side, and otherwise 0."""
 
 
 class Contraction:
@@ -51,52 +50,102 @@ class Contraction:
         self._free = [[loop for loop in range(nest.kept) if self._dims[other][loop] is None] for other in (1, 0)]
         self._depths = [loop for loop in nest.reduced if not nest.slides(loop)]
         self._on_bytes = op.shapes[0].dtype == I8
+        self._may_copy = op.passes == 1 and not self._on_bytes
+        """Whether the operands may go through the copies of `feeds.py`, which hold only what one bf16 pass reads."""
         self._types = [F32 if isinstance(x.owner, xla.ContractionOp) else xla.shape_of(x).dtype for x in op.operands]
+
+    def packing(self, sizes: Sizes, depth: int) -> Packing:
+        return Packing.of(sizes[self.nest.kept :], sizes[depth])
 
     def product(self, sizes: Sizes, roles: Roles) -> Product:
         rows, columns = (1 if loop is None else sizes[loop] for loop in (roles.row, roles.column))
+        depth, taps = sizes[roles.depth], math.prod(sizes[self.nest.kept :]) // sizes[roles.depth]
+        if roles.packed:
+            total = self.packing(sizes, roles.depth).depth
+            depth, taps = min(total, roles.packed), ceil_div(total, roles.packed)
         return Product(
             (*(sizes[loop] for loop in roles.outer_rows), rows),
-            sizes[roles.depth],
+            depth,
             columns,
             tuple(sizes[loop] for loop in roles.batches),
-            math.prod(sizes[self.nest.kept :]) // sizes[roles.depth],
+            taps,
             roles.transposed,
             self._on_bytes,
         )
 
+    def _axes(self, roles: Roles, operand: int) -> tuple[int | None, int | None]:
+        """The loops on the sublanes and the lanes of the operand's pushes."""
+        if operand == roles.lhs:
+            return roles.row, roles.depth
+        return (roles.column, roles.depth) if roles.transposed else (roles.depth, roles.column)
+
     def pushed_lane(self, roles: Roles, operand: int) -> int | None:
-        """The dimension that the operand must have on its lanes."""
-        return self._dims[operand][roles.depth if operand == roles.lhs or roles.transposed else roles.column]
+        """The dimension that the operand's pushes have on their lanes."""
+        return self._dims[operand][self._axes(roles, operand)[1]]
+
+    def feed(self, sizes: Sizes, roles: Roles, operand: int, block: OperandBlock, chip: Chip) -> Feed:
+        loops, axes = OperandLoops(self.nest, operand, sizes), self._axes(roles, operand)
+        packing = self.packing(sizes, roles.depth) if roles.packed else None
+        return plan_feed(loops, block, self._types[operand], axes, roles.depth, packing, chip)
 
     def roles(
         self, sizes: Sizes, operands: Sequence[OperandBlock], sublane: int | None, lane: int | None, chip: Chip
     ) -> Roles:
-        """Gives the result the wanted axes, unless other roles are faster even with the transposes that they need."""
+        """Gives the result the wanted axes, unless other roles are faster even with the copies that they need."""
         kept, is_dot = self.nest.kept, isinstance(self.op, xla.DotOp)
 
-        def streaming(lhs: int) -> list[Roles]:
+        def streaming(lhs: int, column: int | None = None, depth: int | None = None) -> list[Roles]:
             rows, columns = self._free[lhs], self._free[1 - lhs]
-            column = lane if lane in columns else widest(columns, sizes, LANES)
+            if column is None:
+                column = lane if lane in columns else widest(columns, sizes, LANES)
+            if depth is None:
+                natural = [n for n in self._depths if self._dims[lhs][n] == operands[lhs].lane and sizes[n] >= LANES]
+                depth = max(natural or self._depths, key=lambda loop: (sizes[loop], loop))
             row = sublane if sublane in rows else widest(rows, sizes)
-            natural = [n for n in self._depths if self._dims[lhs][n] == operands[lhs].lane and sizes[n] >= LANES]
-            depth = max(natural or self._depths, key=lambda loop: (sizes[loop], loop))
             outer_rows = tuple(loop for loop in rows if loop != row)
             batches = tuple(loop for loop in range(kept) if loop not in (*rows, column))
             comes_turned = operands[1 - lhs].lane is not None and self._dims[1 - lhs][depth] == operands[1 - lhs].lane
             ways = [True] if column is None else [True, False] if comes_turned else [False]
             return [Roles(lhs, row, column, depth, transposed, outer_rows, batches) for transposed in ways]
 
-        def cycles(roles: Roles) -> float:
-            prologues = operands[roles.lhs].cycles, operands[1 - roles.lhs].cycles
-            total = plan_product(self.product(sizes, roles)._replace(prologues=prologues), chip).cycles
+        @cache
+        def prepared(roles: Roles) -> tuple[Product, float]:
+            """Gives the product, and the cycles of the copies before and after it."""
+            result, prologues = Shape(tuple(sizes[:kept]), F32), [0.0, 0.0]
+            total = 0 if lane is None else transposing_cycles(result, roles.column, lane, chip)
             for number, x in enumerate(operands):
-                shape = Shape(tuple(x.dims), self._types[number])
-                total += transposing_cycles(shape, x.lane, self.pushed_lane(roles, number), chip) / x.period
-            result = Shape(tuple(sizes[:kept]), F32)
-            return total + (0 if lane is None else transposing_cycles(result, roles.column, lane, chip))
+                shape, feed = Shape(tuple(x.dims), self._types[number]), self.feed(sizes, roles, number, x, chip)
+                total += (transposing_cycles(shape, x.lane, feed.lane, chip) + feed.cycles) / x.period
+                prologues[number != roles.lhs] = feed.selecting if feed.cycles else x.cycles
+            return self.product(sizes, roles)._replace(prologues=(prologues[0], prologues[1])), total
 
-        first = int(is_dot and lane in self._free[0])
+        def cycles(roles: Roles) -> float:
+            return plan_product(prepared(roles)[0], chip).cycles + prepared(roles)[1]
+
+        def at_least(roles: Roles) -> float:
+            return _holding(prepared(roles)[0], chip) + prepared(roles)[1]
+
+        first = int(lane in self._free[0] and lane not in self._free[1] and (is_dot or self._may_copy))
         wanted, *others = streaming(first) + (streaming(1 - first) if is_dot else [])
+        summed = [loop for loop in self.nest.reduced if sizes[loop] > 1]
+        has_choices = self._may_copy and (not is_dot or len(summed) > 1)
+        if has_choices and at_least(wanted) * _FULL_ENOUGH > rates.matrix(chip, 2 * math.prod(sizes)):
+            found: list[Roles] = []
+            for lhs, depth in product((0, 1), summed or [None]):
+                natural = [n for n in self._free[1 - lhs] if self._dims[1 - lhs][n] == operands[1 - lhs].lane]
+                for column in (None, *(n for n in natural if sizes[n] > 1)):
+                    found += streaming(lhs, column, depth)
+            found += [x._replace(packed=chip.mxu_side) for x in found if summed and sizes[x.depth] <= LANES]
+            others += sorted(dict.fromkeys(found), key=at_least)[:_MOST_PLANNED]
         best = min(others, key=cycles, default=wanted)
         return best if others and cycles(best) < _WORTH_CHANGING * cycles(wanted) else wanted
+
+
+def _holding(product: Product, chip: Chip) -> float:
+    """Roughly how long the units are held or wait for their pushes. It is far quicker to find than a plan."""
+    *outer, last = product.rows
+    rows, side = math.prod(outer) * round_up(last, SUBLANES), chip.mxu_side
+    tiles = math.prod(product.batches) * product.taps * ceil_div(product.depth, side) * ceil_div(product.columns, side)
+    latching = chip.mxu_latch_cycles * (1 + product.transposed) * ceil_div(rows, side)
+    pushing = rows / SUBLANES * ceil_div(min(product.depth, side), LANES) * product.prologues[0]
+    return tiles * max(max(rows / chip.mxu_rows_per_cycle, latching) / chip.mxus, pushing)

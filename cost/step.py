@@ -18,9 +18,10 @@ from ..dialects import tpu, xla
 from ..support.shapes import BF16, F32, Shape
 from ..targets.chip import LANES, ROW_BYTES, VREG_BYTES, Chip
 from . import rates
+from .feeds import OperandBlock, Sizes
 from .lookups import plan_lookup, plan_segments
 from .matmul import plan_product, transposing_cycles
-from .product import Contraction, OperandBlock, Sizes
+from .product import Contraction
 from .stages import Stages
 from .stencil import stencil_axes
 
@@ -378,9 +379,12 @@ class _Step:
         product, prologues, passes = contraction.product(sizes, roles), list[float](), contraction.op.passes
         pushed_again = (product.columns > chip.mxu_side * chip.mxus, math.prod(product.rows) > chip.mxu_side)
         for number, again in zip((roles.lhs, 1 - roles.lhs), pushed_again):
-            x, lane = given[number], contraction.pushed_lane(roles, number)
+            x = given[number]
+            lane = (feed := contraction.feed(sizes, roles, number, x, chip)).lane
             count, is_stored = registers(x.dims, lane), x.cycles > _LIGHT_PROLOGUE and (again or x.period > 1)
-            prologues.append(0 if is_stored else x.cycles)
+            prologues.append(feed.selecting if is_stored or feed.cycles else x.cycles)
+            self.cross_lane += runs * feed.cycles / x.period
+            self.vmem += feed.bytes
             if is_stored or passes > 1:  # an f32 operand is split into its bf16 parts first
                 parts = 4 if passes > 1 else 1
                 self._sweep((op, number), runs / x.period, count * x.cycles * chip.vector_slots, count * parts)

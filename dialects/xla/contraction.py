@@ -213,7 +213,8 @@ class WindowProductOp(ProductOp):
         require_dims([*self.lhs_loops, *taps], len(sizes), "lhs_loops and taps")
         require_dims(self.rhs_loops, len(sizes), "rhs_loops")
         require(rhs.dims == tuple(sizes[number] for number in self.rhs_loops), "has an rhs that differs from its loops")
-        require(min(sizes, default=1) > 0, "cannot be empty")
+        unused = (n for number, n in enumerate(sizes) if number not in (*self.lhs_loops, *self.rhs_loops))
+        require(min(sizes, default=1) > 0 and max(unused, default=1) == 1, "needs sizes that its operands give")
         for n, number, tap, stride, gap in zip(lhs.dims, self.lhs_loops, *window.values()):
             if tap == -1:
                 require((n, stride, gap) == (sizes[number], 1, 1), "has an lhs that differs from its loops")

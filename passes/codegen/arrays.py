@@ -206,7 +206,11 @@ class VmemArray:
 
     def store(self, e: Emitter, spot: Spot, values: Sequence[Word], count: Affine | None = None) -> None:
         """Stores one value for each of `parts(spot)`. `count` limits the sublanes."""
-        e.do("vst", self.pack(e, values), *self._store_access(e, spot, count))
+        self.store_words(e, spot, self.pack(e, values), count)
+
+    def store_words(self, e: Emitter, spot: Spot, words: Register, count: Affine | None = None) -> None:
+        """Stores a register that is packed already."""
+        e.do("vst", words, *self._store_access(e, spot, count))
 
     def store_if(self, e: Emitter, condition: Affine, spot: Spot, values: Sequence[Word]) -> None:
         """Stores if the condition is 1. It needs no branch, since for 0 it stores no sublanes."""

@@ -16,13 +16,15 @@ from ...targets.chip import LANES, SUBLANES
 from ...targets.instruction import Register, float_bits
 from .arrays import Spot, VmemArray, unrounded, widest_but
 from .body import Body
-from .cones import dependents, elementwise_cone, evaluate_through, users_of
+from .cones import dependents, elementwise_cone, users_of
 from .elementwise import MAGNITUDE_BITS, integer
 from .emitter import Word
-from .reduction import operand_spot
+from .packed_operands import PackedOperands
+from .pushes import as_pushed
 from .riding_reductions import ColumnReduction, RowReduction, is_column_reduction, is_row_reduction
 from .rotations import Source, lane_sources
 from .sweep import Point, plan_axes, sweep
+from .unfolding import OperandReader
 
 # An f32 is the sum of three bf16 parts. A product with a lower part takes the high one as 0 where it is not
 # finite, or an infinity times a part that happens to be 0 would give NaN.
@@ -35,6 +37,8 @@ _PASSES = {
 _BF16_BITS = -(1 << 16)
 _PASS = -1
 """The number of the loop over the passes."""
+_STEP = -2
+"""The number of the loop over the steps, where each has several taps."""
 
 
 class Operands:
@@ -54,6 +58,10 @@ class Operands:
         self.passes = _PASSES.get(op.precision, []) if F32 in dtypes else []
         self.taps = {loop: nest.sizes[loop] for loop in nest.reduced if loop != self.depth}
         self.taps |= {_PASS: len(self.passes)} if self.passes else {}
+        self.readers = [OperandReader(body, op, nest, number) for number in self.numbers]
+        self.packed = PackedOperands(body, self.contraction, roles, self.readers) if roles.packed else None
+        if self.packed:
+            self.taps = {_STEP: self.contraction.product(nest.sizes, roles).taps}
         self.opcode, self.together = ("matmul.i8.acc", 4) if self.on_bytes else ("matmul.acc", 2)
         """The matmul instruction, and how many registers of rows go in one push."""
         self.parts: dict[int, VmemArray] = {}
@@ -79,7 +87,8 @@ class Operands:
         return None
 
     def _is_rotated(self, side: int) -> bool:
-        return self.heads is None and not self.passes and any(source.rotated for source in self.sources[side])
+        is_copied = self.passes or (self.packed and self.packed.feeds[side].method != "direct")
+        return self.heads is None and not is_copied and any(source.rotated for source in self.sources[side])
 
     def store_rotated(self) -> None:
         """Stores operands that need rotations beforehand, as the cross-lane unit's latency would delay every step."""
@@ -121,6 +130,8 @@ class Operands:
     def prologue_cycles(self) -> tuple[float, float]:
         def cycles(side: int) -> float:
             body, value = self.body, self.values[side]
+            if self.packed and self.packed.feeds[side].method != "direct":
+                return self.packed.feeds[side].selecting
             ops = elementwise_cone(body, [value], through_stored=bool(self.inline[side]))
             return 0 if self.passes or self._is_rotated(side) else vector_cycles(ops, self.e.chip)
 
@@ -142,6 +153,8 @@ class Operands:
 
     def push_rows(self, tiles: list[Register], rows: Sequence[Point], chunk: Affine) -> None:
         """Pushes rows of the streamed operand. `chunk` counts tiles along the depth."""
+        if self.packed:
+            return self.packed.push_rows(tiles, rows, rows[0][_STEP])
         starts = self._depths(tiles, chunk)
         for first in range(0, len(rows), self.together):
             points = rows[first : first + self.together]
@@ -152,6 +165,8 @@ class Operands:
                 rider.add(list(zip(spots, starts)))
 
     def push_weights(self, tiles: list[Register], columns: Sequence[Point], chunk: Affine) -> None:
+        if self.packed:
+            return self.packed.push_weights(tiles, columns, columns[0][_STEP])
         e, column, together = self.e, self.roles.column, self.together
         down = column if self.transposed else self.depth
         for i, start in enumerate(self._depths(tiles, chunk)):
@@ -184,8 +199,11 @@ class Operands:
         return self.e.minimum(panel, ceil_div(self.nest.sizes[self.depth], LANES) - 1) * LANES
 
     def _spot(self, side: int, point: Point, sublane: int | None) -> Spot:
-        lane = self.roles.column if sublane == self.depth else self.depth
-        return operand_spot(self.nest, self.numbers[side], xla.shape_of(self.values[side]).dims, point, sublane, lane)
+        return self.readers[side].spot(point, sublane, self._across(sublane))
+
+    def _across(self, sublane: int | None) -> int | None:
+        """The loop that a push has on its lanes."""
+        return self.roles.column if sublane == self.depth else self.depth
 
     def _push(
         self,
@@ -208,7 +226,7 @@ class Operands:
         mask = None if sublane == self.depth else self.body.inside(start, size, on_lanes=True)
         if first_lane != Affine():
             mask = e.pure("vltu", e.pure("vsubi", e.pure("vlaneid"), e.word(first_lane)), size)
-        name, registers = self._packed(words)
+        name, registers = as_pushed(e, words, self.on_bytes)
         for n, register in enumerate(registers):
             register = register if mask is None else e.pure("vsel", mask, register, 0)
             for tile in tiles:
@@ -222,24 +240,10 @@ class Operands:
         register, place = self.e.divmod(point[self.heads], LANES // size)
         return {self.heads: register * (LANES // size) + place}, place * size
 
-    def _packed(self, words: Sequence[Word]) -> tuple[str, list[Register]]:
-        """Picks the push instruction and its registers. Parts of one packed register are pushed still packed."""
-        e = self.e
-        made_by = [e.definitions.get(word) if isinstance(word, Register) else None for word in words]
-        kind = "i8" if self.on_bytes else "bf16"
-        parts = [i.operands for i in made_by if i and i.opcode.name == f"vunpack.{kind}"]
-        if parts and parts == [(parts[0][0], n) for n in range(self.together)]:
-            return f"mpush.{kind}", [parts[0][0]]
-        if len(words) == 4:
-            return "mpush.i8", [e.pure("vpack.b8", e.pure("vpack.b16", *words[:2]), e.pure("vpack.b16", *words[2:]))]
-        if len(words) == 2 and not self.on_bytes:
-            return "mpush.bf16", [e.pure("vpack.bf16", *(unrounded(e, word) for word in words))]
-        return "mpush", [e.vector(unrounded(e, word)) for word in words]
-
     def _element(self, side: int, point: Point, sublane: int | None) -> Word:
-        e, spot = self.e, self._spot(side, point, sublane)
         if not self.passes:
-            return evaluate_through(self.body, self.inline[side], self.values[side], spot)
+            return self.readers[side].read(point, sublane, self._across(sublane), self.inline[side])
+        e, spot = self.e, self._spot(side, point, sublane)
         if side not in self.parts:
             self.parts[side] = self._split(self.values[side], spot)
         if point[_PASS].terms:

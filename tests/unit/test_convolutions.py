@@ -9,6 +9,7 @@ from ml_dtypes import bfloat16
 from random_programs import random_options
 from test_properties import assert_same, seeds
 from tpu_opt import api
+from tpu_opt.cost import product
 from tpu_opt.dialects import xla
 
 MOST_ELEMENTS = 60_000
@@ -71,11 +72,23 @@ class RandomCase:
         result = self.rng.choice([result, result.minimum(50).astype(self.dtype)]).transpose(self.order(result.rank))
         module = self.graph.finish(result)
         options = self.rng.choice([{}, {"target": "v6e"}, random_options(self.rng, folder)])
-        executable = api.compile(module, opt_level=self.rng.choice([0, 2, 2, 2]), **options | {"partition": "device"})
+        executable = api.compile(
+            module, opt_level=self.rng.choice([0, 2, 2, 2]), **options | {"partition": "device", "jobs": 1}
+        )
         assert_same(executable.run(*self.inputs).outputs, api.interpret(module, *self.inputs))
 
 
 @pytest.mark.parametrize("seed", seeds(12))
 def test_a_random_convolution_matches_the_interpreter(seed, tmp_path):
     case = RandomCase(seed)
+    case.check(case.convolution(), tmp_path)
+
+
+@pytest.mark.parametrize("seed", seeds(10))
+def test_any_roles_give_the_same_values(seed, tmp_path, monkeypatch):
+    """Small products would seldom take the roles that need copies, so an arbitrary price picks among them."""
+    monkeypatch.setattr(product, "_holding", lambda shape, _: 1e12 + hash((seed, shape)) % 10**12)
+    monkeypatch.setattr(product, "_MOST_PLANNED", 1)
+    monkeypatch.setattr(product, "_WORTH_CHANGING", math.inf)
+    case = RandomCase(1000 + seed)
     case.check(case.convolution(), tmp_path)

@@ -1,0 +1,79 @@
+"""Reads a contraction's operand by its loops. A window that slides along the lanes is unfolded into a copy first."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import SSAValue
+
+from ...cost.feeds import OperandLoops
+from ...dialects import xla
+from ...support.affine import Affine
+from ...support.shapes import BF16
+from ...targets.chip import SUBLANES
+from .arrays import Spot, widest_but
+from .body import Body
+from .cones import evaluate_through
+from .emitter import Word
+from .reduction import operand_spot
+from .sweep import Point, longest_innermost, plan_axes, sweep
+
+_UNROLLED = 8
+
+
+class OperandReader:
+    def __init__(self, body: Body, op: xla.ContractionOp, nest: xla.Indexing, number: int) -> None:
+        self.body, self.nest, self.number = body, nest, number
+        self.value: SSAValue = op.operands[number]
+        self.shape, self.loops = op.shapes[number], OperandLoops(nest, number, nest.sizes)
+        self.name = f"operand {number} of {body.stages.places[op]}"
+        """The stem of the names of its copies."""
+
+    def spot(self, point: Point, sublane: int | None, lane: int | None) -> Spot:
+        return operand_spot(self.nest, self.number, self.shape.dims, point, sublane, lane)
+
+    def read(self, point: Point, sublane: int | None, lane: int | None, inline: Sequence[xla.Op] = ()) -> Word:
+        """Gives a register with these loops on its axes. The `inline` ops are computed although they are stages."""
+        body, loops = self.body, self.loops
+        if lane is None or not loops.slides(lane):
+            # A loop of size 1 may share the dimension of the sublanes.
+            lane = None if lane is None or self.nest.sizes[lane] == 1 else lane
+            sublane = None if sublane is None or self.nest.sizes[sublane] == 1 else sublane
+            return evaluate_through(body, inline, self.value, self.spot(point, sublane, lane))
+        key, d, (_, *others) = (
+            (self.value, f"{self.name} unfolded along {lane}"),
+            loops.dim_of[lane],
+            loops.unfolded(lane),
+        )
+        dims = loops.unfolded_dims(self.shape.dims, lane)
+        start = [point[lane] if n == d else index.substitute(point) for n, index in enumerate(loops.maps)]
+        if sublane in others:
+            row, step = self.shape.rank + others.index(sublane), 1
+        else:
+            row, step = (usual := self.spot(point, sublane, None)).sublane, usual.step
+        if not body.holds(key):
+            self._unfold(key, lane, row)
+        return body.load(key, Spot.of(dims, start + [point[n] for n in others], row, d, step))
+
+    def _unfold(self, key: tuple[SSAValue, str], loop: int, wanted_row: int | None) -> None:
+        body, loops, dims = self.body, self.loops, self.shape.dims
+        d, shape = loops.dim_of[loop], self.shape.with_dims(loops.unfolded_dims(dims, loop))
+        natural_row, natural_lane = body.natural_axes(self.value)
+        lane = loops.unfolding_lane(dims, natural_lane, loop)
+        other_row = widest_but(d, dims) if natural_row in (None, d) else natural_row
+        row = other_row if lane == d else d
+
+        def element(spot: Spot) -> Word:
+            places = dict(zip(loops.unfolded(loop), (spot.start[d], *spot.start[len(dims) :])))
+            start: list[Affine] = list(spot.start[: len(dims)])
+            start[d], step = loops.maps[d].substitute(places), dict(loops.maps[d].terms)[loop]
+            return body.evaluate(self.value, Spot.of(dims, start, spot.sublane, spot.lane, step if row == d else 1))
+
+        with body.stage(self.value, lasting=True):
+            # Only a packed copy is transposed in pairs of tiles, but its rows cannot be read at any offset.
+            is_packed = shape.dtype == BF16 and row is not None and (lane != d or row == wanted_row)
+            array = body.arena.allocate(shape, lane, row, packed=2) if is_packed else body.temporary(shape, lane, row)
+            axes = plan_axes(range(shape.rank), shape.dims, row, lane, _UNROLLED, SUBLANES * array.packed)
+            with sweep(body.e, longest_innermost(axes)) as points:
+                for point in points:
+                    parts = array.parts(Spot.of(shape.dims, point, row, lane))
+                    array.store(body.e, parts[0], [element(part) for part in parts])
+            body.keep(key, array)
