@@ -7,12 +7,15 @@ from itertools import takewhile
 from xdsl.ir import SSAValue
 
 from ..analysis.tiles.demand import Demand
+from ..analysis.tiles.halos import in_panels
 from ..analysis.tiles.live_steps import live_ranges, live_steps
 from ..analysis.tiles.space import Space
-from ..analysis.vmem import block_bytes
+from ..analysis.vmem import block_bytes, registers
 from ..dialects import tpu, xla
 from ..dialects.tpu import Box
 from ..dialects.tpu.box import box_sizes, box_variables
+from ..targets.layout import rows_per_word
+from . import rates
 from .plan import KernelPlan, Window, steps_per_core
 from .stages import Stages
 from .step import Block, BlockStore, StepModel, Work
@@ -27,6 +30,14 @@ def windows(demand: Demand) -> Iterator[tuple[SSAValue, Box, str]]:
     for root in space.roots:
         array = space.update.result if isinstance(space.update, xla.DynamicUpdateSliceOp) else root
         yield array, demand.output_box(root), "write"
+
+
+def _registers_moved(demand: Demand) -> Iterator[float]:
+    """Counts for each box that is fetched in whole panels the registers whose lanes a step then has to move."""
+    for value in demand.space.inputs:
+        for box in demand.boxes.get(value, ()):
+            if in_panels(value, box) is not box:
+                yield registers(box_sizes(box)) * abs(box[-1].step) / rows_per_word(xla.shape_of(value))
 
 
 def _period(box: Box, grid: Sequence[int], order: Sequence[int]) -> int:
@@ -97,4 +108,6 @@ class FusionModel:
                 block for block in blocks if block.op in space.final_sums and block.op not in self.steps.contractions
             )
             stores += [BlockStore(block.op.results[0], block.dims, 1, block.op) for block in sums]
-        return self.steps.price(blocks, stores, period, demand.is_split)
+        work, vmem_bytes = self.steps.price(blocks, stores, period, demand.is_split)
+        moving = rates.transposing(self.target.chip, sum(_registers_moved(demand)))
+        return work._replace(cross_lane=work.cross_lane + moving), vmem_bytes

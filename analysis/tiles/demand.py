@@ -20,7 +20,7 @@ from ...support.shapes import ceil_div
 from ...targets.chip import LANES
 from ..legality import is_splat
 from ..reshapes import Runs, factors
-from .halos import covering
+from .halos import covering, in_panels
 
 if TYPE_CHECKING:
     from .space import Space
@@ -175,7 +175,7 @@ class Demand:
     @cached_property
     def fetched(self) -> dict[SSAValue, list[Box]]:
         """The windows on each input."""
-        return {value: covering(self.boxes.get(value, ())) for value in self.space.inputs}
+        return {x: covering({in_panels(x, box): None for box in self.boxes.get(x, ())}) for x in self.space.inputs}
 
     @property
     def has_one_maximum(self) -> bool:
@@ -211,7 +211,8 @@ class Demand:
 
     def works_on_rows(self, op: xla.Op, box: Box) -> bool:
         """Whether a slice or a concatenation happens on the block, rather than moving the box."""
-        return op in self.space.shuffles and box[-1] == Span.whole(op.shape.dims[-1])
+        d = op.dim if isinstance(op, xla.ConcatenateOp) else -1 if op in self.space.shuffles else None
+        return d is not None and box[d] == Span.whole(op.shape.dims[d])
 
     def operand_boxes(self, op: xla.Op, box: Box) -> list[Box | None]:
         """Returns the box that the op needs of each operand, or None for one that is not read through a box."""
@@ -234,7 +235,8 @@ class Demand:
                 return [_picked(op, box, _slid(op, box))]
         if (maps := self.space.moves(op)) is None:
             raise Untileable(op, f"this '{op.name}' cannot be tiled inside a fusion")
-        boxes: list[Box | None] = [tuple([_moved(index, box) for index in indices]) for indices in maps]
+        boxes = [tuple([_moved(index, box) for index in indices]) for indices in maps]
         if self.works_on_rows(op, box):
-            return [(*(moved or ())[:-1], Span.whole(shape.dims[-1])) for moved, shape in zip(boxes, op.shapes)]
-        return boxes
+            d = op.dim if isinstance(op, xla.ConcatenateOp) else len(box) - 1
+            return [(*moved[:d], Span.whole(x.dims[d]), *moved[d + 1 :]) for moved, x in zip(boxes, op.shapes)]
+        return list(boxes)

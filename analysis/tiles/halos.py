@@ -1,10 +1,13 @@
-"""Boxes of one array that nearly coincide, as a stencil's taps do, are fetched as one."""
+"""Windows that hold more than a box needs: whole panels of lanes, and one for boxes that nearly coincide."""
 
 from collections.abc import Collection, Hashable
 
+from xdsl.ir import SSAValue
+
+from ...dialects import tpu
 from ...dialects.tpu import Box, Span
 from ...support.shapes import round_up
-from ...targets.chip import SUBLANES
+from ...targets.chip import LANES, SUBLANES
 
 _WHOLE_WORDS = 2 * SUBLANES
 """A window that does not start at a multiple of this many rows takes a strided copy."""
@@ -16,15 +19,29 @@ def contains(outer: Span, inner: Span) -> bool:
     return outer == inner or (inside and outer.step == inner.step == 1)
 
 
+def in_panels(array: SSAValue, box: Box) -> Box:
+    """Widens a box that is shifted, strided or reversed along the lanes. The kernel then moves the lanes itself.
+
+    DMA would pay for a whole row of lanes with each run that it moves."""
+    if len(box) < 2 or (span := box[-1]).size == 1 or abs(span.step) >= LANES:
+        return box
+    reach = (span.size - 1) * span.step
+    first = span.start + min(reach, 0)
+    shift = first.constant % LANES if first.varies_by_multiples_of(LANES) else 0
+    is_one_run = span.step == 1 and (not shift or shift + span.size <= LANES)
+    if is_one_run or tpu.layout_of(array).linear:
+        return box
+    return (*box[:-1], Span(first - shift, shift + abs(reach) + 1))
+
+
 def covering(boxes: Collection[Box]) -> list[Box]:
     if len(boxes) < 2:
         return list(boxes)
     covers: list[Box] = []
     kin: dict[Hashable, list[int]] = {}
-    """The places of the covers that lie a constant apart. An offset along the lanes does not count, as taking the parts
-    out again would cost more than fetching twice."""
+    """The places of the covers that lie a constant apart. Along the lanes they must start together."""
     for box in boxes:
-        places = kin.setdefault((box[-1:], *[span.start.terms for span in box]), [])
+        places = kin.setdefault((*[span.start for span in box[-1:]], *[span.start.terms for span in box]), [])
         for place in places:
             if joined := _joined(covers[place], box):
                 covers[place] = joined

@@ -64,15 +64,34 @@ def from_panels(e: Emitter, spot: Spot, dims: Sequence[int], fetch: Callable[[Sp
     else:
         low, high = whole(panel), whole(panel + 1)
         word = low if low == high else e.pure("vsel", e.pure("vlti", e.pure("vlaneid"), e.word(shift)), high, low)
-    return _rotated(e, e.vector(word), e.word(shift * -1 + LANES))
+    return _lanes_moved(e, "vrot.lane", e.vector(word), e.word(shift * -1 + LANES))
 
 
-def _rotated(e: Emitter, word: Register, amount: Word) -> Register:
-    """Rotates a register's lanes. Rows that were packed together are rotated once, before unpacking."""
+def strided(e: Emitter, spot: Spot, step: int, dims: Sequence[int], fetch: Callable[[Spot], Word]) -> Word:
+    """Builds a register whose lanes lie `step` elements apart, by permuting each panel that it reaches."""
+    d = spot.lane
+    assert d is not None
+    panel, shift = panel_and_lane(e, spot.start[d])
+    places = e.pure("vaddi", e.pure("vmuli", e.pure("vlaneid"), step), e.word(shift))
+    low, high = sorted(lane * step for lane in (spot.lanes[0], spot.lanes[1] - 1))
+    first, last = (int(end) // LANES for end in (e.bounds(shift + low)[0], e.bounds(shift + high)[1]))
+
+    def permuted(number: int) -> Word:
+        start = clamped(e, panel + number, (dims[d] - 1) // LANES) * LANES
+        return _lanes_moved(e, "vperm", e.vector(fetch(spot.at(d, start)._replace(lanes=ALL_LANES))), places)
+
+    word = permuted(first)
+    for number in range(first + 1, last + 1):
+        word = e.pure("vsel", e.pure("vlti", places, number * LANES), word, permuted(number))
+    return word
+
+
+def _lanes_moved(e: Emitter, opcode: str, word: Register, how: Word) -> Register:
+    """Rotates or permutes a register's lanes. Rows that were packed together move at once, before unpacking."""
     unpack = e.definitions.get(word)
     if unpack and unpack.opcode.name.startswith("vunpack") and unrounded(e, word) == word:
-        return e.pure(unpack.opcode.name, e.pure("vrot.lane", unpack.operands[0], amount), unpack.operands[1])
-    return e.pure("vrot.lane", word, amount)
+        return e.pure(unpack.opcode.name, e.pure(opcode, unpack.operands[0], how), unpack.operands[1])
+    return e.pure(opcode, word, how)
 
 
 def joined(e: Emitter, spot: Spot, dim: int, pieces: Sequence[tuple[int, int, Callable[[Spot], Word]]]) -> Word:

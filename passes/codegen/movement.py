@@ -21,7 +21,7 @@ from ...support.affine import Affine
 from ...targets.chip import LANES, SUBLANES
 from .arrays import Spot, VmemArray
 from .emitter import Word
-from .lanes import clamped, divided, grain, joined, narrowed, panel_and_lane
+from .lanes import clamped, divided, grain, joined, narrowed, panel_and_lane, strided
 from .stores import store_part
 from .sweep import plan_axes, sweep
 
@@ -56,11 +56,13 @@ def _slice(body: "Body", op: xla.SliceOp | xla.DynamicSliceOp, spot: Spot) -> Wo
         starts, strides = [Affine(start) for start in op.starts], op.strides
     else:
         starts, strides = body.starts(op.operands[1:], sizes, dims), [1] * len(dims)
-    if spot.lane is not None and strides[spot.lane] > 1:
+    if spot.lane is not None and strides[spot.lane] > _MOST_PIECES:
         return _by_way_of(body, op, spot, spot.lane, widest([d for d, n in enumerate(strides) if n == 1], sizes, LANES))
     index = tuple([start + i * stride for start, i, stride in zip(starts, spot.start, strides)])
     step = 1 if spot.sublane is None else spot.step * strides[spot.sublane]
     inner = narrowed(e, spot, sizes)._replace(start=index, step=step)
+    if spot.lane is not None and strides[spot.lane] > 1:
+        return strided(e, inner, strides[spot.lane], dims, partial(body.evaluate, op.operand))
     d = body.natural_axes(op.operand)[1] if spot.lane is None else None
     # A loop that walks along the lanes would wait for the cross-lane unit in each trip, so it gets a copy.
     if d is not None and sizes[d] == 1 < dims[d] and not (index[d].terms and loops_around(op)):
@@ -80,20 +82,22 @@ def _slide(body: "Body", op: xla.SlideOp, spot: Spot) -> Word:
     def is_direct(sublane: int | None, lane: int | None) -> bool:
         across, along = (0 if d is None else op.steps[d] for d in (sublane, lane))
         is_skewed = (across and sublane in op.dims) or (along and lane in op.dims)
-        return across >= 0 and along in (0, 1) and not (across and along) and not is_skewed
+        return across >= 0 and abs(along) <= _MOST_PIECES and not (across and along) and not is_skewed
 
     if not is_direct(spot.sublane, spot.lane):
         lanes = [d for d in range(len(dims)) if is_direct(None, d)]
-        lane = spot.lane if spot.lane in lanes else widest(lanes, dims, LANES)
+        unrotated = [d for d in lanes if op.steps[d] in (0, 1)]
+        lane = spot.lane if spot.lane in lanes else widest(unrotated or lanes, dims, LANES)
         sublane = widest([d for d in range(len(dims)) if d != lane and is_direct(d, lane)], dims)
         return _by_way_of(body, op, spot, sublane, lane)
     index = [spot.start[d] for d in op.dims]
     index.insert(op.dim, op.position.substitute(dict(enumerate(spot.start))))
     step = spot.step * (1 if spot.sublane is None else op.steps[spot.sublane] or 1)
     lanes = narrowed(body.e, spot, dims).lanes
-    return body.evaluate(
-        op.operand, Spot.of(op.shapes[0].dims, index, follows(spot.sublane), follows(spot.lane), step, lanes)
-    )
+    inner = Spot.of(op.shapes[0].dims, index, follows(spot.sublane), follows(spot.lane), step, lanes)
+    if spot.lane is not None and op.steps[spot.lane] not in (0, 1):
+        return strided(body.e, inner, op.steps[spot.lane], op.shapes[0].dims, partial(body.evaluate, op.operand))
+    return body.evaluate(op.operand, inner)
 
 
 def _concatenate(body: "Body", op: xla.ConcatenateOp, spot: Spot) -> Word:

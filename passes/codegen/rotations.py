@@ -54,7 +54,7 @@ def lane_sources(body: Body, value: SSAValue, lane: int | None) -> set[Source]:
 def _keeps_panels(op: xla.Op, d: int) -> bool:
     match op:
         case xla.SliceOp():
-            return op.starts[d] % LANES == 0
+            return op.starts[d] % LANES == 0 and op.strides[d] == 1
         case xla.DynamicSliceOp():
             return op.shape.dims[d] == op.shapes[0].dims[d]
         case xla.ConcatenateOp():

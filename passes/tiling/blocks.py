@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from ...analysis.reshapes import factors
 from ...analysis.tiles.demand import Demand, slide_in_box
-from ...analysis.tiles.halos import contains
+from ...analysis.tiles.halos import contains, in_panels
 from ...dialects import tpu, xla
 from ...dialects.locations import error_at
 from ...dialects.tensor import Tensor
@@ -85,11 +85,17 @@ class Blocks(Draft):
         return self.known[value, box]
 
     def _read_input(self, value: SSAValue, box: Box) -> Tensor:
-        around = (outer for outer in self.fetched[value] if all(map(contains, outer, box)))
-        outer = next(around, box)
+        wide = in_panels(value, box)
+        outer = next((outer for outer in self.fetched[value] if all(map(contains, outer, wide))), wide)
         starts = [(span.start - whole.start).constant for span, whole in zip(box, outer)]
         block = self.read(self.window("read", self._argument(value), outer))
-        return block.slice(starts, [start + span.size for start, span in zip(starts, box)])
+        limits = [start + span.size for start, span in zip(starts, box)]
+        if wide is box or box[-1].step == 1:
+            return block.slice(starts, limits)
+        last = len(box) - 1
+        rows = block.slice([*starts[:last], 0], [*limits[:last], block.dims[last]])
+        fields = {"dim": last, "dims": range(last), "start": starts[last], "steps": [0] * last + [box[last].step]}
+        return self.builder.op(xla.SlideOp, [rows], rows.shape.with_dims(box_sizes(box)), **fields)
 
     def _compute(self, op: xla.Op, box: Box, operands: list[Tensor]) -> list[Tensor]:
         sizes, builder = box_sizes(box), self.builder

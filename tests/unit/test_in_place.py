@@ -46,3 +46,11 @@ def test_a_guarded_update_moves_only_its_part(step):
     run = api.compile(module, jobs=1, opt_level=1).run(*inputs)
     assert_same(run.outputs, api.interpret(module, *inputs))
     assert run.stats["hbm_bytes"] < inputs[0].nbytes / 4 and run.stats["temp_bytes"] < inputs[0].nbytes / 4
+
+
+def test_an_estimate_takes_values_for_a_branch_that_does_no_work():
+    graph = api.Graph()
+    x, arm = graph.argument([8]), graph.argument([], "i32")
+    y = x + x
+    executable = api.compile(graph.finish(*graph.case(arm, lambda: y, lambda: y)), jobs=1, opt_level=1)
+    assert executable.estimate({"arg1": 1})["kernels"] == 1

@@ -98,7 +98,7 @@ class _Flow:
         points = [point for point in points if point.get("room") or any(int(t, 16) for t in point["terms"])]
         used = union(int(term, 16) for point in points for term in point["terms"])
         values = [row if used >> bit & 1 else None for bit, row in enumerate(self.values[: used.bit_length()])]
-        return {"calls": len(self.calls), "values": values, "points": points} if points else None
+        return {"calls": len(self.calls), "values": values, "points": points} if points or cases else None
 
     def _bit(self, key: object, row: list[Any] | None = None) -> int:
         if key not in self.bits:

@@ -3,10 +3,15 @@
 from collections.abc import Sequence
 
 from ....analysis.legality import MOST_PARTS_SELECTED
+from ....cost.expansions import ExpansionCosts
 from ....dialects import xla
 from ....dialects.builder import Builder
 from ....dialects.tensor import Tensor
+from ...lowerings import Lowering, as_it_is, cheapest
 from .table import RULES
+
+_MOST_PARTS_JOINED = 16
+"""Each part needs a window and a loop nest of its own, so a kernel joins no more than this."""
 
 
 @RULES.on(xla.PadOp)
@@ -35,5 +40,17 @@ def written_in_parts(parts: Sequence[Tensor], dim: int) -> Tensor:
 
 
 @RULES.on(xla.ConcatenateOp)
-def _many_parts(op: xla.ConcatenateOp, _: Builder, *parts: Tensor) -> Tensor | None:
-    return written_in_parts(parts, op.dim) if len(parts) > MOST_PARTS_SELECTED else None
+def _many_parts(op: xla.ConcatenateOp, builder: Builder, *parts: Tensor) -> list[Tensor] | None:
+    if len(parts) <= MOST_PARTS_SELECTED:
+        return None
+
+    def in_runs(length: int) -> Tensor:
+        runs = [parts[first : first + length] for first in range(0, len(parts), length)]
+        return written_in_parts([builder.concatenate(run, op.dim) for run in runs], op.dim)
+
+    together = as_it_is(op, builder, "one kernel")
+    if len(parts) > _MOST_PARTS_JOINED:
+        together = Lowering("a kernel for each run of parts", lambda: in_runs(_MOST_PARTS_JOINED))
+    costs = ExpansionCosts(op)
+    apart = len(parts) * costs.kernel + 1.5 * costs.streaming(op.shape.size * op.shape.dtype.itemsize // 4)
+    return cheapest(op, builder, [together, Lowering("a kernel for each part", lambda: in_runs(1), apart)])
