@@ -59,9 +59,12 @@ def only_splits(op: xla.ReshapeOp) -> bool:
 
 def works_on_blocks(op: xla.ReshapeOp) -> bool:
     """Whether a kernel can do the reshape on its blocks, and that is better than a linear layout."""
-    if (found := factors(op)) is None:
+    return reshapes_blocks(op.shapes[0].dims, op.shape.dims)
+
+
+def reshapes_blocks(old: tuple[int, ...], new: tuple[int, ...]) -> bool:
+    if (found := _factors(old, new)) is None:
         return False
-    old, new = op.shapes[0].dims, op.shape.dims
     if any(math.prod(old[d] for d in before[1:]) > _LONGEST_MERGED_RUN for before, _ in found):
         return False
     return old[-1:] == new[-1:] or min(old[-1:] + new[-1:]) >= _NARROWEST_LANES

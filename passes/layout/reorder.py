@@ -1,4 +1,3 @@
-from collections.abc import Container
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -14,12 +13,8 @@ from ...dialects.builder import Builder
 from ...dialects.modules import entry_function
 from ...dialects.nesting import ops_in
 from ...support.shapes import inverse
-from ...targets.chip import SUBLANES
-from ...targets.layout import rows_per_word
 from ..remarks import remark
 from .orders import SMALLEST_SAVING, Order, bytes_in, compact_order
-
-_BATCH_ON_ROWS = (1, 2, 0, 3)
 
 
 @dataclass(frozen=True)
@@ -27,18 +22,17 @@ class ReorderTemporaries(ModulePass):
     """Stores a temporary with its dimensions in another order, where that saves padding or strided copies.
 
     A short last dimension is padded to 128, and a matmul takes one head at a time, so heads belong outside the tiles
-    of the layout. In a network with depthwise convolutions or gradients of kernels, all images have the batch on their
-    rows. The fusion that makes the temporary ends with a transpose, and those that use it start with the inverse.
+    of the layout.
+    The fusion that makes the temporary ends with a transpose, and those that use it start with the inverse.
     """
 
     name = "xla-reorder-temporaries"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         fusions = ops_in(entry_function(op), xla.FusionOp)
-        batches = {_batch_for_the_rows(value) for fusion in fusions for value in fusion.results if _is_temporary(value)}
         for fusion in fusions:
             for place in range(len(fusion.results)):
-                if _is_temporary(value := fusion.results[place]) and (order := _better_order(value, batches)):
+                if _is_temporary(value := fusion.results[place]) and (order := _better_order(value)):
                     remark(fusion, "applied", f"a temporary {xla.shape_of(value)} is stored in the order {list(order)}")
                     _reorder(value, order)
 
@@ -76,30 +70,8 @@ def _batch_dims(value: SSAValue, depth: int = 6) -> set[int]:
     return found
 
 
-def _batch_for_the_rows(images: SSAValue) -> int | None:
-    """Returns the batch size if the images are read in a way that packed rows of pixels make slow."""
-    shape = xla.shape_of(images)
-    if shape.rank != len(_BATCH_ON_ROWS) or not any(_mixes_rows(_argument(use)) for use in images.uses):
-        return None
-    return shape.dims[0] if shape.dims[0] % (SUBLANES * rows_per_word(shape)) == 0 else None
-
-
-def _mixes_rows(value: SSAValue, depth: int = 6) -> bool:
-    """Whether a depthwise convolution shifts it along the width, or the gradient of a kernel sums over its batch."""
-    for op in (use.operation for use in value.uses if depth):
-        if isinstance(op, xla.SliceOp) and op.starts[2] % SUBLANES and op.shape.dims[2] > 1:
-            return True
-        if isinstance(op, xla.TransposeOp) and op.dims[-1] == 0:
-            return any(isinstance(use.operation, xla.ConvolutionOp | xla.PadOp) for use in op.result.uses)
-        if isinstance(op, xla.ElementwiseOp | xla.PadOp | xla.SliceOp) and _mixes_rows(op.result, depth - 1):
-            return True
-    return False
-
-
-def _better_order(value: SSAValue, batches: Container[int | None]) -> Order | None:
+def _better_order(value: SSAValue) -> Order | None:
     shape = xla.shape_of(value)
-    if shape.rank == len(_BATCH_ON_ROWS) and shape.dims[0] in batches:
-        return _BATCH_ON_ROWS
     dims = tuple(range(shape.rank))
     batch = {d for use in value.uses for d in _batch_dims(_argument(use))}
     batch_first = tuple(sorted(dims, key=lambda d: d not in batch and shape.dims[d] > 1))

@@ -114,6 +114,7 @@ PIPELINE = (
     Step("optimized", "xla-fast-math", switch="fast_math"),
     Step("optimized", "xla-shape-contractions", level=2, switch="mxu_optimization"),
     Step("optimized", "xla-fuse-loops", level=2, switch="fusion"),
+    Step("optimized", "xla-arrange", level=1, switch="layout_optimization"),
     Step("optimized", "xla-layouts", options=lambda o: {"orders": o.opt_level > 0 and o.layout_optimization}),
     Step("optimized", "xla-fuse", options=lambda o: {"producers": o.opt_level > 0 and o.fusion}),
     Step("optimized", "xla-reorder-temporaries", level=1, switch="layout_optimization"),

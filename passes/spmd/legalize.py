@@ -55,6 +55,15 @@ def _is_wasteful(shape: Shape) -> bool:
     return padded_bytes(shape) > 1.25 * shape.size * shape.dtype.itemsize + _SMALL
 
 
+def runs_as_it_is(kind: type[xla.GroupedOp], shape: Shape, dim: int, chips: int, vmem_bytes: int) -> bool:
+    """Whether a collective among that many chips can take an operand of this shape."""
+    pieces = pieces_of(kind_of(kind), shape, dim, chips)
+    if pieces is None or _is_wasteful(shape):
+        return False
+    fits_vmem = kind is not xla.ReduceScatterOp or 8 * pieces.unit_stride <= min(vmem_bytes, 1 << 24)
+    return pieces.unit_stride == pieces.unit_bytes or (pieces.units >= _FEWEST_RUNS and fits_vmem)
+
+
 def _swapped(x: Tensor) -> Tensor:
     return x.transpose((*range(x.rank - 2), x.rank - 1, x.rank - 2))
 
@@ -108,11 +117,7 @@ class _CollectiveLegalizer:
         return self.builder.op(kind, [x], None, **{key: value for key, value in fields.items() if key in kind.FIELDS})
 
     def _fits(self, kind: type[xla.GroupedOp], shape: Shape, dim: int = 0) -> bool:
-        pieces = pieces_of(kind_of(kind), shape, dim, self.size)
-        if pieces is None or _is_wasteful(shape):
-            return False
-        fits_vmem = kind is not xla.ReduceScatterOp or 8 * pieces.unit_stride <= min(self.vmem_bytes, 1 << 24)
-        return pieces.unit_stride == pieces.unit_bytes or (pieces.units >= _FEWEST_RUNS and fits_vmem)
+        return runs_as_it_is(kind, shape, dim, self.size, self.vmem_bytes)
 
     def _along(self, kind: type[xla.GroupedOp], x: Tensor, split: int, concat: int) -> Tensor:
         if split == concat and self._fits(kind, x.shape, split):

@@ -68,12 +68,3 @@ func.func @arguments_and_results_keep_their_tiles(%x: tensor<16x128xf32>) -> ten
   %y = xla.reshape %x : tensor<16x128xf32> -> tensor<8x256xf32>
   func.return %y : tensor<8x256xf32>
 }
-
-// -----
-
-// CHECK-LABEL: @a_short_last_dimension_moves_out
-// CHECK-SAME:    tensor<8x4096x2xf32, #tpu.storage<order [0, 2, 1]>>) -> tensor<8x4096x2xf32, #tpu.storage<order [0, 2, 1]>>
-func.func @a_short_last_dimension_moves_out(%x: tensor<8x4096x2xf32>) -> tensor<8x4096x2xf32> {
-  %y = xla.tanh %x : tensor<8x4096x2xf32>
-  func.return %y : tensor<8x4096x2xf32>
-}

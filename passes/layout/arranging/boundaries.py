@@ -1,0 +1,51 @@
+"""Nodes for the values that lie whole in a buffer: arguments, results, what loops and branches pass on, collectives."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import Operation, SSAValue, Use
+
+from ....cost import rates
+from ....dialects import tpu, xla
+from ....dialects.tensor import Tensor
+from ....targets.layout import Layout
+from ...spmd.legalize import runs_as_it_is
+from .arrangements import Arrangement, sizes_of, with_own_axes
+from .nodes import InStep
+from .prices import streaming
+
+
+class Buffer(InStep):
+    """Values that share one buffer, and the uses that fill it."""
+
+    def __init__(self, op: Operation, values: Sequence[SSAValue], uses: Sequence[Use], target: tpu.Target) -> None:
+        self.shape = xla.shape_of(values[0] if values else op.operands[uses[0].index])
+        super().__init__([op], self.shape.dims, target)
+        self.values, self.uses = values, uses
+
+    def cycles(self, arrangement: Arrangement) -> float:
+        return streaming(self.shape.with_dims(sizes_of(arrangement)), self.chip)
+
+
+class End(Buffer):
+    """An argument or a result. Its dimensions may lie in any order, which `xla-layouts` then records."""
+
+    def fitted(self, arrangement: Arrangement) -> Arrangement | None:
+        return with_own_axes(arrangement, range(len(self.dims)), self.dims)
+
+
+class Exchange(InStep):
+    """A collective that treats all dimensions alike."""
+
+    def __init__(self, op: xla.AllReduceOp | xla.CollectivePermuteOp, target: tpu.Target) -> None:
+        super().__init__([op], op.shape.dims, target)
+        self.op = op
+
+    def fitted(self, arrangement: Arrangement) -> Arrangement | None:
+        shape, chips = self.op.shape.with_dims(sizes_of(arrangement)), len(self.op.members[0])
+        return arrangement if runs_as_it_is(xla.AllReduceOp, shape, 0, chips, self.target.vmem_bytes) else None
+
+    def cycles(self, arrangement: Arrangement) -> float:
+        return 2 * rates.link(self.chip, Layout.of(self.op.shape.with_dims(sizes_of(arrangement))).bytes)
+
+    def rebuilt(self, op: xla.Op, arrangement: Arrangement, operands: list[Tensor], choices: list[int]) -> list[Tensor]:
+        return operands[0].builder.rebuild(op, operands)

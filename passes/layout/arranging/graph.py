@@ -1,0 +1,183 @@
+"""A function as nodes, and the edges between them on which conversions stand."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue, Use
+
+from ....analysis.marks import matches_in
+from ....analysis.program import uses_whole_buffer
+from ....analysis.trip_counts import counted
+from ....dialects import tpu, xla
+from ....dialects.modules import DONATED
+from ....dialects.rules import are_plain
+from ....support.graphs import reachable
+from .boundaries import Buffer, End, Exchange
+from .moves import MOVES, Moving
+from .nodes import Elementwise, Node, Shaping
+from .products import Dot, Windowed
+from .spreading import Reducing
+
+_UNKNOWN_TRIPS = 8
+Slot = tuple[Operation, int]
+"""An op and the place of one of its operands."""
+
+
+@dataclass(frozen=True, eq=False)
+class Edge:
+    producer: Node
+    value: SSAValue
+    consumer: Node
+    use: Use
+    spread: xla.BroadcastOp | None
+    """The broadcast through which the consumer sees the value."""
+    copies: bool
+    """Whether no kernel is there to do a conversion on the side, so that it takes a pass through memory."""
+
+    def other_end(self, node: Node) -> Node:
+        return self.consumer if node is self.producer else self.producer
+
+
+class Graph:
+    def __init__(self, function: FuncOp, target: tpu.Target) -> None:
+        self.target, self.fixed = target, Node([], (), target)
+        self.nodes: list[Node] = []
+        self.maker: dict[SSAValue, Node] = {}
+        self.of_op: dict[Operation, Node] = {}
+        self.of_slot: dict[Slot, Node] = {}
+        self.runs: dict[Block | None, float] = {}
+        self._add_ends(function)
+        self._add_block(function.body.block, 1)
+        self.edges: dict[Node, list[Edge]] = defaultdict(list)
+        for edge in self._edges():
+            for node in {edge.producer, edge.consumer} - {self.fixed}:
+                self.edges[node].append(edge)
+
+    def taker(self, op: Operation, place: int) -> Node:
+        return self.of_slot.get((op, place)) or self.of_op.get(op, self.fixed)
+
+    def _add(self, node: Node, runs: float) -> None:
+        node.runs = runs
+        self.nodes.append(node)
+        if isinstance(node, Buffer):
+            self.maker.update(dict.fromkeys(node.values, node))
+            self.of_slot.update({(use.operation, use.index): node for use in node.uses})
+        else:
+            self.of_op.update(dict.fromkeys(node.ops, node))
+            self.maker.update({value: node for op in node.ops for value in op.results})
+
+    def _add_ends(self, function: FuncOp) -> None:
+        end = xla.terminator(function.body.block)
+        donated = {arg for arg, marks in zip(function.args, function.arg_attrs or ()) if DONATED in marks.data}
+        shared = {xla.shape_of(arg) for arg in donated}  # a donated buffer must suit its result as it is
+        for arg in function.args:
+            view = arg.get_user_of_unique_use()
+            seen = view.results[0] if _only_retypes(view) else arg
+            if arg not in donated and _are_free([arg, seen]):
+                self._add(End(function, [seen], [], self.target), 1)
+        for place, result in enumerate(end.operands):
+            is_retyped = _only_retypes(result.owner) and result.has_one_use()
+            use = Use(result.owner, 0) if is_retyped else Use(end, place)
+            if xla.shape_of(result) not in shared and _are_free([result]):
+                self._add(End(use.operation, [], [use], self.target), 1)
+
+    def _add_block(self, block: Block, runs: float) -> None:
+        self.runs[block] = runs
+        attention = [op for _, ops in matches_in(block) if _is_attention(ops) for op in ops]
+        pinned = {*reachable(attention, _shaping_before), *reachable(attention, _shaping_after)}
+        free = {op: None for op in block.ops if op not in pinned and _is_free(op)}
+
+        def alongside(op: Operation) -> list[Operation]:
+            near = [*(x.owner for x in op.operands), *(use.operation for use in op.results[0].uses)]
+            return [other for other in near if isinstance(other, xla.ElementwiseOp) and other in free]
+
+        for op in block.ops:
+            if isinstance(op, xla.ControlFlowOp | xla.OptimizationBarrierOp):
+                self._add_passed(op, runs)
+            elif op not in free or op in self.of_op:
+                continue
+            elif isinstance(op, xla.ElementwiseOp):
+                self._add(Elementwise([*reachable([op], alongside)], op.shape.dims, self.target), runs)
+            elif node := self._node_for(op):
+                self._add(node, runs)
+
+    def _node_for(self, op: Operation) -> Node | None:
+        match op:
+            case xla.TransposeOp() | xla.ReshapeOp():
+                return Shaping([op], op.shape.dims, self.target)
+            case xla.ReduceOp():
+                return Reducing(op, self.target)
+            case xla.DotOp():
+                return Dot(op, self.target)
+            case xla.ConvolutionOp() | xla.WindowProductOp() if op.indexing().is_affine:
+                return Windowed(op, self.target)
+            case xla.AllReduceOp() | xla.CollectivePermuteOp() if op.members:
+                return Exchange(op, self.target)
+        return Moving(op, self.target) if isinstance(op, MOVES) else None
+
+    def _add_passed(self, op: xla.Op, runs: float) -> None:
+        """Adds a node for each value that a loop, a branch or a barrier passes on."""
+        blocks = [region.block for region in op.regions]
+        givers = [xla.terminator(block) for block in blocks if not xla.is_condition(block)]
+        givers += [] if isinstance(op, xla.CaseOp) else [op]
+        for place, result in enumerate(op.results):
+            values = [result, *(block.args[place] for block in blocks if block.args)]
+            if _are_free([*values, *(giver.operands[place] for giver in givers)]):
+                self._add(Buffer(op, values, [Use(giver, place) for giver in givers], self.target), runs)
+        if isinstance(op, xla.WhileOp):
+            runs *= found.trips if (found := counted(op)) else _UNKNOWN_TRIPS
+        for block in blocks:
+            self._add_block(block, runs)
+
+    def _edges(self) -> Iterator[Edge]:
+        seen: set[tuple[object, ...]] = set()
+        for op in (op for block in self.runs if block for op in block.ops if not isinstance(op, xla.BroadcastOp)):
+            for place, operand in enumerate(op.operands):
+                spread = operand.owner if isinstance(operand.owner, xla.BroadcastOp) else None
+                value, use = spread.operand if spread else operand, Use(op, place)
+                producer, consumer = self.maker.get(value, self.fixed), self.taker(op, place)
+                key = (operand, consumer, *(() if isinstance(consumer, Elementwise) else (op, place)))
+                is_made_anew = xla.is_splat(value.owner) or isinstance(value.owner, xla.IotaOp)
+                if producer is not consumer and xla.shape_of(value).size > 1 and not is_made_anew and key not in seen:
+                    seen.add(key)
+                    yield Edge(producer, value, consumer, use, spread, not spread and _takes_a_copy(value, use))
+
+
+def _only_retypes(op: object) -> bool:
+    return isinstance(op, xla.ReinterpretOp) and op.keeps_dims
+
+
+def _are_free(values: Sequence[SSAValue]) -> bool:
+    return all(xla.shape_of(value).size > 1 for value in values) and are_plain(values)
+
+
+def _is_free(op: Operation) -> bool:
+    """Whether it works on arrays whose storage is still open."""
+    values = [*op.operands, *op.results]
+    if not (isinstance(op, xla.Op) and op.results and are_plain(values)):
+        return False
+    sizes = [xla.shape_of(value).size for value in values]
+    return min(sizes) > 0 and max(sizes) > 1
+
+
+def _is_attention(ops: Sequence[Operation]) -> bool:
+    """Whether a match passes scores from one product to another. Its kernel splits the heads on its blocks."""
+    products = [op for op in ops if isinstance(op, xla.DotOp)]
+    return len(products) > 1 and any(isinstance(op, xla.ReduceOp) for op in ops)
+
+
+def _shaping_before(op: Operation) -> list[Operation]:
+    return [x.owner for x in op.operands if isinstance(x.owner, xla.ReshapeOp | xla.TransposeOp)]
+
+
+def _shaping_after(op: Operation) -> list[Operation]:
+    users = (use.operation for value in op.results for use in value.uses)
+    return [user for user in users if isinstance(user, xla.ReshapeOp | xla.TransposeOp)]
+
+
+def _takes_a_copy(value: SSAValue, use: Use) -> bool:
+    maker = value.owner
+    is_computed = isinstance(maker, xla.Op) and not maker.has_trait(xla.PassesBuffers)
+    return uses_whole_buffer(use) and (not is_computed or isinstance(maker, xla.InPlaceOp))
