@@ -17,7 +17,7 @@ class RandomIndexing:
         self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.graph, self.arrays = api.Graph(), []
         self.dtype = as_dtype(self.rng.choice(["f32", "f32", "bf16", "bf16", "i8", "i32", "i1", "f16", "i64"]))
-        result = self.rng.choice([self.gather, self.gather, self.scatter, self.chain])()
+        result = self.rng.choice([self.gather, self.gather, self.scatter, self.chain, self.gradient])()
         self.module = self.graph.finish(self.followed(result))
 
     def dims(self, rank, most=MOST_ELEMENTS):
@@ -81,18 +81,40 @@ class RandomIndexing:
             index_vector_dim=indices.rank - 1,
         )
 
+    def gradient(self):
+        """Adds overlapping windows into zeros, or the updates of a batch that shares its indices."""
+        (rows, first, second), steps = self.dims(3, 6000), self.rng.choices([0, 1, 1, -1, 2, 3, -4], k=2)
+        targets = sum(np.ix_(np.arange(first) * steps[0], np.arange(second) * steps[1]))
+        indices, updates = self.graph.constant(targets - targets.min(), np.int32), self.values([rows, first, second], 1)
+        fields = {"update_window_dims": [0], "index_vector_dim": 2}
+        if self.rng.random() < 0.3:
+            indices = indices.broadcast(updates.dims)
+            fields = {"input_batching_dims": [0], "scatter_indices_batching_dims": [0], "index_vector_dim": 3}
+        combine = api.Tensor.maximum if self.dtype.name in ("bfloat16", "float16") else api.Tensor.__add__
+        return self.graph.op(
+            xla.ScatterOp,
+            [self.graph.full(0, updates.shape.with_dims([rows, int(np.ptp(targets)) + 2])), indices, updates],
+            regions=[self.graph.region([updates.shape.with_dims(())] * 2, combine)],
+            inserted_window_dims=[1],
+            scatter_dims_to_operand_dims=[1],
+            **fields,
+        )
+
     def chain(self):
-        """A repeat along the lanes, a swap of neighbours, a roll, or the shift of relative positions."""
+        """A repeat, a swap, a roll or an interleaving along the lanes, or the shift of relative positions."""
         (batch, rows), k = self.dims(2, 60), self.rng.choice([2, 3, 4])
         length = self.rng.choice([6, 64, 130, 256, 384])
         x = self.values([batch, rows, length])
-        match self.rng.randrange(4):
+        match self.rng.randrange(5):
             case 0:
                 return x.broadcast([*x.dims, k], range(3)).reshape([batch, rows, length * k])
             case 1:
                 return x.reshape([batch, rows, length // 2, 2]).reverse([3]).reshape(x.dims)
             case 2:
                 return self.graph.concatenate([x.slice_in(2, k, length), x.slice_in(2, 0, k)], 2)
+            case 3:
+                parts = [self.values([*x.dims, 1]) for _ in range(k)]
+                return self.graph.concatenate(parts, 3).reshape([batch, rows, length * k])
         shifted = x.reshape([batch, length, rows]).slice_in(1, 1, length).reshape([batch, rows, length - 1])
         return shifted.slice_in(2, 0, max(length - rows, 1))
 

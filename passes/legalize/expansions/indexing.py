@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from xdsl.ir import SSAValue
 
+from ....analysis.index_maps import source_dims
 from ....dialects import xla
 from ....dialects.builder import Builder
 from ....dialects.rules import operands_of
@@ -27,6 +29,18 @@ def linear_index(builder: Builder, sizes: Sequence[int], dims: Iterable[int], dt
         place = builder.iota(sizes, d, dtype)
         index = place if index is None else index * sizes[d] + place
     return builder.full(0, Shape(tuple(sizes), dtype)) if index is None else index
+
+
+def repeats_along(value: SSAValue, dim: int, depth: int = 16) -> bool:
+    """Whether the value is sure to be the same all along the dimension, as it comes from broadcasts."""
+    op = value.owner
+    if xla.is_splat(op) or isinstance(op, xla.IotaOp):
+        return not (isinstance(op, xla.IotaOp) and op.dim == dim)
+    if depth > 0 and (sources := source_dims(op) if isinstance(op, xla.Op) else None) is not None:
+        assert isinstance(op, xla.Op)
+        return dim not in sources or repeats_along(op.operands[0], sources.index(dim), depth - 1)
+    is_in_step = isinstance(op, xla.ElementwiseOp) or (isinstance(op, xla.ConcatenateOp) and op.dim != dim)
+    return depth > 0 and is_in_step and all(repeats_along(x, dim, depth - len(op.operands)) for x in op.operands)
 
 
 def index_components(indices: Tensor, vector_dim: int) -> tuple[list[Tensor], tuple[int, ...]]:

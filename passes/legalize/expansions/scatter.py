@@ -13,6 +13,8 @@ from ....targets.chip import LANES
 from ...lowerings import Lowering, cheapest
 from . import scatter_dense as dense
 from . import scatter_in_place as in_place
+from .indexing import repeats_along
+from .scatter_known import known_lowerings
 from .scatter_rows import Scatter
 from .sort import sort_cycles
 from .table import RULES
@@ -20,6 +22,27 @@ from .table import RULES
 MOST_UNROLLED = 8
 _SPARE_ROUNDS = 4
 """The busiest row is assumed to get this many updates more than the mean."""
+
+
+@RULES.on(xla.ScatterOp)
+def _share_indices(op: xla.ScatterOp, builder: Builder, *_: Tensor) -> list[Tensor] | None:
+    """Makes a batch dimension along which the indices repeat part of the window, so that an update is a whole row."""
+    indices, pairs = Tensor(builder, op.indices), dict(zip(op.scatter_indices_batching_dims, op.input_batching_dims))
+    shared = next((d for d in pairs if indices.dims[d] > 1 and repeats_along(indices.value, d)), None)
+    if shared is None:
+        return None
+    spanned, vector_dim = pairs.pop(shared), op.index_vector_dim
+    counting = [d for d in range(op.shapes[-1].rank) if d not in op.update_window_dims]
+    window = dict(zip(op.window_dims, op.update_window_dims)) | {spanned: counting.pop(shared - (shared > vector_dim))}
+    updates = [x.transpose([*counting, *(window[d] for d in sorted(window))]) for x in builder.wrap(op.updates)]
+    return builder.rebuild(
+        op,
+        [*builder.wrap(op.inputs), indices.at(0, shared), *updates],
+        update_window_dims=range(len(counting), op.shapes[-1].rank),
+        input_batching_dims=[*pairs.values()],
+        scatter_indices_batching_dims=[d - (d > shared) for d in pairs],
+        index_vector_dim=vector_dim - (vector_dim > shared),
+    )
 
 
 @RULES.on(xla.ScatterOp)
@@ -53,10 +76,7 @@ def _is_associative(s: Scatter) -> bool:
 
 def _of_numbered_rows(s: Scatter, costs: ExpansionCosts) -> Iterator[Lowering]:
     updates, rows = math.prod(s.batch) * s.count, math.prod(s.sizes(s.unwhole))
-    if known := dense.KnownScatter.of(s):  # its gathers are cheaper than they look until they are lowered themselves
-        yield Lowering(
-            "gathers at known indices", known.build, costs.streaming(len(known.updates) * math.prod(known.sizes))
-        )
+    yield from known_lowerings(s)
     # Without the last dimension, each element of a row is in a granule of its own.
     one_row = costs.row_copies(1, math.prod(s.sizes(s.whole)) * (1 if len(s.dims) - 1 in s.whole else LANES))
     copying, a_pass = costs.kernel + updates * one_row, costs.streaming(s.op.shapes[-1].size)

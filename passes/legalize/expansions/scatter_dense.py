@@ -2,21 +2,14 @@
 
 import math
 
-import numpy as np
-
-from ....analysis.known_values import KnownValues
 from ....analysis.program import DEVICE_TYPES
 from ....dialects import xla
-from ....dialects.rules import is_plus_zero, splat_value
+from ....dialects.rules import is_plus_zero
 from ....dialects.tensor import Tensor, identity
-from ....support.shapes import Array, ceil_div, round_up
+from ....support.shapes import ceil_div, round_up
 from ....targets.chip import LANES
 from .indexing import linear_index
 from .scatter_rows import Scatter, take_rows, widened
-
-_MOST_KNOWN = 1 << 20
-"""Known targets are inverted at compile time if that makes no more indices than this."""
-_MOST_ROUNDS = 16
 
 
 def select_each(s: Scatter) -> list[Tensor]:
@@ -100,73 +93,3 @@ def take_last_of_segment(s: Scatter) -> list[Tensor]:
     dims, order = s.unmerged_targets.dims, [*s.batching, *s.numbered]
     last = _by_segment(s, linear_index(s.builder, dims, range(len(s.batch), len(dims))), xla.MaximumOp)
     return _take_from(s, last.transpose(map(order.index, s.unwhole)))
-
-
-class KnownScatter:
-    """A scatter with known targets, as gathers. Each round fetches one update for each row of the box that changes."""
-
-    def __init__(self, s: Scatter, corner: list[int], updates: Array) -> None:
-        self.s, self.corner, self.updates = s, corner, updates
-        """For each round and each numbered row of the box, the number of its update, or -1."""
-        sizes = dict(zip(s.numbered, updates.shape[1:]))
-        self.sizes = [sizes.get(d, n) for d, n in enumerate(s.dims)]
-
-    @staticmethod
-    def of(s: Scatter) -> "KnownScatter | None":
-        if s.batch or s.count > _MOST_KNOWN or (known := KnownValues().array(s.unmerged_targets.value)) is None:
-            return None
-        targets = np.broadcast_to(known, s.unmerged_targets.dims).ravel()
-        numbers = np.flatnonzero(targets >= 0)[:: -1 if s.overwrites else 1]
-        numbers = numbers[np.argsort(targets[numbers], kind="stable")]
-        turns = np.arange(len(numbers)) - np.searchsorted(targets[numbers], targets[numbers])
-        if s.overwrites:
-            numbers, turns = numbers[turns == 0], turns[turns == 0]
-        if not len(numbers) or turns.max() >= _MOST_ROUNDS:
-            return None
-        places = np.unravel_index(targets[numbers], s.sizes(s.numbered))
-        spans = [_span(each, n) for each, n in zip(places, s.sizes(s.numbered))]
-        box = [len(span) for span in spans]
-        if math.prod(box) * (turns.max() + 1) > _MOST_KNOWN:
-            return None
-        updates = np.full([turns.max() + 1, *box], -1)
-        updates[turns, *(each - span.start for each, span in zip(places, spans))] = numbers
-        starts = {d: span.start for d, span in zip(s.numbered, spans)}
-        return KnownScatter(s, [starts.get(d, 0) for d in range(len(s.dims))], updates)
-
-    def build(self) -> list[Tensor]:
-        s, ends = self.s, [start + size for start, size in zip(self.corner, self.sizes)]
-        parts = [x.slice(self.corner, ends) for x in s.inputs]
-        for numbers in self.updates:
-            is_hit = s.builder.constant(numbers >= 0).broadcast(self.sizes, s.numbered)
-            parts = s.combined(is_hit, parts, [self._taken(x, _filled(numbers)) for x in s.unmerged_rows])
-        rest = [n - end for n, end in zip(s.dims, ends)]
-        return [
-            x.dynamic_update_slice(part, self.corner)
-            if (fill := splat_value(x)) is None
-            else part.pad(fill, self.corner, rest)
-            for x, part in zip(s.inputs, parts)
-        ]
-
-    def _taken(self, rows: Tensor, numbers: Array) -> Tensor:
-        s, counts, row = self.s, self.s.unmerged_targets.dims, self.s.sizes(self.s.whole)
-        starts = [s.builder.constant(each, np.int32) for each in np.unravel_index(numbers, counts)]
-        taken = s.builder.op(
-            xla.TakeOp, [rows, *starts, *[starts[0].like(0)] * len(row)], sizes=(1,) * len(counts) + row
-        )
-        return s.in_order(taken.reshape(numbers.shape + row), s.numbered + s.whole)
-
-
-def _span(places: Array, size: int) -> range:
-    """The range of the places. If they are evenly spaced, it holds whole steps, so that their inverse is regular."""
-    low, high = int(places.min()), int(places.max())
-    step = max(int(np.gcd.reduce(places - low)), 1)
-    return range(low - low % step, min(high - low % step + step, size))
-
-
-def _filled(numbers: Array) -> Array:
-    """Gives the rows without an update that of a neighbour, in whole steps, which keeps regular indices regular."""
-    for d, size in enumerate(numbers.shape):
-        hit = np.flatnonzero((np.moveaxis(numbers, d, 0).reshape(size, -1) >= 0).any(1))
-        step = max(int(np.gcd.reduce(hit - hit[0])), 1)
-        numbers = numbers.take(np.clip(np.arange(size) // step * step + hit[0] % step, hit[0], hit[-1]), d)
-    return np.maximum(numbers, 0)

@@ -34,7 +34,7 @@ def digits_of(offsets: Array) -> list[Digit] | None:
     return found
 
 
-def _affine_form(known: Array) -> list[list[Digit]] | None:
+def affine_form(known: Array) -> list[list[Digit]] | None:
     """The digits of each dimension, if the indices are a sum of one term for each."""
     start = known.flat[0]
     edges = [np.moveaxis(known, d, -1)[(0,) * (known.ndim - 1)] - start for d in range(known.ndim)]
@@ -42,16 +42,17 @@ def _affine_form(known: Array) -> list[list[Digit]] | None:
     return found if len(found) == known.ndim and np.array_equal(sum(np.ix_(*edges), start), known) else None
 
 
-def is_a_slice(pick: Pick) -> bool:
+def is_a_slice(table: Labelled, pick: Pick) -> bool:
     """Whether the pick takes neighbouring elements in order, so that no other way could be cheaper."""
     known = pick.indices.known
-    return known is not None and known.ndim < 2 and bool(np.all(np.diff(known.ravel()) == 1))
+    is_row = known is not None and known.ndim < 2 and not pick.indices.sizes.keys() & table.labels
+    return known is not None and is_row and bool(np.all(np.diff(known.ravel()) == 1))
 
 
 def by_index_map(table: Labelled, pick: Pick) -> Labelled | None:
     if (known := pick.indices.known) is None:
         return None
-    if (form := _affine_form(known)) is None:
+    if (form := affine_form(known)) is None:
         return (
             _in_runs(table, pick, known) if known.ndim == 1 and not pick.indices.sizes.keys() & table.labels else None
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from ....support.shapes import ceil_div, round_up
 from ....targets.chip import LANES, ROW_BYTES, SUBLANES
-from .picks import Indices, Labelled, Pick, compressed, looked_up
+from .picks import Indices, Labelled, Method, Pick, compressed, looked_up
 
 _OUTER, _INNER = 1 << 17, -1 << 17
 """Labels for the two parts of a dimension that is split for a while."""
@@ -45,31 +45,43 @@ def _trimmed(table: Labelled, pick: Pick) -> tuple[Labelled, Pick]:
     return table._replace(tensor=part), pick._replace(indices=indices)
 
 
-def by_lookup(table: Labelled, pick: Pick, vmem_bytes: int) -> Labelled | None:
-    table, pick = _trimmed(table, pick)
-    if not _fits(table, pick, vmem_bytes):
-        return None
+def _with_full_registers(method: Method, table: Labelled, pick: Pick) -> Labelled | None:
+    """Folds a long vector of indices into rows, as it would use only one sublane in eight."""
     sizes = pick.indices.sizes
     if table.tensor.rank > 1 or len(sizes) != 1 or math.prod(sizes.values()) < SUBLANES * LANES:
-        return looked_up(table, pick)
-    # A vector would use one sublane in eight.
+        return method(table, pick)
     ((label, size),) = sizes.items()
     folded = _in_panels(pick.indices.labelled(), label, _OUTER, label)
-    indices = Indices(dict(zip(folded.labels, folded.tensor.dims)), lambda: folded.tensor)
-    result = looked_up(table, Pick(pick.label, indices)).tensor
-    return Labelled(result.reshape([result.shape.size]).slice_in(0, 0, size), (label,))
+    found = method(
+        table, Pick(pick.label, Indices(dict(zip(folded.labels, folded.tensor.dims)), lambda: folded.tensor))
+    )
+    return found and Labelled(found.tensor.reshape([found.tensor.shape.size]).slice_in(0, 0, size), (label,))
+
+
+def by_lookup(table: Labelled, pick: Pick, vmem_bytes: int) -> Labelled | None:
+    table, pick = _trimmed(table, pick)
+    return _with_full_registers(looked_up, table, pick) if _fits(table, pick, vmem_bytes) else None
 
 
 def by_panel_and_lane(table: Labelled, pick: Pick, vmem_bytes: int) -> Labelled | None:
     """Loads the panel of a long table that each index lies in, and then picks the lane."""
-    sizes = pick.indices.sizes
-    if table.size(pick.label) <= SUBLANES * LANES or table.labels[-1] != pick.label or not sizes:
+    has_wide_rows = table.labels[-1] != pick.label and table.tensor.dims[-1] >= LANES
+    if table.size(pick.label) <= SUBLANES * LANES or has_wide_rows or not pick.indices.sizes:
         return None
-    panels, index = _in_panels(table, pick.label, pick.label, _INNER), pick.indices.build()
-    to_panel = Pick(pick.label, Indices(sizes, lambda: index >> LANES.bit_length() - 1))
-    if not _fits(panels, to_panel, vmem_bytes):
-        return None
-    return looked_up(looked_up(panels, to_panel), Pick(_INNER, Indices(sizes, lambda: index & LANES - 1)))
+
+    def in_two_steps(table: Labelled, pick: Pick) -> Labelled | None:
+        table = table.ordered(sorted(table.labels, key=lambda label: label == pick.label))
+        panels, sizes, index = (
+            _in_panels(table, pick.label, pick.label, _INNER),
+            pick.indices.sizes,
+            pick.indices.build(),
+        )
+        to_panel = Pick(pick.label, Indices(sizes, lambda: index >> LANES.bit_length() - 1))
+        if not _fits(panels, to_panel, vmem_bytes):
+            return None
+        return looked_up(looked_up(panels, to_panel), Pick(_INNER, Indices(sizes, lambda: index & LANES - 1)))
+
+    return _with_full_registers(in_two_steps, table, pick)
 
 
 def by_lookup_in_blocks(table: Labelled, pick: Pick) -> Labelled | None:

@@ -36,7 +36,7 @@ class LowerGathers(ModulePass):
     """Gives each `xla.take` its cheapest form: a copy for each index, a lookup in VMEM, or a mere index map.
 
     A chain of reshapes, slices and broadcasts that would need a linear layout gets the same choice. That covers
-    repeats along the lanes, and the shift of relative positions. `--remarks` gives the prices.
+    repeats and interleaving along the lanes, and the shift of relative positions. `--remarks` gives the prices.
     """
 
     name = "xla-lower-gathers"
@@ -48,6 +48,7 @@ class LowerGathers(ModulePass):
             rules = GraphRules(SIMPLIFICATIONS)
             rules.on(xla.TakeOp)(partial(_lower_take, KnownValues()))
             rules.on(xla.ReshapeOp, xla.SliceOp, xla.ReverseOp)(partial(_lower_chain, relayouts))
+            rules.on(xla.ReshapeOp)(partial(_lower_interleaving, relayouts))
             rules.on(xla.ConcatenateOp)(_lower_rotation)
             rules.apply(op)
 
@@ -59,7 +60,7 @@ def _lower_take(
         return None
     indices = [_indices(op, d, start, known) for d, start in enumerate(starts)]
     table, picks = as_picks(x, indices)
-    if all(map(is_a_slice, picks)):
+    if all(is_a_slice(table, pick) for pick in picks):
         return cheapest(op, builder, islice(_lowerings(op, table, picks), 1))
     return cheapest(op, builder, [*_lowerings(op, table, picks), as_it_is(op, builder, "a copy for each index")])
 
@@ -103,6 +104,32 @@ def _lower_chain(
     if table.tensor.rank < sum(n > 1 for n in source.dims):  # merging dimensions takes such a reshape too
         return None
     return cheapest(op, builder, [as_it_is(op, builder, "a linear layout"), *_lowerings(op, table, picks)])
+
+
+def _lower_interleaving(
+    relayouts: set[xla.ReshapeOp], op: xla.ReshapeOp, builder: Builder, x: Tensor
+) -> list[Tensor] | None:
+    """Prices arrays that are stacked and then merged along the lanes as repeats of each, and selects among those."""
+    stack, (*outer, length) = x.value.owner, op.shape.dims or [0]
+    if op not in relayouts or not isinstance(stack, xla.ConcatenateOp) or not op.shape.size or length > _MOST_KNOWN:
+        return None
+    ways = len(stack.operands)
+    if stack.dim != x.rank - 1 or x.dims[-1] != ways or length % ways or any(s.dims[-1] != 1 for s in stack.shapes):
+        return None
+    indices = [*range(len(outer)), Indices.of(builder, np.arange(length).reshape([1] * len(outer) + [-1]) // ways)]
+    repeats = [_lowerings(op, *as_picks(part.reshape([*outer, length // ways]), indices)) for part in operands_of(x)]
+
+    def build(each: Sequence[Lowering]) -> Tensor | None:
+        parts = [part for lowering in each if isinstance(part := lowering.build(), Tensor)]
+        if len(parts) < ways:
+            return None
+        result, turns = parts[0], builder.constant(np.arange(length) % ways, np.int32)
+        for turn, part in enumerate(parts[1:], 1):
+            result = turns.eq(turn).broadcast(op.shape.dims).select(part, result)
+        return result
+
+    offers = (Lowering(each[0].name, partial(build, each)) for each in zip(*repeats) if each[0].name != _INDEX_MAP)
+    return cheapest(op, builder, [as_it_is(op, builder, "a linear layout"), *offers])
 
 
 def _lower_rotation(op: xla.ConcatenateOp, builder: Builder, *parts: Tensor) -> list[Tensor] | None:
