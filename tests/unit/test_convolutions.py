@@ -1,6 +1,7 @@
 """Convolutions and pooling of every kind: random ones against the interpreter, and the cycles of typical ones."""
 
 import math
+import operator
 import random
 
 import numpy as np
@@ -11,6 +12,9 @@ from test_properties import assert_same, seeds
 from tpu_opt import api
 from tpu_opt.cost import product
 from tpu_opt.dialects import xla
+from tpu_opt.passes.legalize.expand import Expand
+from tpu_opt.passes.legalize.expansions import dilated_convolution, select_and_scatter
+from xdsl.context import Context
 
 MOST_ELEMENTS = 60_000
 
@@ -66,7 +70,31 @@ class RandomCase:
         if max(map(math.prod, (image, kernel, [batch, *places, kernel[-1]]))) > MOST_ELEMENTS:
             return self.convolution()
         window["batch_groups" if is_gradient else "feature_groups"] = groups
-        return convolve(self.argument(image), self.argument(kernel), **window)
+        x = self.argument(image)
+        if choice([False, False, True]):
+            x = x.pad(0, [0] * x.rank, [0] * x.rank, [0, *(n - 1 for n in window.pop("lhs_dilation")), 0])
+        return convolve(x, self.argument(kernel), **window)
+
+    def pooling(self):
+        """Makes the gradient of a pool: of its maximum, or of its sum in either spelling."""
+        choice, spatial = self.rng.choice, range(self.rng.choice([1, 2, 2]))
+        x = self.argument([choice([1, 3, 16]), *(choice([1, 4, 9, 14]) for _ in spatial), choice([1, 5, 130])])
+        choices = {"window": [1, 2, 3, 3, 6], "strides": [1, 2, 2, 3], "low": [0, 0, 1, 2, -1], "high": [0, 1, 2]}
+        ends = {key: int(key in ("window", "strides")) for key in choices}
+        fields = {key: [ends[key], *(choice(values) for _ in spatial), ends[key]] for key, values in choices.items()}
+        zero, ones = self.graph.constant(0, x.dtype), [1] * x.rank
+        add, wins = (self.graph.region([zero.shape] * 2, f) for f in (operator.add, choice([operator.ge, operator.lt])))
+        if choice([False, True]):
+            sizes = [max((n + a + b - w) // s + 1, 0) for n, w, s, a, b in zip(x.dims, *fields.values())]
+            if math.prod(fields["window"]) > select_and_scatter.MOST_TAPS:  # which tap beats a NaN depends on the order
+                x = x.eq(x).select(x, 0)
+            changes = self.argument(sizes) if all(sizes) else x.builder.full(0, x.shape.with_dims(sizes))
+            return self.graph.op(xla.SelectAndScatterOp, [x, changes, zero], regions=[wins, add], **fields)
+        fields |= {"strides": ones, "window_dilation": ones, "base_dilation": fields["strides"]}
+        if choice([False, True]):
+            x = x.pad(0, [0] * x.rank, [0] * x.rank, [n - 1 for n in fields["base_dilation"]])
+            fields["base_dilation"] = ones
+        return self.graph.op(xla.ReduceWindowOp, [x, zero], regions=[add], **fields)
 
     def check(self, result, folder):
         result = self.rng.choice([result, result.minimum(50).astype(self.dtype)]).transpose(self.order(result.rank))
@@ -82,6 +110,30 @@ class RandomCase:
 def test_a_random_convolution_matches_the_interpreter(seed, tmp_path):
     case = RandomCase(seed)
     case.check(case.convolution(), tmp_path)
+
+
+@pytest.mark.parametrize("seed", seeds(6))
+def test_a_random_gradient_of_pooling_matches_the_interpreter(seed, tmp_path):
+    case = RandomCase(seed)
+    case.check(case.pooling(), tmp_path)
+
+
+@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("lowering", [1, -1])
+def test_phases_keep_the_products_with_holes(seed, lowering, monkeypatch):
+    monkeypatch.setattr(
+        dilated_convolution, "cheapest", lambda op, builder, offers: offers[lowering % len(offers)].build()
+    )
+    case = RandomCase(seed)
+    choice, spatial = case.rng.choice, range(2)
+    window = {key: [choice([1, 1, 1, 1, 2, 3]) for _ in spatial] for key in ("strides", "rhs_dilation")}
+    window |= {key: [choice([0, 1, 2, 3, 7, -1]) for _ in spatial] for key in ("low", "high")}
+    spreads = [choice([2, 2, 3]), choice([1, 2, 4])]
+    kernel = case.argument([*(choice([n, 2 * n, 2 * n, 1, 3]) for n in spreads), 3, 4])
+    module = case.graph.finish(convolve(case.argument([2, 9, 14, 3]), kernel, lhs_dilation=spreads, **window))
+    expected = api.interpret(module, *case.inputs)
+    Expand().apply(Context(), module)
+    assert_same(api.interpret(module, *case.inputs), expected)
 
 
 @pytest.mark.parametrize("seed", seeds(10))

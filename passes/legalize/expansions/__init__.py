@@ -8,6 +8,7 @@ from . import algorithms, empty, scans
 # isort: split
 from . import (
     contraction,
+    dilated_convolution,
     grouped_convolution,
     indexing,
     movement,

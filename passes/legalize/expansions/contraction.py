@@ -15,16 +15,6 @@ _LARGEST_BYTE = {I8: 128, U8: 256}
 _MOST_SLICES = 64
 
 
-@RULES.on(xla.ConvolutionOp)
-def _explicit_padding(op: xla.ConvolutionOp, builder: Builder, lhs: Tensor, rhs: Tensor) -> Tensor | None:
-    zeros, gaps = [0] * len(op.low), [dilation - 1 for dilation in op.lhs_dilation]
-    if not any((*op.low, *op.high, *gaps)):
-        return None
-    padded = lhs.pad(0, [0, *op.low, 0], [0, *op.high, 0], [0, *gaps, 0])
-    fields = op.fields | {"low": zeros, "high": zeros, "lhs_dilation": [1] * len(zeros)}
-    return builder.op(xla.ConvolutionOp, [padded, rhs], op.shape, **fields)
-
-
 def _takes_bytes(op: xla.ContractionOp) -> bool:
     """Whether the matrix unit multiplies the operands as the signed bytes that they are."""
     if not isinstance(op, xla.DotOp) or op.shape.kind not in "iu" or op.shape.dtype.itemsize > 4:

@@ -1,12 +1,20 @@
 """Reductions whose padding, type or region needs work first."""
 
+import math
+
+import numpy as np
 from xdsl.ir import Block, Region, SSAValue
 
 from ....dialects import xla
 from ....dialects.builder import Builder
-from ....dialects.tensor import Tensor
-from ....support.shapes import F32
+from ....dialects.rules import is_all, is_plus_zero
+from ....dialects.tensor import Tensor, identity
+from ....support.shapes import F32, ceil_div
+from .phases import Phases
 from .table import RULES
+
+_MOST_OVERLAPS = 16
+"""A window that holds more inputs than this stays a loop."""
 
 
 @RULES.on(xla.ReductionOp)
@@ -29,6 +37,7 @@ def _accumulate_in_f32(op: xla.ReductionOp, builder: Builder, *operands: Tensor)
     if combiner is not xla.AddOp or op.shape.kind != "f" or op.shape.dtype.itemsize >= 4:
         return None
     x, init = (operand.astype(F32) for operand in operands)
+    init = builder.full(0, init.shape) if is_plus_zero(operands[1]) else init
     region = builder.region([init.shape] * 2, Tensor.__add__)
     return builder.op(type(op), [x, init], regions=[region], **op.fields).astype(op.shape.dtype)
 
@@ -54,6 +63,25 @@ def _first_nan_in_any_order(op: xla.ReduceOp, builder: Builder, *operands: Tenso
     x, i, y, j = Builder.at(is_nan).wrap(region.block.args)
     is_nan.result.replace_all_uses_with((x.ne(x) & (y.eq(y) | (i < j))).value)
     return builder.ops(xla.ReduceOp, operands, regions=[region], **op.fields)
+
+
+@RULES.on(xla.ReduceWindowOp)
+def _skip_holes(op: xla.ReduceWindowOp, builder: Builder, x: Tensor, init: Tensor, *_: Tensor) -> Tensor | None:
+    """Combines only the inputs that lie between the holes, as in the gradient of an average pool."""
+    overlaps = list(map(ceil_div, op.window, op.base_dilation))
+    if max(op.base_dilation, default=1) == 1 or max(op.strides + op.window_dilation) > 1:
+        return None
+    if not (op.combiner and is_all(init, identity(op.combiner, x.dtype))) or math.prod(overlaps) > _MOST_OVERLAPS:
+        return None
+    grid, firsts = Phases.over_holes(op.shape.dims, op.base_dilation, op.low)
+    result = init.broadcast(grid.dims)
+    for overlap in np.ndindex(*overlaps):
+        part = grid.spread(x, [first + n for first, n in zip(firsts, overlap)], init)
+        for d, (n, period, taps) in enumerate(zip(overlap, op.base_dilation, op.window)):
+            if (beyond := (n + 1) * period - taps) > 0:
+                part = (builder.iota(grid.dims, grid.places[d] + 1) >= beyond).select(part, init)
+        result = builder.op(op.combiner, [result, part])
+    return grid.merged(result)
 
 
 @RULES.on(xla.ReduceWindowOp)
