@@ -1,5 +1,6 @@
 """f16 and the f8 types. A value of one is held either as its bits, or as the f32 that equals it."""
 
+import math
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -9,8 +10,8 @@ from ....dialects.rules import splat_value
 from ....dialects.tensor import Tensor
 from ....support.shapes import BF16, DTYPES, F32, U32, DType, kind, unsigned_like
 
-_FRACTION, _BIAS, _INFINITY = 23, 127, 0x7F800000
-"""The fraction bits, the exponent bias and the bits of infinity in f32."""
+_FRACTION, _BIAS, _INFINITY, _NAN = 23, 127, 0x7F800000, 0x7FC00000
+"""The fraction bits, the exponent bias, and the bits of infinity and of NaN in f32."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,10 @@ class Format:
         exponent = (x.bitcast(U32) & _INFINITY).maximum(_BIAS + 1 - self.bias << _FRACTION)
         step = exponent - (self.fraction << _FRACTION)
         x = (x * ((2 * _BIAS << _FRACTION) - step).bitcast(F32)).round() * step.bitcast(F32)
-        x = (abs(x) > self.largest).select(x * np.inf if self.has_infinity else np.nan, x)
+        if self.has_infinity:  # what is too large for the type overflows f32 on the way
+            headroom = 2.0 ** (_BIAS - self.bias)
+            return x * headroom * (1 / headroom)
+        x = (abs(x) > self.largest).select(np.nan, x)
         return x if self.has_negative_zero else x.eq(0).select(0, x)
 
     def as_f32(self, x: Tensor) -> Tensor:
@@ -61,22 +65,35 @@ class Format:
         if (known := splat_value(x)) is not None:
             return x.builder.full(known.view(self.dtype), x.shape.with_dtype(F32))
         bits = x.astype(U32)
+        if self.has_infinity:
+            return self._by_scaling(bits)
         code = bits & self.sign_bit - 1
         normal = (code << _FRACTION - self.fraction) + (_BIAS - self.bias << _FRACTION)
         size = (code < 1 << self.fraction).select((code.astype(F32) * self.smallest).bitcast(U32), normal)
         special = code >= self.overflow if self.has_negative_zero else bits.eq(self.sign_bit)
-        beyond = code << _FRACTION - self.fraction | _INFINITY if self.has_infinity else _INFINITY | 1 << _FRACTION - 1
-        return (special.select(beyond, size) | (bits ^ code) << 32 - self.width).bitcast(F32)
+        return (special.select(_NAN, size) | (bits ^ code) << 32 - self.width).bitcast(F32)
+
+    def _by_scaling(self, bits: Tensor) -> Tensor:
+        """Decodes into the top of f32's range, where infinities and NaN are the same, and scales down from there."""
+        lowest = 256 - (1 << self.width - 1 - self.fraction)
+        large = (bits << _FRACTION - self.fraction | lowest << _FRACTION).bitcast(F32)
+        # Only for a subnormal is it the smaller to drop the leading 1 and to double the rest.
+        size = large.minimum(large + (large - 2.0 ** (lowest + 1 - _BIAS)))
+        scale = 2.0 ** (_BIAS - lowest - self.bias)
+        return size * (bits < self.sign_bit).select(scale, size.like(-scale))
 
     def as_bits(self, x: Tensor) -> Tensor:
+        """Rounds an f32 to this type's bits. Adding a power of two whose last bit is one step does the rounding."""
         if x.dtype != F32:
             return x
-        size = abs(x).bitcast(U32)
-        normal = (size >> _FRACTION - self.fraction) - (_BIAS - self.bias << self.fraction)
-        is_subnormal = size < _BIAS + 1 - self.bias << _FRACTION
-        code = is_subnormal.select((abs(x) * (1 / self.smallest)).astype(U32), normal.minimum(self.overflow))
-        if self.has_infinity:
-            code = (size > _INFINITY).select(self.overflow | 1 << self.fraction - 1, code)
+        x = x if self.has_negative_zero else self.rounded(x)
+        least, shift = _BIAS + 1 - self.bias, _FRACTION - self.fraction
+        size = abs(x).minimum(self.largest + 2.0 ** (math.frexp(self.largest)[1] - 1 - self.fraction))
+        exponent = (size.bitcast(U32) & _INFINITY).maximum(least << _FRACTION)
+        # The low bits of the addend take the difference of the biases out of the code.
+        addend = exponent + ((shift << _FRACTION) + -(least << self.fraction) % (1 << self.width))
+        code = (size + addend.bitcast(F32)).bitcast(U32) + (exponent >> shift)
+        code = x.ne(x).select(self.overflow | self.has_infinity << self.fraction - 1, code)
         return (code | x.bitcast(U32) >> 32 - self.width & self.sign_bit).astype(unsigned_like(self.dtype))
 
 

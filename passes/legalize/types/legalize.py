@@ -215,8 +215,10 @@ class _TypeLegalizer:
                 return [Held(dtype, [compare(op.direction, *pairs)])]
             return [Held(dtype, RECIPES[type(op)](*pairs).words)] if type(op) in RECIPES else None
         wide = [operand.computable()[0] for operand in operands]
+        if isinstance(op, xla.DivideOp) and dtype in FORMATS:  # the rounding hides the last bits of an f32 quotient
+            return [Held.rounding(wide[0] * wide[1].reciprocal(), dtype)]
         result = self.builder.op(
             type(op), wide, op.shape.with_dtype(F32) if dtype in FORMATS else op.shape, **op.fields
         )
         exact = dtype not in FORMATS or isinstance(op, _NEED_NO_ROUNDING)
-        return [Held(dtype, [result if exact else FORMATS[dtype].rounded(result)])]
+        return [Held(dtype, [result]) if exact else Held.rounding(result, dtype)]

@@ -23,6 +23,12 @@ class Held(NamedTuple):
     dtype: DType
     parts: list[Tensor]
     """The parts are the low and the high word, a narrow float's bits or its f32, or else the value itself."""
+    unrounded: Tensor | None = None
+    """The f32 that a narrow float was rounded from. Its bits come from there in fewer steps."""
+
+    @staticmethod
+    def rounding(x: Tensor, dtype: DType) -> "Held":
+        return Held(dtype, [FORMATS[dtype].rounded(x)], x)
 
     @property
     def pair(self) -> Pair:
@@ -30,7 +36,9 @@ class Held(NamedTuple):
 
     def stored(self) -> list[Tensor]:
         """The parts, with a narrow float as its bits."""
-        return [FORMATS[self.dtype].as_bits(self.parts[0])] if self.dtype in FORMATS else self.parts
+        if self.dtype not in FORMATS:
+            return self.parts
+        return [FORMATS[self.dtype].as_bits(self.parts[0] if self.unrounded is None else self.unrounded)]
 
     def computable(self) -> list[Tensor]:
         """The parts, with a narrow float as f32."""
@@ -46,7 +54,7 @@ class Held(NamedTuple):
             x = self.pair.to_f32() if kind(dtype) == "f" else ~self.pair.eq(self.pair.like(0)) if dtype == BOOL else x
         if dtype in PAIRED:
             return Held(dtype, (Pair.truncating if x.shape.kind == "f" else Pair.extending)(x, dtype == I64).words)
-        return Held(dtype, [FORMATS[dtype].rounded(x.astype(F32)) if dtype in FORMATS else x.astype(dtype)])
+        return Held.rounding(x.astype(F32), dtype) if dtype in FORMATS else Held(dtype, [x.astype(dtype)])
 
     def reinterpreted(self, shape: Shape) -> "Held":
         """The same bytes as another shape. They go through pieces as wide as the narrower of the two types' parts."""

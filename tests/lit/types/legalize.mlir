@@ -7,7 +7,7 @@
 // CHECK:         xla.round_nearest_even
 // CHECK-NOT:     ui16
 // CHECK:         xla.tanh {{.*}} : tensor<4xf32>
-// CHECK:         xla.round_nearest_even
+// CHECK-NOT:     xla.round_nearest_even
 // CHECK:         %[[RESULT:.+]] = xla.reinterpret {{.*}} : tensor<4xui16> -> tensor<4xf16>
 // CHECK-NEXT:    return %[[RESULT]] :
 func.func @f16_computes_in_f32(%x: tensor<4xf16>) -> tensor<4xf16> {
