@@ -123,6 +123,10 @@ class IsFiniteOp(UnaryOp, name="xla.is_finite", kinds="f"):
 
 
 class ConvertOp(UnaryOp, name="xla.convert"):
+    """With `may_stay_wide`, a kernel may skip the rounding to bf16, as it may after any arithmetic on that type."""
+
+    may_stay_wide = flag()
+
     def infer(self) -> Shape:
         return self.shapes[0].with_dtype(self.shape.dtype)
 

@@ -285,7 +285,8 @@ class Body:
     def home_for(self, op: xla.Op, lane: int | None, row: int | None, replicated: bool = True) -> VmemArray:
         """Allocates a temporary for the result. It is packed for dots, unless that would round what another op sees."""
         dots = [isinstance(use.operation, xla.DotOp) for use in op.result.uses]
-        for_dots = op.shape.dtype == BF16 and (any if isinstance(op, xla.ConvertOp) else all)(dots)
+        is_rounded = isinstance(op, xla.ConvertOp) and not op.may_stay_wide
+        for_dots = op.shape.dtype == BF16 and (any if is_rounded else all)(dots)
         if for_dots and row is not None and lane is not None:
             return self.arena.allocate(op.shape, lane, row, packed=2)
         return self.temporary(op.shape, lane, row, replicated)

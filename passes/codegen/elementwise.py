@@ -86,11 +86,11 @@ def _compare(e: Emitter, op: xla.CompareOp, x: Word, y: Word) -> Word:
     return integer(e, f"s{direction}{'u' * (dtype == U32 and direction[0] == 'l')}", x, y)
 
 
-def _convert(e: Emitter, op: xla.Op, x: Word) -> Word:
+def _convert(e: Emitter, op: xla.ConvertOp, x: Word) -> Word:
     source, target = op.shapes[0].dtype, op.shape.dtype
     if kind(target) == "f":
         x = x if kind(source) == "f" else e.pure("vutof" if source == U32 else "vitof", x)
-        return round_to_bf16(e, x) if target == BF16 else x
+        return round_to_bf16(e, x) if target == BF16 and not op.may_stay_wide else x
     if kind(source) != "f":
         return integer(e, "sne", x, 0) if target == BOOL else x if source == BOOL else _narrowed(e, x, target)
     x = round_to_bf16(e, x) if source == BF16 else x

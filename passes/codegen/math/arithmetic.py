@@ -6,11 +6,11 @@ import numpy as np
 
 from ....dialects import xla
 from ....dialects.builder import Builder
-from ....dialects.rules import splat_value
+from ....dialects.rules import operands_of, splat_value
 from ....dialects.tensor import Tensor
 from ....support.shapes import BF16, F32, I32
 from .bits import beyond_square, high_half, refined, with_sign_of
-from .expand import RULES, recipe
+from .expand import RULES, in_type_of, recipe
 
 
 def _tolerates_last_bits(op: xla.Op) -> bool:
@@ -34,11 +34,11 @@ def _multiply_by_reciprocal(op: xla.DivideOp, _: Builder, x: Tensor, y: Tensor) 
     if x.dtype not in (F32, BF16):
         return None
     if splat_value(x) == 1:
-        return y.astype(F32).reciprocal().astype(x.dtype)
+        return in_type_of(op, y.astype(F32).reciprocal())
     divisor = splat_value(y)
     if divisor is not None and 2.0**-120 < abs(float(divisor)) < 2.0**120 and abs(math.frexp(divisor)[0]) == 0.5:
-        return x * (1 / float(divisor))
-    return (x.astype(F32) * y.astype(F32).reciprocal()).astype(x.dtype) if _tolerates_last_bits(op) else None
+        return x if divisor == 1 else x * (1 / float(divisor))
+    return in_type_of(op, x.astype(F32) * y.astype(F32).reciprocal()) if _tolerates_last_bits(op) else None
 
 
 @recipe(xla.DivideOp)
@@ -48,6 +48,14 @@ def _divide(x: Tensor, y: Tensor) -> Tensor:
     estimate = x * reciprocal
     digit = high_half(estimate)
     return refined(digit + (x - digit * y_high - digit * (y - y_high)) * reciprocal, estimate)
+
+
+@RULES.on(xla.MultiplyOp)
+def _negate_the_constant(op: xla.MultiplyOp, _: Builder, *operands: Tensor) -> Tensor | None:
+    for x, y in (operands, operands[::-1]):
+        if op.shape.kind == "f" and isinstance(x.value.owner, xla.NegateOp) and (factor := splat_value(y)) is not None:
+            return operands_of(x)[0] * -float(factor)
+    return None
 
 
 @recipe(xla.FmaOp)

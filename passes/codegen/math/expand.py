@@ -21,9 +21,22 @@ class ExpandMath(RulesPass):
     rules = RULES
 
 
-def _ends_as_bf16(op: xla.Op) -> bool:
-    users = [use.operation for use in op.result.uses]
-    return op.shape.dtype == BF16 or all(isinstance(x, xla.ConvertOp) and x.shape.dtype == BF16 for x in users)
+def _ends_as_bf16(op: xla.Op, depth: int = 3) -> bool:
+    """Whether the result is only wanted as bf16. Some products may come between, as they keep a relative error."""
+
+    def rounds(user: object) -> bool:
+        if isinstance(user, xla.MultiplyOp) and depth:
+            return _ends_as_bf16(user, depth - 1)
+        return isinstance(user, xla.ConvertOp) and user.shape.dtype == BF16
+
+    return op.shape.dtype == BF16 or all(rounds(use.operation) for use in op.result.uses)
+
+
+def in_type_of(op: xla.Op, result: Tensor) -> Tensor:
+    """Gives a recipe's result the op's type. It need not be rounded, any more than that of a single instruction."""
+    if op.shape.dtype != BF16:
+        return result.astype(op.shape.dtype)
+    return result.builder.op(xla.ConvertOp, [result], op.shape, may_stay_wide=True)
 
 
 def recipe(
@@ -47,7 +60,7 @@ def recipe(
             widened = [operand.astype(wide) for operand in operands]
             if has_steps:
                 widened = [operand.astype(shape.dtype).astype(wide) for operand in widened]
-            return function(*widened).astype(op.shape.dtype)
+            return in_type_of(op, function(*widened))
 
         return function
 

@@ -49,14 +49,24 @@ def _scaled_erfc(t: float) -> float:
 
 
 _SCALED_ERFC = Fit(_scaled_erfc, 0, _ERFC_IS_ZERO / (_ERFC_IS_ZERO + 2), degree=9)
-_ROUGH_SCALED_ERFC = replace(_SCALED_ERFC, degree=4)
+_ROUGH_SHIFT, _ERFC_IS_SUBNORMAL = 2.375, 9.3
+"""With this shift, a cubic is good to 12 bits."""
+
+
+def _erfc_over_inverse(inverse: float) -> float:
+    """Returns erfc(x) * exp(x^2) / t as a function of t = 1 / (x + shift)."""
+    x = 1 / inverse - _ROUGH_SHIFT
+    return math.erfc(x) * math.exp(x * x) / inverse
+
+
+_ROUGH_SCALED_ERFC = Fit(_erfc_over_inverse, 1 / (_ERFC_IS_SUBNORMAL + _ROUGH_SHIFT), 1 / _ROUGH_SHIFT, degree=3)
 
 
 @recipe(xla.ErfcOp, rough=True)
 def _rough_erfc(x: Tensor) -> Tensor:
-    size = abs(x).minimum(_ERFC_IS_ZERO)
-    inverse = (size + 2).reciprocal()
-    tail = _ROUGH_SCALED_ERFC(size * inverse) * inverse * (-size * size).exp()
+    """A gradient needs the same exponential, and so shares it."""
+    inverse = (abs(x) + _ROUGH_SHIFT).reciprocal()
+    tail = _ROUGH_SCALED_ERFC(inverse) * inverse * (-(x * x)).exp()
     return (x < 0).select(2 - tail, tail)
 
 
