@@ -4,7 +4,7 @@ A *group* is one tile of the result on each unit, and a *step* adds one tile of 
 follows the plan that is chosen here, and tiling asks for its cycles."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,8 +19,14 @@ TRANSCENDENTAL = (xla.ExponentialOp, xla.LogOp, xla.TanhOp, xla.RsqrtOp, xla.Rec
 MOST_STEPS_UNROLLED = 3
 _STEP_OVERHEAD, _SLICE_OVERHEAD = 16, 32
 """Cycles for the addresses, the branches and the latencies of one step's pushes, and of one slice of a drain."""
+_DISPATCH = 30
+"""Cycles for the branches that choose a slice and a set of accumulators at run time."""
+_RAMP = 14
+"""Cycles in which the vector slots are mostly empty, at the start and the end of a slice."""
 _MARGIN = 1.25
 """A drain is cut as if it took so much longer, since a slice that overruns its step idles the units."""
+_PRICE_OF_FORMS = 0.01
+"""The share of time charged for slices whose size is no power of two, as fewer of them share their code."""
 _WORTH_MORE_CODE = 0.97
 """A plan with more code must take at most this share of the time."""
 
@@ -73,8 +79,12 @@ class ProductPlan(NamedTuple):
     operand_sets: int
     slices: tuple[int, ...]
     """How many steps of later groups start before each slice of a group's drain."""
+    pieces_per_slice: int
+    """A piece is one packed run of rows in one accumulator."""
     merged: bool
     """Whether a slice shares its instructions' bundles with a step's pushes, which are then written out twice."""
+    rolled: bool
+    """Whether branches choose the slice and the set of accumulators at run time. Otherwise each has its own code."""
     cycles: float
 
 
@@ -142,7 +152,7 @@ def _plan(product: Product, chip: Chip, across: int, down: int) -> ProductPlan:
     push = _STEP_OVERHEAD + max(
         (left * across + right * down) / per_push / chip.push_slots,
         (left + right) / per_push / chip.load_slots,
-        left * product.prologues[0] + right * product.prologues[1],
+        feeding := left * product.prologues[0] + right * product.prologues[1],
     )
     results = batched * points * together * columns.unrolled
     drain, step = results * max(product.epilogue, 1 / chip.pop_slots), max(hold, push)
@@ -150,33 +160,58 @@ def _plan(product: Product, chip: Chip, across: int, down: int) -> ProductPlan:
     latency, operand_sets = hold + chip.mxu_latency, 2 if chip.tiles_per_mxu >= 5 else 1
     step = step if operand_sets > 1 else hold + push
 
-    def made(accumulators: int, slices: tuple[int, ...], merged: bool, cycles: float) -> ProductPlan:
-        return ProductPlan(
-            batches, rows, columns, per_tile, groups, steps, accumulators, operand_sets, slices, merged, cycles
-        )
+    pieces = batched * points * across
+
+    def made(accumulators: int, first: int, size: int, merged: bool, rolled: bool, cycles: float) -> ProductPlan:
+        slices = tuple(range(first, first + ceil_div(pieces, size))) if accumulators > 1 else ()
+        layout = batches, rows, columns, per_tile, groups, steps
+        return ProductPlan(*layout, accumulators, operand_sets, slices, size, merged, rolled, cycles)
 
     # A slice ends with the latency of a whole chain of the epilogue's ops, so a long epilogue is cut less.
     overhead = max(_SLICE_OVERHEAD, _STEP_OVERHEAD + product.epilogue * chip.vector_slots)
     alone = (steps - 1) * step + push + latency + drain + overhead
 
-    def overlapped(accumulators: int, merged: bool) -> ProductPlan:
+    def unrolled(accumulators: int, merged: bool) -> ProductPlan:
+        """Plans a short depth, in which each step has its own code for each set of accumulators."""
         latest, before = (accumulators - 1) * steps, 0 if merged else push
         first = min(max(math.ceil((latency - before) / step - merged / 2), 0), latest)
         room = max(latest - first + (first >= steps or accumulators > 2), 1)
-        slack = step - before - overhead
-        wanted = math.ceil(_MARGIN * drain / slack) if 2 * slack >= overhead else 1
-        count = min(wanted, room, steps, batched * points * across)
-        busy = before + drain / count + overhead
+        slack = step - (feeding if merged else push) - overhead
+        wanted = math.ceil(_MARGIN * drain / slack) if 2 * slack >= overhead else room
+        size = ceil_div(pieces, min(wanted, room, steps, pieces))
+        count = ceil_div(pieces, size)
+        busy = (feeding if merged else push) + drain / count + overhead
         wait = max(latency - before - first * max(step, busy * (steps == 1)), 0) / (1 if steps > 1 else first + 1)
         period = max(step, busy + wait) + (count - 1) * max(step, busy) + (steps - count) * step
         period = max(period, (alone - push) / accumulators)
-        cycles = alone + (count - 1) * overhead + (groups - 1) * period
-        return made(accumulators, tuple(range(first, first + count)), merged, cycles)
+        return made(accumulators, first, size, merged, False, alone + (count - 1) * overhead + (groups - 1) * period)
 
-    best = made(1, (), False, groups * alone)
-    for accumulators, merged in ((2, False), (2, True), (4, False), (4, True))[: 4 if steps == 1 else 2]:
-        fits = groups > 1 and accumulators + 2 * operand_sets <= chip.tiles_per_mxu
-        if fits and not (merged and (any(product.prologues) or operand_sets == 1)):
-            plan, least = overlapped(accumulators, merged), groups * floor * (accumulators > 2 or merged)
-            best = plan if max(plan.cycles, least) < _WORTH_MORE_CODE * best.cycles else best
+    def rolled(accumulators: int) -> Iterator[ProductPlan]:
+        """Plans a loop over the steps. With a third set of accumulators, no slice has to wait for the sums."""
+        first = min(math.ceil(latency / step - 0.5), steps - 1) if accumulators == 2 else steps
+        least, merged = ceil_div(pieces, steps - first % steps), operand_sets > 1
+        for size in {least, *(min(1 << (least - 1).bit_length() + n, pieces) for n in range(4))}:
+            popped, count = results * size / pieces, ceil_div(pieces, size)
+            if popped > max(chip.vector_registers // 2, results / pieces):
+                continue
+            chain = chip.vector_latency * chip.vector_slots * product.epilogue
+            computing = max(popped * product.epilogue + feeding + _RAMP, chain + _RAMP)
+            busy = _DISPATCH + popped / chip.pop_slots + (max(computing, push) if merged else computing + push)
+            period = count * max(step, busy) + (steps - count) * step + max(latency - (first + 0.5) * step, 0)
+            tail = (accumulators - 1) * count * busy - (accumulators - 2) * (latency - hold)
+            cycles = (groups - accumulators + 1) * period + (accumulators - 1) * steps * step + push + latency - step
+            cycles += max(tail, count * busy)
+            yield made(accumulators, first, size, merged, True, cycles * (1 + _PRICE_OF_FORMS * bool(size & size - 1)))
+
+    def is_worth(plan: ProductPlan, least: float = 0) -> bool:
+        return max(plan.cycles, least) < _WORTH_MORE_CODE * best.cycles
+
+    best, most_sets = made(1, 0, pieces, False, False, groups * alone), chip.tiles_per_mxu - 2 * operand_sets
+    plans = (plan for sets in range(2, min(most_sets, groups, 3) + 1) if steps > 1 for plan in rolled(sets))
+    if is_worth(plan := min(plans, key=lambda plan: (plan.cycles, plan.pieces_per_slice), default=best)):
+        best = plan
+    for sets, merged in ((2, False), (2, True), (4, False), (4, True))[: 4 if steps == 1 else 2]:
+        fits = groups > 1 and steps <= MOST_STEPS_UNROLLED and sets <= most_sets and operand_sets > merged
+        if fits and is_worth(plan := unrolled(sets, merged), groups * floor * (sets > 2 or merged)):
+            best = plan
     return best

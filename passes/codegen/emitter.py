@@ -5,7 +5,7 @@ code are `Affine` expressions over scalar registers, and cost instructions only 
 """
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -151,6 +151,21 @@ class Emitter:
         yield
         self.floor, inner = floor, self.scopes.pop()
         self.scopes[-1].code += inner.code
+
+    def interleave(self, *parts: Callable[[], None]) -> None:
+        """Emits independent parts evenly mixed, so that each fills the slots that the others leave.
+
+        The scheduler alone would not get there, as it moves an instruction only so far while registers are scarce."""
+        codes: list[Code] = []
+        for part in parts:
+            with self.scope(sealed=True):
+                part()
+                codes.append(self.scopes[-1].code)
+                self.scopes[-1].code = []
+        placed = [(number / len(code), item) for code in codes for number, item in enumerate(code)]
+        if not any(isinstance(item, Label) for _, item in placed):
+            placed.sort(key=lambda pair: pair[0])
+        self.scopes[-1].code += [item for _, item in placed]
 
     @contextmanager
     def earlier(self, depth: int) -> Iterator[None]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from ...support.affine import Affine
 from ...support.shapes import ceil_div
-from ...targets.instruction import Register
 from .emitter import Emitter
 
 
@@ -23,17 +22,29 @@ def only_if_equal(e: Emitter, x: Affine, y: Affine) -> Iterator[None]:
         e.place(end)
 
 
-def either(e: Emitter, choice: int | Register) -> Iterator[int]:
-    """Yields a known choice, or else 0 and 1 as the two branches on a predicate."""
-    if isinstance(choice, int):
-        yield choice
+def cases(e: Emitter, x: Affine, values: Sequence[int]) -> Iterator[int]:
+    """Yields the rising values that `x` may have, each in its arm of a tree of branches. An arm must end in a jump."""
+    if not (half := len(values) // 2):
+        with e.scope(sealed=True):
+            yield values[0]
         return
-    other, end = e.label("other"), e.label("joined")
-    e.do("jump", other, guard=choice)
-    yield 0
-    e.do("jump", end)
+    other = e.label("case")
+    e.do("jump", other, guard=e.fresh("ple", values[half], e.word(x)))
+    yield from cases(e, x, values[:half])
     e.place(other)
-    yield 1
+    yield from cases(e, x, values[half:])
+
+
+def switch(e: Emitter, x: Affine, count: int) -> Iterator[int]:
+    """Yields `x` if it is known, and otherwise each number below `count` in an arm of its own."""
+    if not x.terms:
+        yield x.constant
+        return
+    end = e.label("joined")
+    for value in cases(e, x, range(count)):
+        yield value
+        if value < count - 1:
+            e.do("jump", end)
     e.place(end)
 
 

@@ -6,9 +6,10 @@ drain of an earlier group. Conditions on the group's number stand in for a prolo
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from itertools import groupby, product
+from itertools import chain, groupby, product
 from typing import NamedTuple, Protocol, TypeVar
 
 from ...cost.matmul import MOST_STEPS_UNROLLED, plan_product
@@ -20,8 +21,9 @@ from ...targets.chip import LANES, SUBLANES
 from ...targets.instruction import Register
 from .arrays import Spot
 from .body import Body
-from .flat_loops import assumed_below, digits_of, either, only_if_equal
+from .flat_loops import assumed_below, cases, digits_of, only_if_equal, switch
 from .matmul_operands import Operands
+from .matmul_slices import Pop, SharedSlices, Slice
 from .sweep import Point
 
 T = TypeVar("T")
@@ -81,15 +83,15 @@ class _Piece(NamedTuple):
     column_tile: int
 
 
-class _Slice(NamedTuple):
-    """Part of an earlier group's drain."""
+class _Draining(NamedTuple):
+    """The earlier group that is drained beside some steps."""
 
-    step: int
-    trip: Affine
-    """The trip of the loop over the steps in which the slice is due, or -1."""
+    exists: Affine
     group: _TileGroup
-    sums: int | Register
-    pieces: Sequence[_Piece]
+    lag: int
+    """How many groups earlier it is."""
+    slices: dict[int, Slice]
+    """The slice for each trip of the loop over the steps that has one."""
 
 
 class Matmul:
@@ -130,76 +132,75 @@ class Matmul:
         ]
         if not plan.slices:
             with e.loop(plan.groups) as number:
-                self._phase(number, 0)
-                self._drain(_Slice(0, Affine(), self._group(number), 0, self.pieces))
+                self._phase(number, Affine(), 0)
+                self._drain(group := self._group(number), self._slice(group, self.pieces), 0)
             return
-        # Short depths are unrolled over the sets of accumulators. Long ones have the time to branch on the set.
         count = plan.groups + 1 + plan.slices[-1] // plan.steps
-        phases = plan.accumulators if plan.steps <= MOST_STEPS_UNROLLED else 1
-        phases = count if plan.groups <= phases else phases
+        phases = count if plan.groups <= plan.accumulators else plan.accumulators
+        if plan.rolled:  # after an odd number of steps, the next group starts with the other set of operands
+            phases = 1 + plan.steps % 2
         with e.loop(ceil_div(count, phases)) as iteration:
             for phase in range(phases):
-                self._phase(iteration * phases + phase, phase)
+                number, sets = iteration * phases + phase, len(self.sums)
+                self._phase(number, digits_of(e, number, [ceil_div(count + phases, sets), sets])[1], phase)
 
-    def _phase(self, number: Affine, phase: int) -> None:
-        """Emits the steps of group `number`, with the slices of earlier drains that fall between them."""
+    def _phase(self, number: Affine, turn: Affine, phase: int) -> None:
+        """Emits the steps of group `number`, on set `turn` of the accumulators, and the slices beside them."""
         e, plan = self.e, self.plan
-        unrolled = plan.steps if plan.steps <= MOST_STEPS_UNROLLED else 2
-        is_multiplied, sums = e.less(number, plan.groups), self._set_of(number)
+        unrolled = 2 if plan.rolled or plan.steps > MOST_STEPS_UNROLLED else plan.steps
+        is_multiplied = e.less(number, plan.groups)
         merged = plan.merged and not (self.operands.of_rows or self.operands.of_columns)
         # Merged with the last slices, the last group is pushed again for nothing.
         group = self._group(e.minimum(number, plan.groups - 1) if merged else assumed_below(e, number, plan.groups))
-        slices = self._slices(number, unrolled)
-        trips, needed = ceil_div(plan.steps, unrolled), 1 + max((part.step for part in slices), default=0) // unrolled
+        draining = [self._draining(number, place, unrolled) for place in range(unrolled)]
+        trips, needed = ceil_div(plan.steps, unrolled), 1 + max(max(x.slices) if x else 0 for x in draining)
         with e.scope(), e.loop(is_multiplied * (trips - needed) + needed) as trip:
-            for place in range(unrolled):
+            for place, due in enumerate(draining):
                 step = trip * unrolled + place
                 exists = e.minimum(is_multiplied, e.less(step, plan.steps))
-                operand_set = (phase * unrolled + place) % len(self.lefts)
-                due = [part for part in slices if part.step % unrolled == place]
+                operand_set = (phase * plan.steps + place) % len(self.lefts)
                 push = partial(self._push, group, step, operand_set)
-                if merged and (step.terms or exists.terms) and due:
-                    self._merged(trip, exists, push, due)
-                else:
-                    for _ in only_if_equal(e, exists, Affine(1)):
-                        with e.scope():  # or what one step loads would stay in registers for the next
-                            push()
-                    for part in due:
-                        for _ in only_if_equal(e, trip, part.trip):
-                            self._drain(part)
-                for _ in only_if_equal(e, exists, Affine(1)):
-                    for chosen in either(e, sums):
-                        self._multiply(group, operand_set, chosen)
+                self._prepare(push, exists, due, trip, turn, merged)
+                self._if(exists, partial(self._multiply, group, operand_set, turn))
 
-    def _merged(self, trip: Affine, exists: Affine, push: Callable[[], None], slices: Sequence[_Slice]) -> None:
-        """Emits a step's push together with the slice that is due then. No two slices are due at one step."""
-        e, end = self.e, self.e.label("pushed")
-        for part in slices:
-            for _ in only_if_equal(e, trip, part.trip):
-                self._drain(part, push)
-                e.do("jump", end)
-        for _ in only_if_equal(e, exists, Affine(1)):
-            push()
-        e.place(end)
+    def _prepare(
+        self, push: Callable[[], None], exists: Affine, due: _Draining | None, trip: Affine, turn: Affine, merged: bool
+    ) -> None:
+        """Emits what comes before a step's matmuls: its pushes if it exists, and a slice if one is due."""
+        e, is_due = self.e, self._is_due(due, trip) if due else Affine()
+        if not due or not merged or Affine() in (exists, is_due):
+            self._if(exists, push)
+            self._if(is_due, partial(self._drain_due, due, trip, turn))
+        elif is_due == Affine(1):
+            self._drain_due(due, trip, turn, push)
+        else:
+            pushed = e.label("pushed")
+            for _ in only_if_equal(e, is_due, Affine(1)):
+                self._drain_due(due, trip, turn, push)
+                e.do("jump", pushed)
+            with e.scope(sealed=True):  # the jump passes over this test, so nothing later may reuse it
+                self._if(exists, push)
+            e.place(pushed)
 
-    def _slices(self, number: Affine, unrolled: int) -> list[_Slice]:
-        e, plan, slices = self.e, self.plan, []
-        for lag, offsets in groupby(enumerate(plan.slices), lambda entry: 1 + entry[1] // plan.steps):
-            earlier = number - lag
-            exists = e.minimum(e.less(-1, earlier), e.less(earlier, plan.groups))
-            group, sums = self._group(assumed_below(e, earlier, plan.groups)), self._set_of(earlier)
-            for index, offset in offsets:
-                start, end = (len(self.pieces) * n // len(plan.slices) for n in (index, index + 1))
-                step = offset % plan.steps
-                slices.append(_Slice(step, exists * (step // unrolled + 1) - 1, group, sums, self.pieces[start:end]))
-        return slices
+    def _if(self, condition: Affine, emit: Callable[[], None]) -> None:
+        for _ in only_if_equal(self.e, condition, Affine(1)):
+            emit()
 
-    def _set_of(self, number: Affine) -> int | Register:
-        """Returns a group's set of accumulators, or a predicate that chooses between two sets at run time."""
-        e, sets = self.e, self.plan.accumulators
-        if number.varies_by_multiples_of(sets):
-            return number.constant % sets % len(self.sums)
-        return e.pure("pne", e.pure("sand", e.word(number), 1), 0)
+    def _draining(self, number: Affine, place: int, unrolled: int) -> _Draining | None:
+        """Finds what is drained beside the steps that have this place in the unrolled loop."""
+        e, plan = self.e, self.plan
+        parts = zip(plan.slices, _chunks(self.pieces, plan.pieces_per_slice))
+        if not (due := {offset: pieces for offset, pieces in parts if offset % plan.steps % unrolled == place}):
+            return None
+        (lag,) = {1 + offset // plan.steps for offset in due}
+        exists = e.minimum(e.less(lag - 1, number), e.less(number - lag, plan.groups))
+        group = self._group(assumed_below(e, number - lag, plan.groups))
+        slices = {offset % plan.steps // unrolled: self._slice(group, pieces) for offset, pieces in due.items()}
+        return _Draining(exists, group, lag, slices)
+
+    def _is_due(self, due: _Draining, trip: Affine) -> Affine:
+        e = self.e
+        return e.minimum(e.less(min(due.slices) - 1, trip), e.less(trip, due.exists * (max(due.slices) + 1)))
 
     def _group(self, number: Affine) -> _TileGroup:
         e, plan, row = self.e, self.plan, self.roles.row
@@ -230,11 +231,10 @@ class Matmul:
         tiles = _chunks(runs, plan.rows_per_tile), _chunks(choices[-1], panels)
         return _TileGroup(points(choices[:batches]), *tiles, overlaps)
 
-    def _is_new(self, group: _TileGroup, piece: _Piece) -> Affine:
-        point, is_new = group.row_tiles[piece.row_tile][piece.run][0], Affine(1)
+    def _is_new(self, group: _TileGroup, point: Point) -> Affine:
+        e, is_new = self.e, Affine(1)
         for loop, first, repeated, trip, last_trip in group.overlaps:
-            if (point[loop] - first).constant < repeated:
-                is_new = self.e.minimum(is_new, self.e.less(trip, last_trip))
+            is_new = e.minimum(is_new, e.maximum(e.less(repeated - 1, point[loop] - first), e.less(trip, last_trip)))
         return is_new
 
     def _push(self, group: _TileGroup, number: Affine, operand_set: int) -> None:
@@ -250,43 +250,76 @@ class Matmul:
                 tiles = [rights[group.unit(b, i, j)] for i in range(downs)]
                 operands.push_weights(tiles, [batch | step | point for point in columns], chunk)
 
-    def _multiply(self, group: _TileGroup, operand_set: int, sums: int) -> None:
-        operands = self.operands
-        for unit, tiles in enumerate(zip(self.lefts[operand_set], self.rights[operand_set])):
-            rows = self.streamed[unit // len(group.column_tiles) % len(group.row_tiles)]
-            self.e.do(operands.opcode, *tiles, rows, int(self.roles.transposed), into=self.sums[sums][unit])
+    def _multiply(self, group: _TileGroup, operand_set: int, turn: Affine) -> None:
+        for sums in switch(self.e, turn, len(self.sums)):
+            for unit, tiles in enumerate(zip(self.lefts[operand_set], self.rights[operand_set])):
+                rows = self.streamed[unit // len(group.column_tiles) % len(group.row_tiles)]
+                self.e.do(self.operands.opcode, *tiles, rows, int(self.roles.transposed), into=self.sums[sums][unit])
 
-    def _drain(self, part: _Slice, beside: Callable[[], None] | None = None) -> None:
-        """Pops a slice into the sink. If its accumulators are chosen at run time, only the pops are duplicated."""
-        e, group, per_piece = self.e, part.group, self.product.packed * self.e.chip.mxu_side // LANES
-        rows = [list(row) for _, row in groupby(part.pieces, lambda piece: piece[:3])]
-        at_once = max(e.chip.vector_registers // 2 // (per_piece * len(group.column_tiles)), 1)
+    def _slice(self, group: _TileGroup, pieces: Sequence[_Piece]) -> Slice:
+        part = Slice([], [], pieces[-1] == self.pieces[-1] and self.plan.groups > 1)
+        for (batch, down, run), row in groupby(pieces, lambda piece: piece[:3]):
+            runs, points, pops = group.row_tiles[down], list[list[Point]](), list[Pop]()
+            rows = range(sum(map(len, runs[:run])), sum(map(len, runs[: run + 1])))
+            for across in (piece.column_tile for piece in row):
+                for panel, columns in enumerate(group.column_tiles[across]):
+                    points.append([group.batches[batch] | point | columns for point in runs[run]])
+                    pops += [Pop(group.unit(batch, down, across), n * SUBLANES, panel * LANES) for n in rows]
+            part.points.append(points)
+            part.pops.append(pops)
+        return part
+
+    def _drain_due(self, due: _Draining, trip: Affine, turn: Affine, beside: Callable[[], None] = lambda: None) -> None:
+        """Drains the slice of this trip. Each slice and set has its own pops, and slices of a form share the rest."""
+        e, sets = self.e, len(self.sums)
+        if not turn.terms and len(due.slices) == 1:
+            (part,) = due.slices.values()
+            e.interleave(partial(self._drain, due.group, part, (turn.constant - due.lag) % sets), beside)
+            return
+        forms: dict[Hashable, list[Slice]] = defaultdict(list)
+        for part in due.slices.values():
+            forms[part.form].append(part)
+        shared = [SharedSlices(e, parts) for parts in forms.values()]
+        shared_by = {id(part): code for code in shared for part in code.slices}
+        for chosen in cases(e, turn, range(sets) if turn.terms else [turn.constant]):
+            for part in map(due.slices.__getitem__, cases(e, trip, sorted(due.slices))):
+                code, sums = shared_by[id(part)], (chosen - due.lag) % sets
+                self._pop(chain(*part.pops), chain(*code.words), sums)
+                self._clear_after(part, sums)
+                code.enter(part)
+        end = e.label("drained")
+        for code in shared:
+            e.place(code.label)
+            e.interleave(partial(self._take_shared, due.group, code), beside)
+            if code is not shared[-1]:
+                e.do("jump", end)
+        e.place(end)
+
+    def _take_shared(self, group: _TileGroup, code: SharedSlices) -> None:
+        for points, words in zip(code.points(), code.words):
+            self._take(group, points, words)
+        self.sink.flush()
+
+    def _drain(self, group: _TileGroup, part: Slice, sums: int) -> None:
+        """Pops a slice into the sink, row by row."""
+        e = self.e
         with e.scope(sealed=True):
-            for some in _chunks(rows, 1 if isinstance(part.sums, int) else at_once):
-                pops: list[tuple[int, int, int, Register]] = []
-                popped = [[run for piece in row for run in self._registers(group, piece, pops)] for row in some]
-                is_last = some[-1][-1] == self.pieces[-1] and self.plan.groups > 1
-                if beside and isinstance(part.sums, int) and some[0] is rows[0]:
-                    beside()
-                for chosen in either(e, part.sums):
-                    for unit, row, column, word in pops:
-                        e.do("mpop", self.sums[chosen][unit], row, column, into=word)
-                    for tile in self.sums[chosen] if is_last else ():
-                        e.do("mclear", into=tile)
-                if beside and not isinstance(part.sums, int) and some[0] is rows[0]:
-                    beside()
-                for row, pieces in zip(popped, some):
-                    self.sink.take(row, partial(self._is_new, group, pieces[0]))
+            for points, pops in zip(part.points, part.pops):
+                self._pop(pops, words := [e.register("v") for _ in pops], sums)
+                if pops is part.pops[-1]:
+                    self._clear_after(part, sums)
+                self._take(group, points, words)
             self.sink.flush()
 
-    def _registers(self, group: _TileGroup, piece: _Piece, pops: list[tuple[int, int, int, Register]]) -> Popped:
-        """Makes the registers of a piece, and adds to `pops` the unit, row and column that each comes from."""
-        runs, dims = group.row_tiles[piece.row_tile], self.op.shape.dims
-        unit, popped = group.unit(piece.batch, piece.row_tile, piece.column_tile), Popped()
-        for panel, columns in enumerate(group.column_tiles[piece.column_tile]):
-            popped.append([])
-            for below, point in enumerate(runs[piece.run], sum(map(len, runs[: piece.run]))):
-                index, word = group.batches[piece.batch] | point | columns, self.e.register("v")
-                pops.append((unit, below * SUBLANES, panel * LANES, word))
-                popped[-1].append((Spot.of(dims, index, self.roles.row, self.roles.column), word))
-        return popped
+    def _pop(self, pops: Iterable[Pop], words: Iterable[Register], sums: int) -> None:
+        for (unit, row, column), word in zip(pops, words):
+            self.e.do("mpop", self.sums[sums][unit], row, column, into=word)
+
+    def _clear_after(self, part: Slice, sums: int) -> None:
+        for tile in self.sums[sums] if part.is_last else ():
+            self.e.do("mclear", into=tile)
+
+    def _take(self, group: _TileGroup, points: list[list[Point]], words: Iterable[Register]) -> None:
+        dims, roles, words = self.op.shape.dims, self.roles, iter(words)
+        popped = [[(Spot.of(dims, point, roles.row, roles.column), next(words)) for point in run] for run in points]
+        self.sink.take(popped, partial(self._is_new, group, points[0][0]))

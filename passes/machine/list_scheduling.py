@@ -10,11 +10,11 @@ from ...targets.instruction import Instruction, Register
 from ...targets.isa import SLOTS, unit_count
 from .dependences import DependenceGraph
 from .liveness import Pool, peaks_ahead, pool_of, pool_size
-from .timing import IssueTimeline
+from .timing import IssueTimeline, long_latency
 
 _MOST_CANDIDATES = 24
 """Only this many instructions are tried for a slot in a cycle, so that a long block takes linear time."""
-_AHEAD_PER_REGISTER = 16
+_AHEAD_PER_REGISTER = 64
 """An instruction that issues early leaves one register free for every this many instructions that it passes."""
 
 
@@ -35,21 +35,22 @@ class _Pressure:
     def allows(self, number: int) -> bool:
         if number == self.oldest or not (pool := self.pools[number]):
             return True
-        early, reads = self.early[pool], self.instructions[number].reads
-        spare = self.sizes[pool] - self.peaks[self.oldest].get(pool, 0)
+        early, spare = self.early[pool], self.sizes[pool] - self.peaks[self.oldest].get(pool, 0)
         if (left := spare - len(early)) > spare // 2 or left > (number - self.oldest) // _AHEAD_PER_REGISTER:
             return True
-        if early.isdisjoint(reads):
-            return False
-        return any(r in early and self.unread[r] == reads.count(r) and r not in self.leaving for r in reads)
+        reads = self.instructions[number].reads
+        return any(self.unread[r] == reads.count(r) and pool_of(r) == pool and r not in self.leaving for r in reads)
 
     def issue(self, number: int) -> None:
-        instruction = self.instructions[number]
+        instruction, pool = self.instructions[number], self.pools[number]
         for register in instruction.reads:
             self.unread[register] -= 1
             if not self.unread[register] and register not in self.leaving:
-                self.early[pool_of(register)].discard(register)
-        if instruction.result and (pool := self.pools[number]):
+                if register in (early := self.early[its_pool := pool_of(register)]):
+                    early.remove(register)
+                elif its_pool == pool:  # the result takes over a register that the block's own order has room for
+                    pool = None
+        if instruction.result and pool:
             self.early[pool].add(instruction.result)
         self.done[number] = True
         while self.oldest < len(self.done) and self.done[self.oldest]:
@@ -75,10 +76,12 @@ def list_schedule(
 def _paced(code: list[Instruction], heights: list[int], chip: Chip) -> list[int]:
     """Lowers each height by the cycle at which the busiest slot would reach the instruction in the block's order.
 
-    By height alone, a long block starts all its chains first, and has no register left to go on with them.
+    By height alone, a long block starts all its chains first, and has no register left to go on with them. The last
+    chains do go by height alone, so that they end together and leave no tail in which one waits for its latencies.
     """
     cycles = max(count / chip.slots(slot) for slot, count in Counter(i.opcode.slot for i in code).items())
-    return [round(height * len(code) - number * cycles) for number, height in enumerate(heights)]
+    latest = max(cycles - min(max(heights), long_latency(chip)), 0) * len(code)
+    return [round(height * len(code) - min(number * cycles, latest)) for number, height in enumerate(heights)]
 
 
 def issue_order(

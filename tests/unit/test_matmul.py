@@ -18,6 +18,10 @@ def product(m, k, n, epilogue=None, contract=((1,), (0,)), dtype="bf16"):
     return kernel
 
 
+def long_epilogue(y):
+    return ((y * 3 + 1) * 2 - y).maximum(y).minimum(2 * y) * 5 + y * 7 - 3
+
+
 def attention(queries, keys, size, heads=(), causal=False):
     kernel, last = Kernel(*((*heads, n, size) for n in (queries, keys, keys)), dtype="bf16"), len(heads) + 1
     (q, k, v), b, batch = kernel.inputs, kernel.b, (range(len(heads)),) * 2
@@ -133,7 +137,10 @@ def check(kernel, target, tolerance=0.0):
         (product, (33, 600, 20, None, ((0,), (1,)), "i8"), "v6e"),
         (product, (300, 270, 600, None, ((0,), (0,))), "v4"),
         (product, (500, 400, 5, None, ((0,), (0,))), "v5e"),
-        (product, (300, 400, 1000, lambda y: ((y * 3 + 1) * 2 - y).maximum(y).minimum(2 * y) * 5 + y * 7 - 3), "v4"),
+        (product, (300, 400, 1000, long_epilogue), "v4"),
+        (product, (520, 640, 600, long_epilogue), "v5e"),
+        (product, (700, 1300, 300, long_epilogue), "v6e"),
+        (write_and_column_sums, (2, 330, 900, 130), "v3"),
         (convolution, (5, 7, 130, 20), "v2"),
         (accumulation, (300, 400, 130), "v2"),
         (heads_side_by_side, (20, 5, 32), "v3"),
@@ -163,8 +170,9 @@ def busy_share(kernel, products, target="v5e"):
     return products / (chip.mxus * chip.mxu_side**2 * chip.mxu_rows_per_cycle) / (stats["cycles"] - copying)
 
 
-def test_the_epilogue_runs_beside_the_matmuls():
-    assert busy_share(product(1024, 1024, 1024, lambda y: gelu(y).astype("bf16")), 1024**3) > 0.92
+@pytest.mark.parametrize(("depth", "target"), [(1024, "v5e"), (896, "v5e"), (4096, "v6e")])
+def test_the_epilogue_runs_beside_the_matmuls(depth, target):
+    assert busy_share(product(1024, depth, 1024, lambda y: gelu(y).astype("bf16")), 1024**2 * depth, target) > 0.92
 
 
 @pytest.mark.parametrize(("target", "on_bytes"), [("v5e", True), ("v4", False)])
