@@ -10,7 +10,7 @@ from ..analysis.tiles.demand import Demand
 from ..analysis.tiles.halos import in_panels
 from ..analysis.tiles.live_steps import live_ranges, live_steps
 from ..analysis.tiles.space import Space
-from ..analysis.vmem import block_bytes, registers
+from ..analysis.vmem import block_bytes, registers, words_bytes
 from ..dialects import tpu, xla
 from ..dialects.tpu import Box
 from ..dialects.tpu.box import box_sizes, box_variables
@@ -49,6 +49,8 @@ def _period(box: Box, grid: Sequence[int], order: Sequence[int]) -> int:
 def best_order(demand: Demand) -> tuple[int, ...]:
     """Orders the loops, outermost first, for the least traffic. A window that stays put is fetched only once."""
     grid, parallel, natural = demand.grid, len(demand.space.dims), tuple(range(len(demand.grid)))
+    if demand.space.order:
+        return demand.space.order
     if demand.is_split or not (candidates := [axis for axis in range(parallel) if grid[axis] > 1][:-1]):
         return natural
     others = [(*natural[:a], *natural[a + 1 : parallel], a, *natural[parallel:]) for a in candidates]
@@ -75,8 +77,10 @@ class FusionModel:
         forms = [(self._step(form, ()), float(used.mean())) for form, used in live_ranges(demand)]
         forms = forms or [(self._step(demand, order), 1) if live is None else (self._step(demand, ()), live.mean())]
         work = Work(*map(sum, zip(*([cycles * float(share) for cycles in work] for (work, _), share in forms))))
-        steps = steps_per_core(grid, len(self.space.dims), self.target.cores)
-        return KernelPlan(self.target.chip, steps, shown, work, max(size for (_, size), _ in forms), live=live)
+        in_order = max([len(grid) - len(self.space.dims), *map(len, self.space.held_along.values())])
+        steps = steps_per_core([grid[loop] for loop in order], len(grid) - in_order, self.target.cores)
+        held = sum(words_bytes(box_sizes(box)) for op in self.space.crosswise for box in demand.boxes[op.result])
+        return KernelPlan(self.target.chip, steps, shown, work, max(size for (_, size), _ in forms), held, live=live)
 
     def _step(self, demand: Demand, order: Sequence[int]) -> tuple[Work, int]:
         """Prices one step. Given the grid's `order`, a value is kept while its box stays where it is."""
@@ -86,13 +90,17 @@ class FusionModel:
             is_kept = order and value.owner not in self._changing and value in demand.boxes
             return _period(next(iter(demand.boxes[value])), demand.grid, order) if is_kept else 1
 
+        def runs(op: object, otherwise: float) -> float:
+            is_held = op in space.held_along and op not in space.crosswise
+            return 1 / math.prod(demand.grid[loop] for loop in space.held_along[op]) if is_held else otherwise
+
         blocks = [
             Block(
                 op,
                 box_sizes(box),
                 [box_sizes(x or ()) for x in needed],
                 box_sizes(tuple(demand.reduced_spans(op))) if op in space.nests else (),
-                last if op in space.epilogue else 1,
+                runs(op, last if op in space.epilogue else 1),
             )
             for op, box, needed in demand.work
         ]
@@ -100,7 +108,12 @@ class FusionModel:
             sizes = demand.tile[: len(space.dims)]
             blocks.insert(0, Block(put, (), [(), sizes, sizes[: put.shapes[2].rank]], (), 1))
         stores = [
-            BlockStore(x, box_sizes(demand.root_box(x)), 1 if space.is_streamed(x) else last, xla.shape_of(x).dims)
+            BlockStore(
+                x,
+                box_sizes(demand.root_box(x)),
+                runs(x.owner, 1 if space.is_streamed(x) else last),
+                xla.shape_of(x).dims,
+            )
             for x in space.roots
         ]
         if demand.is_split:  # each step also updates the running sums

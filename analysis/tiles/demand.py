@@ -166,6 +166,7 @@ class Demand:
         """Each op with a box of its results, and the boxes of its operands."""
         for op, results, operands, is_elementwise in space.backwards:
             for box in {box: None for result in results for box in self.boxes.get(result, ())}:
+                box = self._part(op, box) if op in space.crosswise else box
                 needed: list[Box | None] = [box] * len(operands) if is_elementwise else self.operand_boxes(op, box)
                 self.work.append((op, box, needed))
                 for operand, operand_box in zip(operands, needed):
@@ -207,7 +208,17 @@ class Demand:
         space, nest = self.space, self.space.nests[op]
         if op in space.final_sums or (space.online and op is space.online.maximum):
             return self.spans[len(space.dims) :]
-        return [Span.whole(n) for n in nest.sizes[nest.kept :]]
+        whole = [Span.whole(n) for n in nest.sizes[nest.kept :]]
+        return list(self._part(op, tuple(whole), nest.kept)) if op in space.crosswise else whole
+
+    def _part(self, op: xla.Op, held: Box, first: int = 0) -> Box:
+        """Narrows the spans of a crosswise sum's loops, from the `first` on, to what one step adds."""
+        loops = self.space.crosswise[op][first:]
+        return tuple(span if loop is None else self.spans[loop] for span, loop in zip(held, loops))
+
+    def nest_boxes(self, op: xla.Op, loops: Sequence[Span]) -> list[Box]:
+        """Returns the boxes of a dot's or a reduction's operands, for these spans of all its loops."""
+        return [tuple(_along(index, loops, op) for index in indices) for indices in self.space.nests[op].maps]
 
     def works_on_rows(self, op: xla.Op, box: Box) -> bool:
         """Whether a slice or a concatenation happens on the block, rather than moving the box."""
@@ -216,9 +227,8 @@ class Demand:
 
     def operand_boxes(self, op: xla.Op, box: Box) -> list[Box | None]:
         """Returns the box that the op needs of each operand, or None for one that is not read through a box."""
-        if nest := self.space.nests.get(op):
-            loops = [*box, *self.reduced_spans(op)]
-            return [tuple(_along(index, loops, op) for index in indices) for indices in nest.maps]
+        if op in self.space.nests:
+            return list(self.nest_boxes(op, [*box, *self.reduced_spans(op)]))
         match op:
             case xla.ReshapeOp() if (found := factors(op)) is not None:
                 return [_reshaped(op, found, box)]

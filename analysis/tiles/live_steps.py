@@ -2,10 +2,14 @@
 
 It has one dimension for each loop of the dot: those of the result, then the contracted ones. An element stands for
 a block of products, and is false if they may all be left out. If the dot has a `fill` attribute too, the scores of
-those blocks all have that value, and the kernel must add their part as `skipped_keys.py` does.
+those blocks all have that value, and the kernel must still add their part, which takes far less work.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
+from xdsl.ir import SSAValue
 
 from ...dialects import xla
 from ...dialects.locations import error_at
@@ -13,6 +17,7 @@ from ...dialects.tpu import Span
 from ...support.affine import Affine
 from ...support.shapes import BOOL, F32, Array, Shape, ceil_div
 from ...targets.chip import LANES
+from ..index_maps import links, source_dims
 from .demand import Demand, Untileable
 from .online_softmax import has_plain_weights
 from .space import Space
@@ -21,19 +26,44 @@ LIVE, FILL = "live", "fill"
 _MOST_STEPS = 2048
 """A table covers at most this many steps, since the kernel carries a bit for each in its instructions."""
 _MOST_RANGES = 4
+_MOST_BLOCKS = 512
+
+
+class Band(NamedTuple):
+    """The steps at which two loops' positions differ by `low` to `high`, which needs no table."""
+
+    loops: tuple[int, int]
+    low: int
+    high: int
+    has_edges: bool
+    """Whether the first step of either loop counts too, as it does when all queries see the first keys."""
+
+
+class FilledOperand(NamedTuple):
+    """Weights `exp(scores - row)` that a dot takes, which repeat along some of its loops where the scores are equal."""
+
+    scores: SSAValue
+    loops: tuple[int | None, ...]
+    """The dot's loop for each dimension of the scores."""
+    repeats_along: frozenset[int]
 
 
 def block_size(loop_size: int) -> int:
-    return LANES if loop_size > LANES else 1
+    return LANES << (ceil_div(loop_size, LANES * _MOST_BLOCKS) - 1).bit_length() if loop_size > LANES else 1
+
+
+def _block_size_for(count: int, loop_size: int) -> int:
+    """The size of the blocks that an attribute has `count` of. A long loop may have finer ones than it needs."""
+    return LANES if loop_size > LANES and count == ceil_div(loop_size, LANES) else block_size(loop_size)
 
 
 def live_blocks(space: Space) -> dict[xla.Op, Array]:
     """Returns each dot's live blocks, if every final sum has them or is the sum of such a dot's softmax."""
     found, scaled = {}, space.online.rows if space.online else {}
-    for final in space.final_sums:
+    for final in (*space.final_sums, *space.crosswise):
         if isinstance(live := final.attributes.get(LIVE), xla.LiteralAttr):
             shape, sizes = live.data.shape, space.nests[final].sizes
-            fits = all(n in (1, ceil_div(size, block_size(size))) for n, size in zip(shape.dims, sizes))
+            fits = all(n in (1, ceil_div(size, _block_size_for(n, size))) for n, size in zip(shape.dims, sizes))
             if shape.dtype != BOOL or shape.rank != len(sizes) or not fits:
                 raise error_at(final, f"'{LIVE}' needs an i1 for each block of the dot's loops")
             found[final] = live.data.array
@@ -42,19 +72,45 @@ def live_blocks(space: Space) -> dict[xla.Op, Array]:
     if scaled and not found.keys() & scaled:  # zero weights of another dot say nothing about the softmax
         return {}
     fills = {dot.attributes.get(FILL) for dot in found}
-    if fills - {None} and (len(fills) > 1 or not has_plain_weights(space)):
+    if space.online and fills - {None} and (len(fills) > 1 or not has_plain_weights(space)):
+        return {}
+    if not space.online and any(FILL in dot.attributes and not filled_operand(space, dot) for dot in found):
         return {}
     return {} if any(map(space.is_streamed, space.roots)) else found
 
 
-def fill_of(space: Space) -> float | None:
-    """The score of the skipped keys, unless their weight is zero anyway."""
+def fills_of(space: Space) -> dict[xla.Op, float]:
+    """The score of each dot's skipped blocks, unless their weight is zero anyway."""
+    fills = {}
     for dot in live_blocks(space):
         if (fill := dot.attributes.get(FILL)) is not None:
             if not isinstance(fill, xla.LiteralAttr) or fill.data.shape != Shape((), F32):
                 raise error_at(dot, f"'{FILL}' needs one f32")
-            return float(fill.data.array)
-    return None
+            fills[dot] = float(fill.data.array)
+    return fills
+
+
+def filled_operand(space: Space, dot: xla.Op) -> FilledOperand | None:
+    """Finds the weights of a backward pass's dot, if only their scores vary along one of its result's loops."""
+    nest, before = space.nests[dot], space.before(dot.operands)
+    shifts = [op.operand.owner for op in space.ops if op in before and isinstance(op, xla.ExponentialOp)]
+    if not isinstance(dot, xla.DotOp) or len(shifts) != 1 or not isinstance(shifts[0], xla.SubtractOp):
+        return None
+    scores, found, varying = shifts[0].lhs, set[tuple[int | None, ...]](), set[int | None]()
+    pending = [(x, tuple(nest.loops_along(place, xla.shape_of(x).dims))) for place, x in enumerate(dot.operands)]
+    while pending:
+        (value, loops), op = pending[-1], pending.pop()[0].owner
+        if value is scores:
+            found.add(loops)
+        elif value not in space.inputs and (isinstance(op, xla.ElementwiseOp) or source_dims(op) is not None):
+            assert isinstance(op, xla.Op)
+            pending += [
+                (x, tuple(None if d is None else loops[d] for d in dims)) for x, dims in zip(op.operands, links(op))
+            ]
+        elif not xla.is_splat(op):
+            varying.update(loops)
+    repeats_along = frozenset(loop for loop in range(nest.kept) if loop not in varying and nest.sizes[loop] > 1)
+    return FilledOperand(scores, found.pop(), repeats_along) if len(found) == 1 and repeats_along else None
 
 
 def live_steps(demand: Demand) -> Array | None:
@@ -62,7 +118,22 @@ def live_steps(demand: Demand) -> Array | None:
     if not (demand.is_split and (blocks := live_blocks(demand.space))):
         return None
     steps = _live_on_grid(demand, blocks)
-    return None if steps.all() or steps.size > _MOST_STEPS else steps
+    if steps.size > _MOST_STEPS:
+        steps = band_around(steps, demand.tile)[1]
+    return None if steps.all() else steps
+
+
+def band_around(steps: Array, tile: Sequence[int]) -> tuple[Band, Array]:
+    """Finds the narrowest band that has all the steps, along the two loops with the most. Also gives its steps."""
+    i, j = sorted(sorted(range(steps.ndim), key=steps.shape.__getitem__)[-2:])
+    places = np.ix_(*map(np.arange, steps.shape))
+    distances, edges = places[i] * tile[i] - places[j] * tile[j], (places[i] == 0) | (places[j] == 0)
+    bands = []
+    for has_edges in (False, True):
+        inner = np.broadcast_to(distances, steps.shape)[steps & ~(edges & has_edges)]
+        low, high = (int(inner.min()), int(inner.max())) if inner.size else (1, 0)
+        bands.append((Band((i, j), low, high, has_edges), (distances >= low) & (distances <= high) | edges & has_edges))
+    return min(bands, key=lambda band: band[1].sum())
 
 
 def live_ranges(demand: Demand) -> list[tuple[Demand, Array]]:
@@ -71,7 +142,9 @@ def live_ranges(demand: Demand) -> list[tuple[Demand, Array]]:
     Under a causal mask, the first rows need only the first keys. This costs code, but nothing at run time."""
     space, size = demand.space, demand.tile[-1] if demand.tile else 0
     has_one_long_step = not demand.is_split and len(space.sizes) == len(space.dims) + 1 and size > LANES
-    if not (has_one_long_step and (blocks := live_blocks(space))):
+    if space.crosswise or not (has_one_long_step and (blocks := live_blocks(space))):
+        return []
+    if not space.online and fills_of(space):
         return []
     try:
         fine = Demand(space, (*demand.tile[:-1], LANES))
@@ -107,7 +180,8 @@ def _on_grid(live: Array, spans: list[Span], sizes: tuple[int, ...], grid: tuple
             live = np.asarray(live.any(d, keepdims=True))
             continue
         starts = span.start.constant + factor * np.arange(grid[index.place])
-        ends = (starts // block_size(size), -(-(starts + span.size) // block_size(size)))
+        block = _block_size_for(live.shape[d], size)
+        ends = (starts // block, -(-(starts + span.size) // block))
         counts = np.cumsum(np.insert(live, 0, False, d), d)
         first, last = (counts.take(end.clip(0, live.shape[d]), d) for end in ends)
         live, axes[index.place] = last > first, d

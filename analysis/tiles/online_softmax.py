@@ -19,27 +19,36 @@ if TYPE_CHECKING:
 
 Rows = tuple[int | None, ...]
 """Maps each dimension of the maximum to the dimension of another value that it became, or to None for size 1."""
+LARGEST = float(np.finfo(np.float32).max)
+_WITH_A_CONSTANT = {
+    ("maximum", xla.MaximumOp): (-LARGEST, "floored"),
+    ("floored", xla.MinimumOp): (LARGEST, "clamped"),
+    ("factor", xla.SelectOp): (0, "factor"),
+}
+"""For a value's role and an op that uses it: the constant that the op must have, and the role of its result."""
 
 
 class OnlineSoftmax(NamedTuple):
     maximum: xla.ReduceOp
     rows: dict[xla.Op, Rows]
     """How the maximum spreads over the result of each sum that is scaled."""
+    is_clamped: bool
+    """Whether the maximum is clamped to the finite numbers before it is subtracted, so that it gives no NaN."""
 
 
 def find_online_softmax(space: "Space") -> OnlineSoftmax | None:
-    if not any(isinstance(final, xla.DotOp) for final in space.final_sums) or len(space.sizes) != len(space.dims) + 1:
+    if not any(isinstance(op, xla.DotOp) for op in space.nests) or len(space.sizes) != len(space.dims) + 1:
         return None
     for op, nest in space.nests.items():
         is_maximum = isinstance(op, xla.ReduceOp) and op.combiner is xla.MaximumOp and _is(op.inits[0], -np.inf)
         over_keys = nest.sizes[nest.kept :] == space.sizes[-1:] and op not in space.final_sums
-        if isinstance(op, xla.ReduceOp) and is_maximum and over_keys and (rows := _scaled_sums(op, space)):
-            return OnlineSoftmax(op, rows)
+        if isinstance(op, xla.ReduceOp) and is_maximum and over_keys and (found := _following(op, space)):
+            return found
     return None
 
 
 def _is(value: SSAValue, number: float) -> bool:
-    return is_splat(op := value.owner) and op.shape.kind == "f" and op.literal.elements[0] == number
+    return is_splat(op := value.owner) and op.shape.kind == "f" and float(op.literal.elements[0]) == number
 
 
 def moved(op: xla.Op, rows: Rows) -> Rows | None:
@@ -62,17 +71,17 @@ def has_plain_weights(space: "Space") -> bool:
     for op in space.ops:
         if op in needed and any(operand.owner in after for operand in op.operands):
             after.add(op)
-    return not any(isinstance(op, xla.MultiplyOp) for op in after)
+    return not any(isinstance(op, xla.MultiplyOp | xla.SelectOp) for op in after)
 
 
-def _scaled_sums(maximum: xla.ReduceOp, space: "Space") -> dict[xla.Op, Rows] | None:
+def _following(maximum: xla.ReduceOp, space: "Space") -> OnlineSoftmax | None:
     """Follows the maximum forward: it is spread, subtracted, exponentiated, and from then on only a factor."""
     scores, needed = maximum.inputs[0], space.before(final.results[0] for final in space.final_sums)
     own = tuple(d if n > 1 else None for d, n in enumerate(maximum.shape.dims))
     kept = [d for d in range(maximum.shapes[0].rank) if d not in maximum.dims]
     in_scores = tuple(None if d is None else kept[d] for d in own)
     roles: dict[SSAValue, tuple[str, Rows]] = {maximum.result: ("maximum", own)}
-    final_sums: dict[xla.Op, Rows] = {}
+    final_sums, subtracted = dict[xla.Op, Rows](), set[str]()
     for op in space.ops:
         places = [place for place, operand in enumerate(op.operands) if operand in roles]
         if op not in needed or not places:
@@ -82,23 +91,28 @@ def _scaled_sums(maximum: xla.ReduceOp, space: "Space") -> dict[xla.Op, Rows] | 
         role, rows = roles[op.operands[places[0]]]
         if (onward := moved(op, rows)) is not None:
             roles[op.result] = role, onward
+        elif (step := _WITH_A_CONSTANT.get((role, type(op)))) and any(_is(x, step[0]) for x in op.operands):
+            roles[op.result] = step[1], rows
         elif role == "maximum" and isinstance(op, xla.MaximumOp) and _is(op.operands[1 - places[0]], -np.inf):
             roles[op.result] = role, rows
-        elif role == "maximum" and isinstance(op, xla.SubtractOp) and (op.operands[0], rows) == (scores, in_scores):
+        elif (
+            role in ("maximum", "clamped") and isinstance(op, xla.SubtractOp) and (op.lhs, rows) == (scores, in_scores)
+        ):
             roles[op.result] = "exponent", rows
+            subtracted.add(role)
         elif (role, type(op)) in (("exponent", xla.ExponentialOp), ("factor", xla.MultiplyOp)):
             roles[op.result] = "factor", rows
-        elif role == "factor" and op in space.final_sums and _is_a_sum(op):
+        elif role == "factor" and op in space.final_sums and is_a_sum(op):
             nest = space.nests[op]
             final_sums[op] = tuple(None if d is None else nest.maps[places[0]][d].variables[0] for d in rows)
             if any(loop in nest.reduced for loop in final_sums[op]):
                 return None
         else:
             return None
-    return final_sums
+    return OnlineSoftmax(maximum, final_sums, "clamped" in subtracted) if final_sums and len(subtracted) == 1 else None
 
 
-def _is_a_sum(op: xla.Op) -> bool:
+def is_a_sum(op: xla.Op) -> bool:
     if isinstance(op, xla.ReduceOp):
         return op.combiner is xla.AddOp and _is(op.inits[0], 0)
     return isinstance(op, xla.DotOp)

@@ -1,7 +1,8 @@
 """The loops that a fusion can be tiled along, and where each of its results lies in them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
@@ -9,20 +10,24 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import xla
 from ...dialects.locations import error_at
 from ...dialects.tpu import Box, Span
+from ...dialects.tpu.box import box_sizes, box_variables
 from ...support.affine import Affine
 from ..index_maps import loop_nest
 from ..legality import NESTS
 from .demand import Demand, Untileable, axis, shuffles_lanes
-from .online_softmax import OnlineSoftmax, find_online_softmax
+from .online_softmax import OnlineSoftmax, find_online_softmax, is_a_sum
 
 LoopMap = tuple[int | None, ...]
 """The loop that cuts each dimension of a result into tiles, or None for one that stays whole."""
+_WIDEST_HEAD = 512
 
 
 class _Fit(NamedTuple):
     repeats: int
     """How many matmuls a step would compute for a further box."""
     least_tile: int
+    held: int
+    """The elements of crosswise sums that the smallest tile holds."""
 
 
 class Space:
@@ -30,6 +35,9 @@ class Space:
 
     Only the last matmuls or reductions before the leader can spread their sums over several grid steps. These are
     the `final_sums`, and the reduced loops are theirs.
+
+    Another result may be a sum along one of the leader's dimensions, as the queries' gradient is along the keys of
+    the keys' gradient. Such a `crosswise` sum is held in VMEM, whole along that loop and those inside it.
     """
 
     def __init__(self, ops: Sequence[xla.Op], roots: Sequence[SSAValue], inputs: Iterable[SSAValue]) -> None:
@@ -41,6 +49,7 @@ class Space:
             self.ops.remove(self.update)
             self.roots = [self.update.update]
         self.nests: dict[xla.Op, xla.Indexing] = {op: loop_nest(op) for op in self.ops if isinstance(op, NESTS)}
+        self._dots = [op for op in self.nests if isinstance(op, xla.DotOp)]
         self._moves: dict[xla.Op, list[list[Affine]] | None] = {}
         self.backwards = [
             (op, tuple(op.results), tuple(op.operands), isinstance(op, xla.ElementwiseOp | xla.ConstantOp))
@@ -51,6 +60,12 @@ class Space:
         self.dims: tuple[int, ...] = ()
         self.sizes: tuple[int, ...] = ()
         self.final_sums: list[xla.Op] = []
+        self.crosswise: dict[xla.Op, LoopMap] = {}
+        """For each loop of a crosswise sum, the loop of the grid that cuts it while the sum is held."""
+        self.order: tuple[int, ...] = ()
+        """The order that crosswise sums need the loops in, outermost first."""
+        self.held_along: dict[Operation, tuple[int, ...]] = {}
+        """For each crosswise sum and each op that follows from it, the loops that it has to wait for."""
         self.online: OnlineSoftmax | None = None
         self.maps: dict[SSAValue, LoopMap] = {}
         self.units: list[int] = []
@@ -119,6 +134,7 @@ class Space:
         if follow:
             maps = {sink: self._following(sink, probe) for sink in sinks}
             self._start([sink for sink in sinks if sink is leader or self._leads_too(sink, maps[sink])])
+            self._find_crosswise_sums(maps)
             self.maps = maps | self.maps
             probe = self._probe()
         for values in (sinks, cores.values()):
@@ -126,19 +142,26 @@ class Space:
                 self.maps |= new
                 probe = self._probe()
         for core, loops in self.maps.items():
-            self._hold_whole(self._loops_that_would_repeat(core, loops))
+            if core.owner not in self.held_along:
+                self._hold_whole(self._loops_that_would_repeat(core, loops))
+        if self.online:  # cutting a head's features would compute its scores again
+            followed = {index.place for box in probe.boxes[self.online.maximum.result] for index in box_variables(box)}
+            self._hold_whole(n for n, size in enumerate(dims) if n not in followed and size <= _WIDEST_HEAD)
         by_core = self.maps
         self.maps = {}
         for root, core in cores.items():
             order = root.owner.dims if isinstance(root.owner, xla.TransposeOp) and root is not core else None
             self.maps[root] = tuple(by_core[core][d] for d in order) if order else by_core[core]
-        if any(map(self.is_streamed, self.maps)):  # they would be scaled by a maximum that is not yet final
+        if self.crosswise or any(map(self.is_streamed, self.maps)):  # the maximum would not yet be final for them
             self.online = None
+        probe = self._probe() if follow else probe
+        held = sum(math.prod(box_sizes(box)) for op in self.crosswise for box in probe.boxes[op.result])
         products = sum(isinstance(op, xla.ContractionOp) for op, _, _ in probe.work)
-        return _Fit(products - sum(isinstance(op, xla.ContractionOp) for op in self.nests), math.prod(self.units))
+        return _Fit(products - sum(isinstance(op, xla.ContractionOp) for op in self.nests), math.prod(self.units), held)
 
     def _start(self, leaders: list[SSAValue]) -> Demand:
         self.maps = {leader: tuple(range(len(self.dims))) for leader in leaders}
+        self.crosswise, self.held_along, self.order = {}, {}, ()
         self._choose_final_sums()
         self.units = [1] * len(self.sizes)
         return self._probe()
@@ -149,10 +172,15 @@ class Space:
         return alike and all(loop in (None, d) for d, loop in enumerate(loops))
 
     def _following(self, sink: SSAValue, probe: Demand) -> LoopMap:
-        """Sends a box with a variable for each dimension back from the sink, until it meets the probe's boxes."""
-        dims, first = xla.shape_of(sink).dims, len(self.sizes)
-        boxes: dict[SSAValue, Box] = {sink: tuple(Span(axis(first + d) * n, n) for d, n in enumerate(dims))}
-        loops: dict[int, int] = {}
+        dims = xla.shape_of(sink).dims
+        return self._meeting({sink: self._variables(dims)}, dims, probe)
+
+    def _variables(self, sizes: Sequence[int]) -> Box:
+        return tuple(Span(axis(len(self.sizes) + d) * n, n) for d, n in enumerate(sizes))
+
+    def _meeting(self, boxes: dict[SSAValue, Box], sizes: Sequence[int], probe: Demand) -> LoopMap:
+        """Sends boxes of variables back until they meet the probe's, and gives the loop that each variable meets."""
+        first, loops = len(self.sizes), dict[int, int]()
         for op, results, operands, _ in self.backwards:
             for result in (result for result in results if result in boxes):
                 if result not in probe.boxes:
@@ -164,27 +192,87 @@ class Space:
                         (variable,), (loop,) = ours.start.variables, theirs.start.variables
                         if not (variable.is_dynamic or loop.is_dynamic) and variable.place >= first:
                             loops.setdefault(variable.place - first, loop.place)
-        found = [loops.get(d) for d in range(len(dims))]
+        found = [loops.get(d) for d in range(len(sizes))]
         return tuple(
             loop if loop is not None and self.sizes[loop] == n and found.count(loop) == 1 else None
-            for loop, n in zip(found, dims)
+            for loop, n in zip(found, sizes)
         )
 
+    def _find_crosswise_sums(self, maps: dict[SSAValue, LoopMap]) -> None:
+        """Finds the other sinks that end in a sum along a loop of the leader, and takes those loops from their maps."""
+        probe = self._probe()
+        for boxes in (probe.boxes.get(op.result, ()) for op in self._dots):
+            for spans in zip(*boxes):  # a reduction in between needs whole rows, which should be computed only once
+                self._hold_whole(
+                    loop for span in spans if len(set(spans)) > 1 and (loop := self._loop_of(span)) is not None
+                )
+        probe, sums = self._probe(), dict[SSAValue, tuple[xla.Op, LoopMap]]()
+        is_cut = [unit < size for unit, size in zip(self.units, self.sizes)]
+        for sink in (sink for sink in maps if sink not in self.maps):
+            if total := self._last_sum(sink):
+                nest, variables = self.nests[total], self._variables(self.nests[total].sizes)
+                loops = self._meeting(dict(zip(total.operands, probe.nest_boxes(total, variables))), nest.sizes, probe)
+                if any(loop is not None and loop < len(self.dims) and is_cut[loop] for loop in loops[nest.kept :]):
+                    sums[sink] = total, loops
+        if not sums:
+            return
+        self._hold_whole(
+            n for n in range(len(self.sizes)) for sink, (_, own) in sums.items() if n not in own + maps[sink]
+        )
+        cut = [loop for loop in range(len(self.dims)) if self.units[loop] < self.sizes[loop]]
+        cut.sort(key=lambda loop: sum(loop not in maps[sink] for sink in sums))
+        self.order = (*cut, *(loop for loop in range(len(self.sizes)) if loop not in cut))
+        for sink, (total, loops) in sums.items():
+            outer = list(takewhile(maps[sink].__contains__, cut))
+            inner = tuple(loop for loop in self.order if loop not in outer)
+            self._hold_whole(loop for loop in inner if loop not in loops)
+            maps[sink] = tuple(loop if loop in outer else None for loop in maps[sink])
+            self.crosswise[total] = tuple(loop if loop in inner else None for loop in loops)
+            self.held_along |= dict.fromkeys(self._since(total), inner)
+
+    def _last_sum(self, sink: SSAValue) -> xla.Op | None:
+        """The dot or reduction that the sink is a rearranged copy of, if nothing else uses that on the way."""
+        value = sink
+        while (op := value.owner) not in self.nests:
+            if value in self.inputs or not isinstance(op, xla.ElementwiseOp | xla.TransposeOp | xla.ReshapeOp):
+                return None
+            if len(summed := [x for x in op.operands if not self.before([x]).isdisjoint(self.nests)]) != 1:
+                return None
+            (value,) = summed
+            if value in self.roots or any(value in other.operands for other in self.ops if other is not op):
+                return None
+        return op if is_a_sum(op) and op.shape.kind == "f" else None
+
+    def _since(self, total: xla.Op) -> list[xla.Op]:
+        after = [total]
+        for op in self.ops:
+            after += [op] if any(operand.owner in after for operand in op.operands) else []
+        return after
+
     def _choose_final_sums(self) -> None:
-        inner = self.before(operand for op in self.nests for operand in op.operands)
-        leading = self.before(self.maps)
-        last = [op for op in self.nests if op not in inner and op in leading]
-        last.sort(key=lambda op: not isinstance(op, xla.ProductOp))
-        reduced = {op: self.nests[op].sizes[self.nests[op].kept :] for op in last}
-        self.final_sums = [op for op in last if reduced[op] == reduced[last[0]]]
-        self.sizes = self.dims + (reduced[last[0]] if last else ())
-        self.online = find_online_softmax(self)
+        """Takes the leader's last sums, unless an online softmax needs earlier ones, or those of other results too."""
+        leading, last = self.before(self.maps), self._last_of(self.nests)
+        plain = [op for op in last if op in leading]
+        since_dots = {later for op in self._last_of(self._dots) for later in self._since(op)[1:]}
+        wider = self._last_of([op for op in self.nests if op not in since_dots])
+        for sums in (wider, plain) if len(self._dots) > 1 and wider != plain else (plain,):
+            sums.sort(key=lambda op: not isinstance(op, xla.ProductOp))
+            reduced = {op: self.nests[op].sizes[self.nests[op].kept :] for op in sums}
+            self.final_sums = [op for op in sums if reduced[op] == reduced[sums[0]]]
+            self.sizes = self.dims + (reduced[sums[0]] if sums else ())
+            self.online = find_online_softmax(self)
+            if self.online and not leading.isdisjoint(sums) and self.online.rows.keys() == set(sums):
+                break
         after: set[object] = set(self.final_sums)
         self.epilogue = set()
         for op in self.ops:
             if any(operand.owner in after for operand in op.operands):
                 after.add(op)
                 self.epilogue.add(op)
+
+    def _last_of(self, ops: Collection[xla.Op]) -> list[xla.Op]:
+        inner = self.before(operand for op in ops for operand in op.operands)
+        return [op for op in ops if op not in inner]
 
     def _loops_that_would_repeat(self, root: SSAValue, loops: LoopMap) -> list[int]:
         """Returns the loops that a result does not follow. The grid may not move along them, as it is written once."""

@@ -1,28 +1,26 @@
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from ...analysis.known_values import KnownValues, placed, rearranged, source_of
-from ...analysis.structure import fusion_key
-from ...analysis.tiles.live_steps import FILL, LIVE, block_size
-from ...analysis.tiles.online_softmax import has_plain_weights
+from ...analysis.known_values import MASKED, KnownValues
+from ...analysis.ranges import UNDERFLOW, Index, Range, Ranges, blocks, operand_index
+from ...analysis.tiles.live_steps import FILL, LIVE, block_size, filled_operand
+from ...analysis.tiles.online_softmax import has_plain_weights, is_a_sum
 from ...analysis.tiles.space import Space
 from ...dialects import xla
 from ...dialects.modules import entry_function
 from ...support.shapes import F32, Array
 from ..remarks import remark
-from .score_levels import ScoreLevels, fills, weightless
 
 
 class _Skip(NamedTuple):
     live: Array
-    """The blocks of a dot's loops that must be computed."""
+    """The blocks of a sum's loops that must be computed."""
     fill: float | None = None
     """The score of the skipped blocks, or None if their weight is certain to be zero."""
 
@@ -31,12 +29,15 @@ class _Skip(NamedTuple):
         return 1 - float(self.live.mean())
 
 
+_NOTHING = _Skip(np.array(True))
+
+
 @dataclass(frozen=True)
 class FindSparsity(ModulePass):
-    """Notes on a fusion's dot which blocks a constant or iota-built mask rules out, so that tiling skips them.
+    """Notes on a fusion's sums which blocks a mask of constants and positions rules out, so that tiling skips them.
 
-    In attention, those are the blocks whose weights are zero whatever the scores are, or else those whose scores are
-    all replaced by one value, for which the kernel makes up.
+    In attention, forward and backward, those are the blocks whose weights are zero whatever the scores are, or else
+    those whose scores are all replaced by one value, for which the kernel makes up.
     """
 
     name = "xla-find-sparsity"
@@ -45,92 +46,88 @@ class FindSparsity(ModulePass):
     assume that scores are small beside a mask that is added to them."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        known, attentions = KnownValues(), dict[Hashable, tuple[_Skip, _Skip]]()
+        known = KnownValues()
         for fusion in entry_function(op).walk():
-            if not isinstance(fusion, xla.FusionOp) or not _may_have_dead_blocks(fusion, known):
-                continue
-            space = Space.of(fusion)
-            for dot in (final for final in space.final_sums if isinstance(final, xla.DotOp)):
-                if space.online and dot in space.online.rows:
-                    key = _computation(fusion, known), space.ops.index(dot)  # each layer has the same mask
-                    if key not in attentions:
-                        attentions[key] = _masked_blocks(dot, space, known)
-                    self._note(dot, *attentions[key], "masked", "a large score can outweigh a finite mask")
-                elif (zeros := _zero_products(dot, space, known)) is not None:
-                    skip = _Skip(_live_blocks(zeros))
-                    exact = _Skip(np.array(True)) if dot.shape.kind == "f" else skip
-                    self._note(dot, exact, skip, "zero", "0 times NaN is not 0")
+            if isinstance(fusion, xla.FusionOp) and _may_have_dead_blocks(fusion, known):
+                space, ranges = Space.of(fusion), (Ranges(known), Ranges(known, assumes_ordinary=True))
+                for total in (*space.final_sums, *space.crosswise):
+                    if isinstance(total, xla.DotOp) or (is_a_sum(total) and _sums_scores(total, space)):
+                        self._note(total, *_skips(total, space, *ranges))
 
-    def _note(self, dot: xla.DotOp, exact: _Skip, fast: _Skip, what: str, danger: str) -> None:
+    def _note(self, total: xla.Op, exact: _Skip, fast: _Skip, what: str, danger: str) -> None:
         skip = fast if self.fast_math and fast.share >= exact.share else exact
         if skip.share:
-            dot.attributes[LIVE] = xla.LiteralAttr(xla.Literal.of(skip.live))
+            total.attributes[LIVE] = xla.LiteralAttr(xla.Literal.of(skip.live))
             if skip.fill is not None:
-                dot.attributes[FILL] = xla.LiteralAttr(xla.Literal.of(np.array(skip.fill, F32)))
-            remark(dot, "applied", f"{skip.share:.0%} of this dot's blocks are {what}, and may be skipped")
+                total.attributes[FILL] = xla.LiteralAttr(xla.Literal.of(np.array(skip.fill, F32)))
+            remark(total, "applied", f"{skip.share:.0%} of this dot's blocks are {what}, and may be skipped")
         elif fast.share:
             share = f"{fast.share:.0%} of this dot's blocks are {what}"
-            remark(dot, "missed", f"{share}; only fast_math may skip them, as {danger}")
+            remark(total, "missed", f"{share}; only fast_math may skip them, as {danger}")
 
 
 def _may_have_dead_blocks(fusion: xla.FusionOp, known: KnownValues) -> bool:
+    """Whether the fusion has a dot, and a matrix that may be a mask."""
     ops = list(fusion.body.ops)
-    operands = [operand for op in ops if isinstance(op, xla.DotOp) for operand in op.operands]
-    may_be_attention = bool(operands) and any(isinstance(op, xla.ReduceOp) for op in ops)
-    return may_be_attention or any(_zeros(operand, known) is not None for operand in operands)
+    if not any(isinstance(op, xla.DotOp) for op in ops):
+        return False
+    matrices = (x for x in fusion.operands if sum(n > 1 for n in xla.shape_of(x).dims) > 1)
+    selects = any(isinstance(op, xla.CompareOp | xla.SelectOp | xla.ExponentialOp) for op in ops)
+    return selects or any(known.recipe(x) is not None for x in matrices)
 
 
-def _computation(fusion: xla.FusionOp, known: KnownValues) -> Hashable:
-    return fusion_key(fusion), *map(known.recipe, fusion.operands)
-
-
-def _live_blocks(dead: Array) -> Array:
-    for d, size in enumerate(dead.shape):
-        if block_size(size) > 1:
-            dead = np.logical_and.reduceat(dead, range(0, size, block_size(size)), d)
-    return ~dead
-
-
-def _masked_blocks(dot: xla.DotOp, space: Space, known: KnownValues) -> tuple[_Skip, _Skip]:
-    """Returns the blocks that may be skipped for any scores, and those that may be skipped for ordinary ones."""
-    assert space.online
-    maximum, nest = space.online.maximum, space.nests[dot]
-    (keys,) = maximum.dims
-    loops = list(space.online.rows[dot])
-    loops.insert(keys, nest.kept)
+def _skips(total: xla.Op, space: Space, exact: Ranges, ordinary: Ranges) -> tuple[_Skip, _Skip, str, str]:
+    """Gives what may be skipped for any finite inputs and with fast math, what those blocks are, and the difference."""
+    sizes, outweighed = space.nests[total].sizes, "a large score can outweigh a finite mask"
+    loops = blocks(sizes, list(map(block_size, sizes)))
 
     def skip(dead: Array, fill: float | None = None) -> _Skip:
-        return _Skip(_live_blocks(placed(dead, loops, len(nest.sizes))), fill)
+        return _Skip(~dead.reshape(dead.shape or [1] * len(sizes)), fill)
 
-    levels, ordinary = (ScoreLevels(known, assumes).of(maximum.inputs[0]) for assumes in (False, True))
-    exact = [skip(weightless(levels, keys))]
-    exact += [skip(where, fill) for fill, where in fills(levels).items() if has_plain_weights(space)]
-    return max(exact, key=lambda each: each.share), skip(weightless(ordinary, keys))
+    def best(weightless: Array, scores: Range | None) -> _Skip:
+        filled = [skip(scores.equals(fill), fill) for fill in _fills(scores)] if scores else []
+        return max([skip(weightless), *filled], key=lambda each: each.share)
+
+    if space.online and total in space.online.rows:
+        (weightless, scores), (faint, _) = (_in_online_softmax(total, space, loops, x) for x in (exact, ordinary))
+        return best(weightless, scores if has_plain_weights(space) else None), skip(faint), "masked", outweighed
+    zeros = _zeros(total, loops, exact)
+    if not _sums_scores(total, space):
+        return _NOTHING if total.shape.kind == "f" else skip(zeros), skip(zeros), "zero", "0 times NaN is not 0"
+    filled = filled_operand(space, total)
+    scores = exact.of(filled.scores, _along(loops, filled.loops)) if filled else None
+    return best(zeros, scores), skip(_zeros(total, loops, ordinary)), "masked", outweighed
 
 
-def _zero_products(dot: xla.DotOp, space: Space, known: KnownValues) -> Array | None:
-    nest, dead = space.nests[dot], None
-    for operand, indices in zip(dot.operands, nest.maps):
-        if (zeros := _zeros(operand, known)) is not None:
-            zeros = placed(zeros, [index.variables[0] for index in indices], len(nest.sizes))
-            dead = zeros if dead is None or zeros.mean() > dead.mean() else dead
-    return dead
+def _along(loops: Index, chosen: Sequence[int | None]) -> Index:
+    return tuple(Range.of(0, 0) if loop is None else loops[loop] for loop in chosen)
 
 
-def _zeros(value: SSAValue, known: KnownValues, depth: int = 4) -> Array | None:
-    """Where a value is zero, whatever finite values the arguments hold."""
-    if (array := known.array(value)) is not None:
-        return array == 0
-    op = source_of(value).owner
-    if not depth or not isinstance(op, xla.MultiplyOp | xla.SelectOp | xla.ConvertOp | xla.TransposeOp):
-        return None
-    zeros = [_zeros(operand, known, depth - 1) for operand in op.operands]
-    if all(found is None for found in zeros):
-        return None
-    zeros = [np.zeros([1] * op.shape.rank, bool) if found is None else found for found in zeros]
-    if isinstance(op, xla.SelectOp):
-        condition = known.array(op.operands[0])
-        return None if condition is None else np.where(condition, zeros[1], zeros[2])
-    if isinstance(op, xla.MultiplyOp):
-        return zeros[0] | zeros[1]
-    return zeros[0] if isinstance(op, xla.ConvertOp) else rearranged(op, zeros[0])
+def _zeros(total: xla.Op, loops: Index, ranges: Ranges) -> Array:
+    operands = total.operands if isinstance(total, xla.DotOp) else total.operands[:1]
+    zeros = (ranges.of(x, operand_index(total, place, loops)).equals(0) for place, x in enumerate(operands))
+    return max(zeros, key=np.mean)
+
+
+def _sums_scores(total: xla.Op, space: Space) -> bool:
+    """Whether it sums what another dot gives, as in attention, and no reduction in between needs whole rows."""
+    inner = space.nests.keys() & space.before(total.operands)
+    dots = {op for op in inner if isinstance(op, xla.DotOp)}
+    return bool(dots) and all(dots.isdisjoint(space.before(op.operands)) for op in inner - dots)
+
+
+def _in_online_softmax(dot: xla.Op, space: Space, loops: Index, ranges: Ranges) -> tuple[Array, Range]:
+    """Marks the blocks that lie too far below their rows' maxima to have weight, and gives the scores' ranges."""
+    assert space.online
+    maximum = space.online.maximum
+    rows = _along(loops, space.online.rows[dot])
+    (keys,) = maximum.dims
+    scores = ranges.of(maximum.inputs[0], (*rows[:keys], loops[space.nests[dot].kept], *rows[keys:]))
+    with np.errstate(invalid="ignore"):
+        return (scores.high == -np.inf) | (scores.high - ranges.of(maximum.result, rows).low < UNDERFLOW), scores
+
+
+def _fills(scores: Range) -> list[float]:
+    """Lists the finite mask values that replace all scores of some block."""
+    is_filled = (scores.low == scores.high) & (scores.high <= MASKED) & (scores.high > -np.inf)
+    return np.unique(scores.high[is_filled])[:4].tolist()

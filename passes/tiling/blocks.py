@@ -1,10 +1,8 @@
 """Computes a fusion's values on blocks, inside the kernel that is being built."""
 
-import math
 from collections.abc import Sequence
 from functools import reduce
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ...analysis.reshapes import factors
@@ -16,7 +14,7 @@ from ...dialects.tensor import Tensor
 from ...dialects.tpu import Box, Span
 from ...dialects.tpu.box import box_sizes
 from ...support.affine import Affine
-from ...support.shapes import BF16, F32, I32, Array, Shape
+from ...support.shapes import BF16, F32, Shape
 from .draft import Draft
 from .rounding import rounded_at_once
 
@@ -29,21 +27,6 @@ class Blocks(Draft):
         """The windows' boxes. A shorter form of the body, with another `demand`, takes parts of them."""
         self.windows: dict[tuple[SSAValue, Box], SSAValue] = {}
         self._rounded = rounded_at_once(self.space)
-
-    def look_up(self, table: Array, last_steps: Tensor | None = None) -> Tensor:
-        """The table's element for this step, or for each of `last_steps` along the last loop.
-
-        The table is held in immediates, 32 steps to a word.
-        """
-        given = {} if last_steps is None else {table.ndim - 1: last_steps}
-        indices = {d: given[d] if d in given else self.step(d) for d, n in enumerate(table.shape) if n > 1}
-        terms = [index * math.prod(table.shape[d + 1 :]) for d, index in indices.items()]
-        place = reduce(Tensor.__add__, terms, self.builder.constant(0, I32))
-        words = np.packbits(np.pad(table.ravel(), (0, -table.size % 32)), bitorder="little").view("<i4")
-        word, which = self.builder.constant(words[0], I32), place >> 5
-        for number, bits in enumerate(words[1:], 1):
-            word = which.eq(number).select(bits, word)
-        return (word >> (place & 31) & 1).ne(0)
 
     def window(self, mode: str, array: SSAValue, box: Box) -> SSAValue:
         if (array, box) not in self.windows:

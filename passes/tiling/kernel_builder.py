@@ -7,18 +7,19 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import BlockArgument, SSAValue
 
-from ...analysis.tiles.live_steps import live_ranges, live_steps
-from ...analysis.tiles.online_softmax import spread
+from ...analysis.tiles.live_steps import filled_operand, fills_of, live_ranges, live_steps
+from ...analysis.tiles.online_softmax import LARGEST, spread
 from ...dialects import tpu, xla
 from ...dialects.locations import error_at
 from ...dialects.tensor import Tensor, identity
-from ...dialects.tpu import Box
+from ...dialects.tpu import Box, Span
 from ...dialects.tpu.box import box_sizes
 from ...dialects.tpu.kernel_body import ref_shape
-from ...support.shapes import BF16, F32, I32, Shape
+from ...support.shapes import BF16, F32, I32, Shape, round_up
 from .blocks import Blocks
 from .draft import Launcher
 from .skipped_keys import SkippedSteps, add_keys_outside_range
+from .step_tables import look_up
 
 
 class _Accumulator(NamedTuple):
@@ -26,6 +27,8 @@ class _Accumulator(NamedTuple):
     box: Box
     needed: list[Box | None]
     scratch: list[SSAValue]
+    held: Box | None = None
+    """All that the scratch of a crosswise sum holds. A step adds to the part in `box`."""
 
 
 class _Scales(NamedTuple):
@@ -41,17 +44,20 @@ class KernelBuilder(Blocks):
         skipped = SkippedSteps.of(self)
         if isinstance(self.space.update, xla.PutOp):
             self._put(self.space.update)
-        elif sequential:
+        elif sequential or any(map(self._waits_for, self.space.crosswise)):
             self._accumulate(sequential, skipped)
         elif forms := live_ranges(self.demand):
             for form, used in forms:
-                with self._when(self.look_up(used) if len(forms) > 1 else None):
+                with self._when(look_up(self, used) if len(forms) > 1 else None):
                     self.demand = form
                     add_keys_outside_range(self)
                     self._write_results(self.space.roots)
         else:
             self._write_results(self.space.roots)
-        kernel = self._finish(len(sequential) + len(skipped.sharing if skipped else ()))
+        in_order = {*sequential, *(skipped.sharing if skipped else ())}.union(
+            *map(self._waits_for, self.space.crosswise)
+        )
+        kernel = self._finish(len(in_order))
         aliases = (self._aliased_input(self.space.update),) if self.space.update else ()
         return Launcher(kernel, self.inputs, aliases)
 
@@ -88,16 +94,17 @@ class KernelBuilder(Blocks):
     def _accumulate(self, loops: list[int], skipped: SkippedSteps | None) -> None:
         """Adds each step's part of the final matmuls or reductions to scratch. The last step runs the epilogue."""
         space, online = self.space, self.space.online
-        first = reduce(Tensor.__and__, [self.step(loop).eq(0) for loop in loops])
-        last = reduce(Tensor.__and__, [self.step(loop).eq(self.demand.grid[loop] - 1) for loop in loops])
-        live = None if (steps := live_steps(self.demand)) is None else self.look_up(steps)
-        if live is not None and skipped:
-            sums_values = skipped.is_first_to_see_the_values()
-            self.builder.ops(tpu.SkipOp, [~(live | first | last | sums_values)])
-            with self._when(sums_values):
-                skipped.sum_values()
-        elif live is not None:
-            self.builder.ops(tpu.SkipOp, [~(live | first | last)])
+        first, last = self._is_first(loops), self._is_last(loops)
+        live = None if (steps := live_steps(self.demand)) is None else look_up(self, steps)
+        fills = {} if online or live is None else fills_of(space)
+        if live is not None and first is not None and last is not None and not fills:
+            runs = live | first | last
+            sums_values = skipped.is_first_to_see_the_values() if skipped else None
+            self.builder.ops(tpu.SkipOp, [~(runs if sums_values is None else runs | sums_values)])
+            if skipped:
+                with self._when(sums_values):
+                    skipped.sum_values()
+        crosswise = [self._start_crosswise(*work) for work in reversed(self.demand.work) if work[0] in space.crosswise]
         with self._when(first):
             sums = [self._start(*work) for work in reversed(self.demand.work) if work[0] in space.final_sums]
             running = [self._start(*work) for work in self.demand.work if online and work[0] is online.maximum]
@@ -110,7 +117,13 @@ class KernelBuilder(Blocks):
             steps.sort(key=lambda step: not isinstance(step[0].op, xla.ContractionOp))
             for total, values in (*steps, *((total, highest) for total in running)):
                 self._store(total, values)
+            for total in crosswise:
+                self._add(total, *self._parts(total))
             self._write_results(filter(space.is_streamed, space.roots))
+        if live is not None and fills:
+            with self._when(~live):
+                for total in (total for total in (*sums, *crosswise) if total.op in fills):
+                    self._add(total, self._filled_part(total, fills[total.op]))
         with self._when(last):
             self.known = {}
             for total in (*running, *sums):
@@ -118,10 +131,58 @@ class KernelBuilder(Blocks):
                     if online and total.op in online.rows:
                         (maximum,) = self._load(running[0])
                         value = skipped.added(total.op, total.box, value, maximum) if skipped else value
-                        # A row with no key is NaN, as -inf - -inf would have made it.
-                        value = spread(maximum.eq(-np.inf), online.rows[total.op], value).select(np.nan, value)
+                        if not online.is_clamped:  # a row with no key is NaN, as -inf - -inf would have made it
+                            value = spread(maximum.eq(-np.inf), online.rows[total.op], value).select(np.nan, value)
                     self.known[result, total.box] = value.astype(xla.shape_of(result).dtype)
-            self._write_results(root for root in space.roots if not space.is_streamed(root))
+            self._write_results(x for x in space.roots if not space.is_streamed(x) and x.owner not in space.held_along)
+        for total in crosswise:
+            self._finish_crosswise(total)
+
+    def _waits_for(self, op: xla.Op) -> list[int]:
+        """The loops of the grid that a crosswise sum is held along."""
+        return [loop for loop in self.axes if loop in self.space.held_along[op]]
+
+    def _is_first(self, loops: list[int]) -> Tensor | None:
+        return reduce(Tensor.__and__, [self.step(loop).eq(0) for loop in loops]) if loops else None
+
+    def _is_last(self, loops: list[int]) -> Tensor | None:
+        return reduce(Tensor.__and__, [self.step(n).eq(self.demand.grid[n] - 1) for n in loops]) if loops else None
+
+    def _start_crosswise(self, op: xla.Op, box: Box, needed: list[Box | None]) -> _Accumulator:
+        (held,) = self.demand.boxes[op.result]
+        sizes = map(round_up, box_sizes(held), box_sizes(box))
+        scratch = self.declare(tpu.ScratchOp.of(Shape(tuple(sizes), F32)))
+        with self._when(self._is_first(self._waits_for(op))):
+            self.write(self.builder.full(0, ref_shape(scratch)), scratch)
+        return _Accumulator(op, box, needed, [scratch], held)
+
+    def _finish_crosswise(self, total: _Accumulator) -> None:
+        op, held = total.op, total.held or ()
+        with self._when(self._is_last(self._waits_for(op))):
+            value = self.read(total.scratch[0]).slice([0] * len(held), box_sizes(held))
+            self.known = {(op.result, held): value.astype(op.shape.dtype)}
+            self._write_results(root for root in self.space.roots if op in self.space.before([root]))
+
+    def _add(self, total: _Accumulator, part: Tensor) -> None:
+        if total.held is None:
+            self._store(total, [self._load(total)[0] + part])
+            return
+        starts = [self._offset(span.start - whole.start) for span, whole in zip(total.box, total.held)]
+        offsets = [start if isinstance(start, Tensor) else self.builder.constant(start, I32) for start in starts]
+        so_far = self.read(total.scratch[0]).dynamic_slice(offsets, part.dims)
+        self.write(so_far + part.astype(F32), total.scratch[0], offsets)
+
+    def _filled_part(self, total: _Accumulator, fill: float) -> Tensor:
+        """Computes a step's part if all its scores are `fill`. One key then stands for all, as they get the same."""
+        filled = filled_operand(self.space, total.op)
+        assert filled is not None
+        box = tuple(Span(span.start, 1) if n in filled.repeats_along else span for n, span in enumerate(total.box))
+        loops = [*box, *self.demand.reduced_spans(total.op)]
+        scores = tuple(Span.whole(1) if loop is None else loops[loop] for loop in filled.loops)
+        shape = xla.shape_of(filled.scores).with_dims(box_sizes(scores))
+        self.known[filled.scores, scores] = self.builder.full(fill, shape)
+        (part,) = self._parts(total._replace(box=box, needed=self.demand.operand_boxes(total.op, box)))
+        return part.broadcast(box_sizes(total.box))
 
     def _start(self, op: xla.Op, box: Box, needed: list[Box | None]) -> _Accumulator:
         if isinstance(op, xla.ReductionOp):
@@ -166,7 +227,8 @@ class KernelBuilder(Blocks):
         maximum, which never leaves the registers, and its sums are scaled afterwards."""
         (part,), (old,) = self._parts(running), self._load(running)
         new = old.maximum(part.astype(old.dtype))
-        shift, is_narrow = _finite(new), part.dtype != old.dtype
+        is_clamped, is_narrow = self.space.online and self.space.online.is_clamped, part.dtype != old.dtype
+        shift = new.clamp(-LARGEST, LARGEST) if is_clamped else _finite(new)
         self.known[running.op.result, running.box] = _finite(part) if is_narrow else shift
 
         def scale(maximum: Tensor) -> Tensor:

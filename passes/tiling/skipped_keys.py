@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...analysis.tiles.live_steps import fill_of, live_steps
+from ...analysis.tiles.live_steps import fills_of, live_steps
 from ...analysis.tiles.online_softmax import spread
 from ...analysis.tiles.space import Space
 from ...dialects import tpu, xla
@@ -20,6 +20,7 @@ from ...dialects.tpu.box import box_sizes, box_variables
 from ...support.affine import Affine
 from ...support.shapes import F32, I32, Array, Shape
 from .blocks import Blocks
+from .step_tables import look_up
 
 
 class _WeightedOperand(NamedTuple):
@@ -40,6 +41,10 @@ class _WeightedOperand(NamedTuple):
     def over_result(self, space: Space, total: Tensor, result: Tensor) -> Tensor:
         indices = space.nests[self.dot].maps[self.place]
         return spread(total, tuple(index.variables[0] for d, index in enumerate(indices) if d != self.keys), result)
+
+
+def _fill_of(space: Space) -> float | None:
+    return next(iter(fills_of(space).values()), None) if space.online else None
 
 
 def _values_of(blocks: Blocks) -> dict[tuple[xla.Op, Box], _WeightedOperand]:
@@ -66,7 +71,7 @@ def add_keys_outside_range(blocks: Blocks) -> None:
     space, demand, taken = blocks.space, blocks.demand, blocks.demand.spans[-1]
     start, end = taken.start.constant, taken.start.constant + taken.size
     others = [Span(Affine(first), size) for first, size in ((0, start), (end, space.sizes[-1] - end)) if size]
-    if (fill := fill_of(space)) is None or not others or not space.online:
+    if (fill := _fill_of(space)) is None or not others or not space.online:
         return
     largest = space.online.maximum.result
     (rows,) = demand.boxes[largest]
@@ -101,7 +106,7 @@ class SkippedSteps:
 
     @staticmethod
     def of(blocks: Blocks) -> "SkippedSteps | None":
-        fill = fill_of(blocks.space)
+        fill = _fill_of(blocks.space)
         live = None if fill is None else live_steps(blocks.demand)
         return None if fill is None or live is None else SkippedSteps(blocks, live, fill)
 
@@ -120,18 +125,18 @@ class SkippedSteps:
 
     def raised(self, maximum: Tensor) -> Tensor:
         """Starts the running maximum at the fill, if these queries skip any step."""
-        skips_any = self._blocks.look_up(np.asarray(~self._live.all(-1, keepdims=True)))
+        skips_any = look_up(self._blocks, np.asarray(~self._live.all(-1, keepdims=True)))
         return skips_any.select(maximum.like(self._fill), maximum)
 
     def added(self, final: xla.Op, box: Box, visited: Tensor, maximum: Tensor) -> Tensor:
         blocks, demand = self._blocks, self._blocks.demand
         if each := self._values.get((final, box)):
             sums = blocks.read(self._sums[final, box])
-            is_live = blocks.look_up(self._live, blocks.builder.iota(sums.dims, each.keys))
+            is_live = look_up(blocks, self._live, blocks.builder.iota(sums.dims, each.keys))
             skipped = each.over_result(blocks.space, is_live.select(0, sums).sum(each.keys), visited)
         else:
             steps = blocks.builder.iota([1, demand.grid[-1]], 1)
             sizes = (blocks.space.sizes[-1] - steps * demand.tile[-1]).minimum(demand.tile[-1]).astype(F32)
-            count = blocks.look_up(self._live, steps).select(0, sizes).sum(1)
+            count = look_up(blocks, self._live, steps).select(0, sizes).sum(1)
             skipped = spread(count, (None,), visited)
         return _with_part(blocks.space, final, visited, skipped, self._fill, maximum)
