@@ -74,7 +74,7 @@ class Rules(RewritePattern):
                 if found:
                     changed, operands = True, list(op.operands)
                     Rewriter.replace_op(op, *found)
-                    _erase_unused(operands)
+                    erase_unused(operands)
                     waiting += reversed(found[0])
         return changed
 
@@ -128,7 +128,7 @@ def _replacements(op: Operation, rule: str, results: Any) -> list[SSAValue]:
     return values
 
 
-def _erase_unused(values: list[SSAValue]) -> None:
+def erase_unused(values: list[SSAValue]) -> None:
     """Erases dead ops at once, so that a rule which counts a value's users sees only the live ones."""
     while values:
         op = values.pop().owner

@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 from ...dialects import xla
 from . import blocks as b
 from . import dataflow
-from .attention import normalise_last
+from .attention import rewrite_attention
 from .gating import unroll_top_k
 from .matcher import (
     Matcher,
@@ -75,9 +75,8 @@ feed_forward = optional(b.bias_add, op("dot", b.gelu(b.projection())) & sums_fea
 transformer("ffn_gelu", "two dense layers with GELU between them", feed_forward)
 transformer("residual_layernorm", "a residual sum and LayerNorm", b.layer_norm(b.residual()))
 
-weights = optional(b.zeros_if_all_masked, b.softmax(_logits(dot().named("scores")))).named("weights")
-description = "scores, online softmax and the second matmul, also with grouped queries"
-transformer("flash_attention", description, dot(weights).named("attended"), rewrite=normalise_last)
+description = "a matmul's scores, all that is done with them, and the matmuls that sum them away"
+transformer("flash_attention", description, dot().named("scores"), rewrite=rewrite_attention)
 
 llama = _family("llama")
 llama("llama_rmsnorm", "RMSNorm", b.rms_norm(anything))

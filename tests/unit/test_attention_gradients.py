@@ -75,9 +75,8 @@ def test_the_rewrite_keeps_the_values(form, groups, fill):
         np.testing.assert_allclose(got, wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize("also", [lambda weights: [weights], lambda weights: [weights.sum(0)]])
-def test_weights_that_leave_the_gradient_are_stored(also):
-    assert not rewritten(build((training(also=also), sizes(2, 5, 7, 3, 3, 4)), "f32"))
+def test_weights_that_leave_the_gradient_are_stored():
+    assert not rewritten(build((training(also=lambda weights: [weights]), sizes(2, 5, 7, 3, 3, 4)), "f32"))
 
 
 @pytest.mark.parametrize(

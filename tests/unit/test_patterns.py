@@ -193,7 +193,6 @@ def test_the_rewritten_attention_is_the_same_without_any_graph_pass(layer):
         lambda s: softmax(s).transpose([0, 2, 1]),
         lambda s: (e := (s - s.max(2, keepdims=True)).exp()) / e.sum(1, keepdims=True),
         lambda s: (e := (s - s.max(2, keepdims=True)).exp()) / e.sum(2).broadcast(s.dims, [0, 2]),
-        lambda s: s.eq(-math.inf).reduce(xla.OrOp, -1, keepdims=True).select(0, softmax(s)),
     ],
 )
 def test_what_only_looks_like_attention_is_not_rewritten(weights):
@@ -254,7 +253,7 @@ M = (8, 8)
         (interleaved_rope, [M, (8, 4), (8, 4)], {"llama_rope": 1}),
         (packed_swiglu, [M, M], {"llama_swiglu": 1}),
         (gelu_with_given_factors, [M, M, (), ()], {"gemm_gelu": 0.9}),
-        (lambda q, k, v, bias: softmax(q @ k + bias) @ v, [(2, 8, 8)] * 3 + [M], {"flash_attention": 0.9}),
+        (lambda q, k, bias: softmax(q @ k + bias), [(2, 8, 8)] * 2 + [M], {"attention_scores_softmax": 0.9}),
     ],
 )
 def test_other_forms(function, sizes, expected):

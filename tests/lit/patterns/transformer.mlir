@@ -221,7 +221,7 @@ func.func @a_norm_without_a_residual(%0: tensor<256x256xf32>, %1: tensor<256xf32
 // CHECK:         xla.exponential {{.*}}match = "flash_attention.0"
 // CHECK:         xla.reduce {{.*}}match = "flash_attention.0"
 // CHECK:         xla.dot {{.*}}match = "flash_attention.0"
-// CHECK:         xla.divide {{.*}}match = "flash_attention.0"
+// CHECK:         xla.multiply {{.*}}match = "flash_attention.0"
 func.func @flash_attention(%0: tensor<2x2x128x128xf32>, %1: tensor<2x2x128x128xf32>, %2: tensor<2x2x128x128xf32>) -> tensor<2x2x128x128xf32> {
   %3 = xla.dot %0, %1, lhs_batch = [0, 1], rhs_batch = [0, 1], lhs_contract = [3], rhs_contract = [3] : tensor<2x2x128x128xf32>
   %4 = xla.constant dense<0.088388346> : tensor<2x2x128x128xf32>
@@ -288,7 +288,7 @@ func.func @weights_that_are_also_a_result(%0: tensor<2x2x128x128xf32>, %1: tenso
 
 // CHECK-LABEL: @a_backward_pass_computes_the_scores_again(
 // CHECK:         %[[MAX:.+]] = xla.reduce {{.*}}match = "flash_attention.0"
-// CHECK:         xla.divide {{.*}}match = "flash_attention.0"
+// CHECK:         xla.multiply {{.*}}match = "flash_attention.0"
 // CHECK:         xla.dot %1, %0, {{.*}}match = "flash_attention.1"
 // CHECK-NEXT:    xla.broadcast %[[MAX]],
 // CHECK-NOT:     xla.reduce

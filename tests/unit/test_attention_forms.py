@@ -1,0 +1,170 @@
+"""Attention in many forms keeps its values, and stores no scores, in the forward and the backward pass."""
+
+import math
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+from tpu_opt import api
+from tpu_opt.analysis.tiles.space import Space
+from tpu_opt.dialects import xla
+from tpu_opt.dialects.modules import new_context, print_module
+from tpu_opt.examples.layers import build
+from tpu_opt.passes.fitting import Tile
+from tpu_opt.passes.manager.manager import PassManager
+from tpu_opt.passes.patterns import MatchPatterns
+from tpu_opt.passes.patterns.attention import rewrite
+
+MASKS = {
+    "none": None,
+    "causal": lambda row, key: key <= row,
+    "window": lambda row, key: abs(row - key) < 20,
+    "empty rows": lambda row, key: key < row - 3,
+}
+CHANGES = {
+    "scaled": lambda s: (s / 3, lambda d: d / 3),
+    "capped": lambda s: ((t := s.tanh()) * 5, lambda d: d * 5 * (1 - t * t)),
+    "clipped": lambda s: (s.clamp(-2, 2), lambda d: (abs(s) < 2).select(d, 0)),
+}
+"""Each gives the changed scores, and a function for their gradient."""
+
+
+@dataclass
+class Layer:
+    """Queries have the sizes [batch, rows, heads, group, width], and a group shares its keys and values."""
+
+    change: str = "scaled"
+    mask: str = "none"
+    fill: float = -math.inf
+    bias: bool = False
+    sink: str | None = None
+    dropout: bool = False
+    trains: bool = True
+
+    def sizes(self, batch, rows, keys, heads, group, width):
+        queries, values = (batch, rows, heads, group, width), (batch, keys, heads, width)
+        return [queries, values, values, queries, (heads, group, rows, keys), (heads, group, 1, 1)]
+
+    def __call__(self, q, k, v, d_out, bias, sink):
+        graph = q.builder
+        raw = q.dot(k, ([4], [3]), ([0, 2], [0, 2]), dtype="f32").transpose([0, 1, 3, 2, 4])
+        scores, back = CHANGES[self.change](raw - bias.astype("f32") if self.bias else raw)
+        row, key = (graph.iota(scores.dims[3:], d) for d in (0, 1))
+        if seen := MASKS[self.mask]:
+            scores = seen(row, key).select(scores, self.fill)
+        weights, total = self.softmax(scores, sink.astype("f32").broadcast([*scores.dims[:4], 1]))
+
+        def dropped(x):
+            return ((row * 7 + key * 3) % 5).ne(0).select(x * 1.25, 0) if self.dropout else x
+
+        kept = dropped(weights).astype(q.dtype)
+        out = kept.dot(v, ([4], [1]), ([0, 1], [0, 2]))
+        if not self.trains:
+            return out, total
+        d_weights = dropped(d_out.dot(v, ([4], [3]), ([0, 2], [0, 2]), dtype="f32").transpose([0, 1, 3, 2, 4]))
+        d_scores = (d_weights - (d_weights * weights).sum(-1, keepdims=True)) * weights
+        d_raw = back(seen(row, key).select(d_scores, 0) if seen else d_scores)
+        d_q = d_raw.astype(q.dtype).dot(k, ([4], [1]), ([0, 1], [0, 2]))
+        d_k, d_v = (
+            x.dot(y, ([2, 3], [3, 1]), ([0, 1], [0, 2])) for x, y in ((d_raw.astype(q.dtype), q), (kept, d_out))
+        )
+        return out, d_q, d_k, d_v, *([-d_raw.sum(0)] if self.bias else [])
+
+    def softmax(self, scores, sink):
+        joined = scores.builder.concatenate([scores, sink], 4) if self.sink == "joined" else scores
+        largest = joined.max(-1, keepdims=True)
+        largest = largest.maximum(sink) if self.sink == "added" else largest
+        e = (joined - largest).exp()
+        total = e.sum(-1, keepdims=True)
+        total = total + (sink - largest).exp() if self.sink == "added" else total
+        return (e / total).slice_in(4, 0, scores.dims[4]), largest + total.log()
+
+
+def random_layer(rng):
+    mask = rng.choice(list(MASKS))
+    fill = -1e9 if mask == "empty rows" else rng.choice([-math.inf, -1e9])
+    flags = {name: rng.random() < share for name, share in (("bias", 0.4), ("dropout", 0.3), ("trains", 0.8))}
+    return Layer(rng.choice(list(CHANGES)), mask, fill, sink=rng.choice([None, None, "joined", "added"]), **flags)
+
+
+def inputs(dims, dtype=np.float32):
+    rng = np.random.default_rng(0)
+    return [(rng.standard_normal(each) / 2).astype(bfloat16).astype(dtype) for each in dims]
+
+
+def kernels_matched(module):
+    with api.collect_remarks() as remarks:
+        MatchPatterns().apply(new_context(), module)
+    return sum("matched flash_attention" in remark.message for remark in remarks)
+
+
+def assert_same(got, wanted, tolerance):
+    for x, y in zip(got, wanted, strict=True):
+        y = y.astype(np.float32)
+        np.testing.assert_allclose(x.astype(np.float32), y, atol=tolerance * np.nanmax(np.abs(y[np.isfinite(y)])))
+
+
+@pytest.fixture
+def rows_are_long(monkeypatch):
+    monkeypatch.setattr(rewrite, "_SHORT_ROW", 1)
+
+
+@pytest.fixture
+def attention_fuses():
+    """At these sizes separate kernels would be as quick."""
+
+    def free(fusion):
+        return 0 if sum(isinstance(op, xla.DotOp) for op in fusion.ops) > 1 else None
+
+    api.register_fusion_hook(free)
+    yield
+    api.unregister_fusion_hook(free)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_forms_keep_their_values(seed, monkeypatch):
+    rng = random.Random(seed)
+    monkeypatch.setattr(rewrite, "_SHORT_ROW", rng.choice([1, 1000]))
+    layer = random_layer(rng)
+    dims = layer.sizes(2, rng.choice([5, 70]), rng.choice([7, 70]), 2, rng.choice([1, 3]), 4)
+    module, arrays = build((layer, dims), "f32"), inputs(dims)
+    wanted = api.interpret(module, *arrays)
+    assert kernels_matched(module) == 1 + layer.trains
+    assert_same(api.interpret(module, *arrays), wanted, 1e-4)
+
+
+def in_small_tiles(module, tile=128):
+    manager = PassManager()
+    module = manager.advance(module.clone(), "optimized", api.Options())
+    for fusion in (op for op in module.walk() if isinstance(op, xla.FusionOp) and "flash" in op.label):
+        fusion.properties["tile"] = xla.FieldAttr(tuple(tile if n > tile else 1 for n in Space.of(fusion).sizes))
+    manager.run([Tile()], module)
+    return print_module(module)
+
+
+@pytest.mark.parametrize(
+    ("layer", "skips"),
+    [
+        (Layer("scaled", "causal"), 2),
+        (Layer("capped", "window", -1e9, bias=True), 2),
+        (Layer("clipped", "causal", sink="joined", dropout=True), 2),
+        (Layer("scaled", "empty rows", -1e9), 1),
+    ],
+    ids=str,
+)
+def test_both_passes_walk_the_scores_in_blocks(layer, skips, rows_are_long, attention_fuses):
+    """Under a finite fill that a row may not rise above, the backward kernel has short steps in place of none."""
+    dims = layer.sizes(2, 270, 300, 1, 2, 8)
+    module, arrays = build((layer, dims), "f32"), inputs(dims)
+    text = in_small_tiles(module)
+    assert text.count("tpu.skip") == skips and text.count("xla.dot") <= 8
+    assert_same(api.interpret(text, *arrays), api.interpret(module, *arrays), 1e-4)
+
+
+def test_the_simulator_agrees_on_a_backward_pass_in_blocks(rows_are_long, attention_fuses):
+    layer = Layer("scaled", "empty rows", -1e9, bias=True)
+    dims = layer.sizes(2, 270, 300, 1, 1, 16)
+    outputs = api.compile(in_small_tiles(build((layer, dims), "bf16")), jobs=1).run(*inputs(dims, bfloat16)).outputs
+    assert_same(outputs, api.interpret(build((layer, dims), "f32"), *inputs(dims)), 0.02)
