@@ -41,7 +41,7 @@ def module_of(program: Program) -> Any:
 def main() -> None:
     print("| Program | Option | Off (µs) | On (µs) |\n|---|---|---|---|")
     for name, program, option in (
-        ("7x7 stride-2 convolution of 32x224x224x3", stem, "mxu_optimization"),
+        ("7x7 stride-2 convolution of 32x224x224x3", stem, "layout_optimization"),
         ("4096 inner products of length 64", inner_products, "mxu_optimization"),
         ("4 residual MLP layers on 65536 rows", residual_mlp(65536, 4), "mixed_precision"),
     ):

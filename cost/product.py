@@ -1,7 +1,7 @@
 """The roles of a contraction's operands and loops on the matrix units. Pricing and code generation both ask here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import product
 from typing import NamedTuple
@@ -92,6 +92,18 @@ class Contraction:
         self, sizes: Sizes, operands: Sequence[OperandBlock], sublane: int | None, lane: int | None, chip: Chip
     ) -> Roles:
         """Gives the result the wanted axes, unless other roles are faster even with the copies that they need."""
+        return self._choice(sizes, operands, sublane, lane, chip)[0]
+
+    def cycles(
+        self, sizes: Sizes, operands: Sequence[OperandBlock], sublane: int | None, lane: int | None, chip: Chip
+    ) -> float:
+        """Prices one pass with the best roles, and with the copies that they need."""
+        roles, price = self._choice(sizes, operands, sublane, lane, chip)
+        return price(roles)
+
+    def _choice(
+        self, sizes: Sizes, operands: Sequence[OperandBlock], sublane: int | None, lane: int | None, chip: Chip
+    ) -> tuple[Roles, Callable[[Roles], float]]:
         kept, is_dot = self.nest.kept, isinstance(self.op, xla.DotOp)
 
         def streaming(lhs: int, column: int | None = None, depth: int | None = None) -> list[Roles]:
@@ -138,7 +150,7 @@ class Contraction:
             found += [x._replace(packed=chip.mxu_side) for x in found if summed and sizes[x.depth] <= LANES]
             others += sorted(dict.fromkeys(found), key=at_least)[:_MOST_PLANNED]
         best = min(others, key=cycles, default=wanted)
-        return best if others and cycles(best) < _WORTH_CHANGING * cycles(wanted) else wanted
+        return best if others and cycles(best) < _WORTH_CHANGING * cycles(wanted) else wanted, cycles
 
 
 def _holding(product: Product, chip: Chip) -> float:

@@ -4,9 +4,8 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..support.shapes import F32, DType, Shape, inverse
+from ..support.shapes import F32, DType, Shape
 from . import xla
-from .rules import operands_of
 from .tensor import Tensor
 
 Label = Hashable
@@ -16,23 +15,6 @@ class Window(NamedTuple):
     tap: Label
     stride: int
     dilation: int
-
-
-def _untransposed(x: Tensor, labels: tuple[Label, ...]) -> tuple[Tensor, tuple[Label, ...]]:
-    """Gives the value in the order that it had before a transpose, which may lie before padding and converts."""
-    op = x.value.owner
-    if not isinstance(op, xla.TransposeOp | xla.PadOp | xla.ConvertOp):
-        return x, labels
-    source, *fill = operands_of(x)
-    if isinstance(op, xla.TransposeOp):
-        return _untransposed(source, tuple(labels[d] for d in inverse(op.dims)))
-    source, order = _untransposed(source, labels)
-    if order == labels:
-        return x, labels
-    if isinstance(op, xla.ConvertOp):
-        return source.astype(x.dtype), order
-    widths = ([ends[labels.index(label)] for label in order] for ends in (op.low, op.high, op.interior))
-    return source.pad(fill[0], *widths), order
 
 
 class WindowProduct(NamedTuple):
@@ -65,17 +47,11 @@ class WindowProduct(NamedTuple):
         return self._replace(result={label: self.result[label] for label in labels})
 
     def on_matrix_unit(self) -> Tensor:
-        return self.without_transposes()._built(xla.WindowDotOp)
+        return self._built(xla.WindowDotOp)
 
     def on_vector_unit(self) -> Tensor:
-        plain = self.without_transposes()
-        widened = plain._replace(lhs=plain.lhs.astype(F32), rhs=plain.rhs.astype(F32), precision="default")
+        widened = self._replace(lhs=self.lhs.astype(F32), rhs=self.rhs.astype(F32), precision="default")
         return widened._built(xla.StencilOp)
-
-    def without_transposes(self) -> "WindowProduct":
-        """Reads each operand in the order that it has before any transposes."""
-        (lhs, left), (rhs, right) = _untransposed(self.lhs, self.lhs_labels), _untransposed(self.rhs, self.rhs_labels)
-        return self._replace(lhs=lhs, rhs=rhs, lhs_labels=left, rhs_labels=right)
 
     def _built(self, kind: type[xla.WindowProductOp]) -> Tensor:
         numbers = {label: n for n, label in enumerate(dict.fromkeys([*self.result, *self.rhs_labels]))}

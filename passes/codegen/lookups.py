@@ -9,13 +9,14 @@ from xdsl.ir import SSAValue
 from ...cost.lookups import plan_lookup
 from ...dialects import xla
 from ...support.affine import Affine
-from ...support.shapes import ceil_div
+from ...support.shapes import BF16, ceil_div
 from ...targets.chip import LANES, SUBLANES
 from ...targets.layout import Stride
 from .arrays import Spot, VmemArray
 from .body import Body
 from .elementwise import integer
 from .emitter import Word, as_affine
+from .pushes import as_bf16
 from .sweep import longest_innermost, plan_axes, sweep, unroll_budget
 
 _PANEL_BITS = LANES.bit_length() - 1
@@ -33,6 +34,8 @@ def lower_lookup(body: Body, op: xla.LookupOp, lane: int | None) -> list[VmemArr
         _load_rows(body, op, in_vmem(body, op.operand, plan.table_lane), result)
     elif plan.method == "selects":
         body.fill(result, partial(_selected, body, op), work + 2 * entries)
+    elif panels == 1 and op.shape.dtype == BF16 and result.sublane not in (None, *op.index_dims):
+        _permute_in_pairs(body, op, result)
     elif panels <= _MOST_UNROLLED_PANELS:
         body.fill(result, partial(_permuted, body, op), work + 4 * panels)
     else:
@@ -74,6 +77,19 @@ def _from_panel(body: Body, op: xla.LookupOp, spot: Spot, panel: Affine, index: 
 def _permuted(body: Body, op: xla.LookupOp, spot: Spot) -> Word:
     index, panels = body.evaluate(op.indices, _index_spot(op, spot)), ceil_div(op.shapes[0].dims[op.dim], LANES)
     return _by_bits(body, index, _PANEL_BITS, [_from_panel(body, op, spot, Affine(n), index) for n in range(panels)])
+
+
+def _permute_in_pairs(body: Body, op: xla.LookupOp, result: VmemArray) -> None:
+    """Permutes two registers of bf16 as one, since all their rows have the same indices."""
+    e, dims, sublane = body.e, op.shape.dims, result.sublane
+    axes = plan_axes(range(len(dims)), dims, sublane, result.lane, _IN_FLIGHT, 2 * SUBLANES)
+    with sweep(e, longest_innermost(axes)) as points:
+        for first in (Spot.of(dims, point, sublane, result.lane) for point in points):
+            spots = [first, first.moved(sublane, SUBLANES)][: 1 + (dims[sublane or 0] > SUBLANES)]
+            entries = as_bf16(e, [body.evaluate(op.operand, _table_spot(op, x, Affine(), op.dim)) for x in spots])
+            words = e.pure("vperm", entries, body.evaluate(op.indices, _index_spot(op, first)))
+            for part, spot in enumerate(spots):
+                result.store(e, spot, [e.pure("vunpack.bf16", words, part)])
 
 
 def _permute_in_a_loop(body: Body, op: xla.LookupOp, result: VmemArray) -> None:

@@ -87,7 +87,9 @@ class Operands:
         return None
 
     def _is_rotated(self, side: int) -> bool:
-        is_copied = self.passes or (self.packed and self.packed.feeds[side].method != "direct")
+        lane = self.roles.column if side and not self.transposed else self.depth
+        is_gathered = self.packed and self.packed.feeds[side].method != "direct"
+        is_copied = self.passes or is_gathered or self.readers[side].loops.slides(lane)
         return self.heads is None and not is_copied and any(source.rotated for source in self.sources[side])
 
     def store_rotated(self) -> None:

@@ -1,11 +1,9 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import BlockArgument
 from xdsl.passes import ModulePass
 
 from ...analysis.marks import mark_of
@@ -13,112 +11,30 @@ from ...analysis.vmem import registers_in_order
 from ...cost import rates
 from ...dialects import tpu, xla
 from ...dialects.builder import Builder
-from ...dialects.rules import Rules, operands_of
+from ...dialects.rules import Rules
 from ...dialects.tensor import Tensor
-from ...support.shapes import F32, Shape, ceil_div
+from ...support.shapes import F32, ceil_div
 from ...targets.chip import Chip
-from ...targets.layout import Layout
 from ..graph.einsum import Einsum
-from ..graph.simplifications.transposes import transposed_early
-from ..legalize.expansions.movement import written_in_parts
 from ..remarks import remark
 
-MOST_TAPS = 16
-"""The most taps that are folded at once, as each takes a kernel."""
 MARGIN = 1.5
 """Another form must be this many times quicker, because the estimates are rough."""
 
 
 @dataclass(frozen=True)
 class ShapeContractions(ModulePass):
-    """Gives another form to dots and convolutions that would leave most of the matrix unit idle, where that pays.
+    """Gives another form to dots that would leave most of the matrix unit idle, where that pays.
 
-    A convolution on few channels stacks the shifted copies of its input that one dimension's taps read, which makes
-    it deeper by that many taps. A batch of tiny dots, an inner product or an outer product runs on the vector unit.
-    No zeros enter the weights, so an infinity reaches only the results that it reached before.
+    A batch of tiny dots, an inner product or an outer product runs on the vector unit.
     """
 
     name = "xla-shape-contractions"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         rules, chip = Rules(), tpu.target_of(op).chip
-        rules.on(xla.ConvolutionOp)(partial(_fold_taps, chip))
         rules.on(xla.DotOp)(partial(_on_vector_unit, chip))
         rules.apply(op)
-
-
-def _streaming(chip: Chip, shape: Shape) -> float:
-    return rates.hbm(chip, Layout.of(shape).bytes)
-
-
-def _transposing(chip: Chip, shape: Shape) -> float:
-    return rates.transposing(chip, registers_in_order(shape.dims))
-
-
-def _convolving(chip: Chip, op: xla.ConvolutionOp, taps: int, depth: int) -> float:
-    *positions, outputs = op.shape.dims
-    return taps * op.passes * rates.matmul(chip, math.prod(positions), depth, outputs)
-
-
-class _Folding(NamedTuple):
-    cycles: float
-    dim: int
-    """The spatial dimension whose taps go into the depth."""
-    order: list[int]
-    """The order of the stack's dimensions. The channels are first, so that they are not padded to a row of lanes."""
-
-
-def _origin(x: Tensor) -> Tensor:
-    while isinstance(x.value.owner, xla.PadOp | xla.TransposeOp):
-        x = operands_of(x)[0]
-    return x
-
-
-def _folding(chip: Chip, op: xla.ConvolutionOp, x: Tensor, dim: int) -> _Folding:
-    *kernel, channels, _ = op.shapes[1].dims
-    taps, along, last = kernel[dim], dim + 1, x.rank - 1
-    minor = max((d for d in range(last) if d != along or op.strides[dim] == 1), key=lambda d: (x.dims[d], d != along))
-    order = [last, *(d for d in (along, *(d for d in range(last) if d != along)) if d != minor), minor]
-    sizes = [op.shape.dims[d] if d == along else n for d, n in enumerate(x.dims[:-1])] + [taps * channels]
-    stack = x.shape.with_dims(sizes[d] for d in order)
-    cycles = (taps + 1) * rates.launch(chip) + 4 * _streaming(chip, stack)
-    if not isinstance(_origin(x).value, BlockArgument):  # an argument can lie in the stack's order from the start
-        cycles += taps * (_streaming(chip, x.shape) + _transposing(chip, x.shape)) / op.strides[dim]
-    # The stack's lanes become the rows of the matrix unit with one transpose only if they are the last position.
-    cycles += _transposing(chip, x.shape.with_dims(sizes)) * (1 if minor == last - 1 else 3)
-    return _Folding(cycles + _convolving(chip, op, math.prod(kernel) // taps, taps * channels), dim, order)
-
-
-def _fold_taps(chip: Chip, op: xla.ConvolutionOp, builder: Builder, x: Tensor, weights: Tensor) -> Tensor | None:
-    *kernel, channels, outputs = weights.dims
-    plain = not any(op.low + op.high) and {*op.lhs_dilation, op.feature_groups, op.batch_groups} == {1}
-    foldings = [_folding(chip, op, x, dim) for dim, taps in enumerate(kernel) if plain and 1 < taps <= MOST_TAPS]
-    if 2 * channels > chip.mxu_side or not foldings or not op.shape.size:
-        return None
-    cycles, dim, order = min(foldings)
-    now = max(_convolving(chip, op, math.prod(kernel), channels), _streaming(chip, x.shape))
-    estimates = f"about {cycles:.0f} cycles against {now:.0f}"
-    if MARGIN * cycles >= now:
-        remark(op, "missed", f"{channels} channels underfill the matrix unit, but folding taps in takes {estimates}")
-        return None
-    remark(op, "applied", f"folded {kernel[dim]} taps into the {channels} channels: {estimates}")
-
-    source, stride = transposed_early(x, order), op.strides[dim]
-    reach = (op.shape.dims[dim + 1] - 1) * stride + 1
-    starts = [tap * op.rhs_dilation[dim] for tap in range(kernel[dim])]
-    stack = written_in_parts([source.slice_in(order.index(dim + 1), at, at + reach, stride) for at in starts], 0)
-
-    def without(entries: tuple[int, ...] | list[int]) -> list[int]:
-        return [1 if d == dim else n for d, n in enumerate(entries)]
-
-    others = [d for d in range(len(kernel)) if d != dim]
-    weights = weights.transpose([*others, dim, len(kernel), len(kernel) + 1])
-    weights = weights.reshape([*without(kernel), kernel[dim] * channels, outputs])
-    fields = op.fields | {"strides": without(op.strides), "rhs_dilation": without(op.rhs_dilation)}
-    deeper = builder.op(type(op), [stack.transpose(map(order.index, range(x.rank))), weights], op.shape, **fields)
-    assert isinstance(deeper.value.owner, xla.Op)
-    deeper.value.owner.attributes.update(op.attributes)
-    return deeper
 
 
 def _on_vector_unit(chip: Chip, op: xla.DotOp, _: Builder, *operands: Tensor) -> Tensor | None:

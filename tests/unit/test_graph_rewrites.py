@@ -112,27 +112,6 @@ def convolution(graph, x, w, strides, gaps=None):
     )
 
 
-@pytest.mark.parametrize(
-    ("size", "kernel", "strides", "gaps"),
-    [
-        ([8, 90, 90, 3], [7, 7], [2, 2], [1, 1]),
-        ([16, 60, 100, 1], [5, 4], [1, 1], [2, 1]),
-        ([16, 8000, 2], [15], [1], [3]),
-    ],
-)
-def test_folded_taps_keep_values_and_confine_infinities(size, kernel, strides, gaps):
-    graph = api.Graph()
-    x, w = graph.argument(size), graph.argument([*kernel, size[-1], 4])
-    halo = [0, *[1] * len(kernel), 0]
-    result, inputs = (
-        convolution(graph, x.pad(0, halo, halo), w, strides, gaps),
-        inputs_of(graph, np.random.default_rng(0)),
-    )
-    inputs[0].flat[1234] = np.inf
-    expected, results, names = rewritten(graph, [result], ShapeContractions(), inputs)
-    assert "xla.dynamic_update_slice" in names and np.array_equal(results, expected, equal_nan=True)
-
-
 def test_a_stem_is_quicker_on_the_simulator_and_the_same():
     runs = []
     for switch in (True, False):
@@ -141,7 +120,7 @@ def test_a_stem_is_quicker_on_the_simulator_and_the_same():
             graph, graph.argument([4, 70, 100, 3], "bf16"), graph.argument([7, 7, 3, 8], "bf16"), [1, 2]
         )
         inputs = inputs_of(graph, np.random.default_rng(0))
-        runs.append(api.compile(graph.finish(result), mxu_optimization=switch).run(*inputs))
+        runs.append(api.compile(graph.finish(result), layout_optimization=switch).run(*inputs))
     assert np.array_equal(runs[0].outputs, runs[1].outputs) and runs[0].stats["cycles"] < runs[1].stats["cycles"]
 
 

@@ -1,7 +1,7 @@
 """A function as nodes, and the edges between them on which conversions stand."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue, Use
 from ....analysis.marks import matches_in
 from ....analysis.program import uses_whole_buffer
 from ....analysis.trip_counts import counted
+from ....cost.windows import WindowPrices
 from ....dialects import tpu, xla
 from ....dialects.modules import DONATED
 from ....dialects.rules import are_plain
@@ -17,8 +18,9 @@ from ....support.graphs import reachable
 from .boundaries import Buffer, End, Exchange
 from .moves import MOVES, Moving
 from .nodes import Elementwise, Node, Shaping
-from .products import Dot, Windowed
+from .products import Dot
 from .spreading import Reducing
+from .windowed import Windowed
 
 _UNKNOWN_TRIPS = 8
 Slot = tuple[Operation, int]
@@ -48,6 +50,7 @@ class Graph:
         self.of_op: dict[Operation, Node] = {}
         self.of_slot: dict[Slot, Node] = {}
         self.runs: dict[Block | None, float] = {}
+        self._window_prices: dict[Hashable, WindowPrices] = {}
         self._add_ends(function)
         self._add_block(function.body.block, 1)
         self.edges: dict[Node, list[Edge]] = defaultdict(list)
@@ -112,7 +115,7 @@ class Graph:
             case xla.DotOp():
                 return Dot(op, self.target)
             case xla.ConvolutionOp() | xla.WindowProductOp() if op.indexing().is_affine:
-                return Windowed(op, self.target)
+                return Windowed(op, self.target, self._window_prices)
             case xla.AllReduceOp() | xla.CollectivePermuteOp() if op.members:
                 return Exchange(op, self.target)
         return Moving(op, self.target) if isinstance(op, MOVES) else None

@@ -1,4 +1,4 @@
-"""Nodes for dots and convolutions. Their dimensions are their loops, those of the result first."""
+"""The node for dots. Its dimensions are the loops, those of the result first."""
 
 import math
 
@@ -7,7 +7,6 @@ from xdsl.ir import SSAValue, Use
 from ....cost import rates
 from ....dialects import tpu, xla
 from ....dialects.tensor import Tensor
-from ....support.shapes import inverse
 from ....targets.chip import LANES, SUBLANES
 from ...graph.einsum import Einsum
 from .arrangements import (
@@ -15,16 +14,14 @@ from .arrangements import (
     alternatives,
     flattened,
     joined,
-    plain,
     renamed,
     separated,
     sizes_of,
     squeezed,
     unflattened,
-    with_own_axes,
 )  # fmt: skip
 from .nodes import Node, dims_at
-from .prices import across_rows, displaced, registers_of
+from .prices import across_rows, registers_of
 
 _LHS, _RHS, _BATCH, _SUMMED = range(4)
 
@@ -109,77 +106,3 @@ class Dot(Node):
         labels = [self._operand(arrangement, side)[choice] for side, choice in enumerate(choices)]
         dot = Einsum(self.op, operands, labels, self._axes(arrangement, _BATCH, _LHS, _RHS))
         return [(dot.swapped() if self._latched(arrangement) == _LHS else dot).build()]
-
-
-class Windowed(Node):
-    """A convolution or the like. Each array keeps its lanes, and its other dimensions follow the order of the loops."""
-
-    def __init__(self, op: xla.Op, target: tpu.Target) -> None:
-        nest = op.indexing()
-        assert nest is not None
-        super().__init__([op], nest.sizes, target)
-        self.op, self.maps = op, nest.maps
-        # A dimension that slides belongs to its longer loop, which is the position and not the tap.
-        self.loops = [
-            [max(index.variables, key=lambda loop: (nest.sizes[loop], -loop), default=None) for index in indices]
-            for indices in nest.maps
-        ] + [list(range(nest.kept))]
-        self.shapes = [*op.shapes, op.shape]
-
-    def _order(self, arrangement: Arrangement, array: int) -> list[int]:
-        """Orders the dimensions of an operand, or of the result, which is array -1."""
-        loops, places = self.loops[array], {axis[0].dim: place for place, axis in enumerate(arrangement)}
-        major = list(range(len(loops)))[:-1]
-        if arrangement != self.start:
-            major.sort(key=lambda d: places.get(loops[d], -1))
-        return [*major, len(loops) - 1][: len(loops)]
-
-    def _flat(self, arrangement: Arrangement, array: int) -> Arrangement:
-        dims = self.shapes[array].dims
-        return flattened(tuple(plain(dims)[d] for d in self._order(arrangement, array)), dims)
-
-    def gives(self, arrangement: Arrangement, value: SSAValue) -> Arrangement:
-        return self._flat(arrangement, -1)
-
-    def wants(self, arrangement: Arrangement, use: Use) -> list[Arrangement]:
-        return [self._flat(arrangement, use.index)]
-
-    def _following(self, array: int, flat: Arrangement) -> Arrangement | None:
-        dims = self.shapes[array].dims
-        if not (found := unflattened(flat, dims)):
-            return None
-        loops = [self.loops[array][axis[0].dim] for axis in with_own_axes(found, range(len(dims)), dims)]
-        return self._ending_with([loop for loop in loops if loop is not None])
-
-    def _ending_with(self, loops: list[int]) -> Arrangement:
-        return tuple(self.start[loop] for loop in (*(n for n in range(len(self.dims)) if n not in loops), *loops))
-
-    def to_give(self, now: Arrangement, value: SSAValue, flat: Arrangement) -> Arrangement | None:
-        return self._following(-1, flat)
-
-    def to_take(self, now: Arrangement, use: Use, flat: Arrangement) -> Arrangement | None:
-        return self._following(use.index, flat)
-
-    def is_wasteful(self, now: Arrangement) -> bool:
-        return True
-
-    def variants(self, now: Arrangement) -> list[Arrangement]:
-        loops = [loop for loop in max(zip(self.shapes, self.loops), key=lambda x: x[0].size)[1] if loop is not None]
-        return [self._ending_with([*(n for n in loops[:-1] if n != row), row, loops[-1]]) for row in loops[:-1]]
-
-    def cycles(self, arrangement: Arrangement) -> float:
-        orders = [self._order(arrangement, array) for array in range(len(self.shapes))]
-        shapes = [shape.with_dims(shape.dims[d] for d in order) for shape, order in zip(self.shapes, orders)]
-        largest = max(shapes, key=lambda shape: shape.size)
-        padding = registers_of(largest) * SUBLANES * LANES / largest.size
-        flops, is_stencil = 2 * padding * math.prod(self.dims), isinstance(self.op, xla.StencilOp)
-        cycles = rates.vector(self.chip, flops / (SUBLANES * LANES)) if is_stencil else rates.matrix(self.chip, flops)
-        for indices, order, shape in zip(self.maps, orders, shapes):
-            if shape.rank > 1:
-                taps = math.prod(sorted(self.dims[loop] for loop in indices[order[-2]].variables)[:-1])
-                cycles += taps * displaced(shape, indices[order[-2]], None, self.chip)
-        return cycles / self.target.cores + self.storing(shapes[-1].dims)
-
-    def rebuilt(self, op: xla.Op, arrangement: Arrangement, operands: list[Tensor], choices: list[int]) -> list[Tensor]:
-        operands = [x.transpose(inverse(self._order(arrangement, place))) for place, x in enumerate(operands)]
-        return [operands[0].builder.rebuild(op, operands, op.shape)[0].transpose(self._order(arrangement, -1))]

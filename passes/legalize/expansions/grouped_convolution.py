@@ -1,10 +1,13 @@
 """Convolutions of floats with groups, as window products in which the group is one more loop."""
 
+import numpy as np
+
 from ....dialects import xla
 from ....dialects.builder import Builder
 from ....dialects.tensor import Tensor
 from ....dialects.windows import Label, WindowProduct
-from ....support.shapes import BF16, F32
+from ....support.shapes import BF16, F32, I32
+from ....targets.chip import LANES
 from ...lowerings import Lowering, cheapest
 from .table import RULES
 
@@ -17,14 +20,17 @@ def _split(x: Tensor, labels: tuple[Label, ...], dim: int, groups: int) -> tuple
     return x.reshape(sizes), (*labels[:dim], _GROUP, *labels[dim:])
 
 
-def _group_by_group(product: WindowProduct, dim: int, groups: int) -> Tensor:
-    """Multiplies each group on the matrix unit."""
+def _in_groups(product: WindowProduct, dim: int, groups: int) -> WindowProduct:
+    """Cuts the output features, and that dimension of the input, into groups that have a loop of their own."""
     lhs, lhs_labels = _split(product.lhs, product.lhs_labels, dim, groups)
     rhs, rhs_labels = _split(product.rhs, product.rhs_labels, product.rhs.rank - 1, groups)
     *places, (features, count) = product.result.items()
     result = dict([*places, (_GROUP, groups), (features, count // groups)])
-    grouped = product._replace(lhs=lhs, rhs=rhs, lhs_labels=lhs_labels, rhs_labels=rhs_labels, result=result)
-    return grouped.on_matrix_unit().reshape(product.result.values())
+    return product._replace(lhs=lhs, rhs=rhs, lhs_labels=lhs_labels, rhs_labels=rhs_labels, result=result)
+
+
+def _group_by_group(product: WindowProduct, dim: int, groups: int) -> Tensor:
+    return _in_groups(product, dim, groups).on_matrix_unit().reshape(product.result.values())
 
 
 def _channel_by_channel(product: WindowProduct, dim: int, groups: int) -> Tensor:
@@ -33,11 +39,18 @@ def _channel_by_channel(product: WindowProduct, dim: int, groups: int) -> Tensor
     outputs = product.result[features]
     if x.dims[dim] == groups == outputs:
         return product._replace(lhs_labels=(*labels[:dim], features, *labels[dim + 1 :])).on_vector_unit()
-    x, labels = _split(x, labels, dim, groups)
-    order = [dim + 1, *(d for d in range(x.rank) if d not in (dim, dim + 1)), dim]
-    x, labels = x.transpose(order), (*(labels[d] for d in order[:-1]), features)
-    x = x.broadcast((*x.dims, outputs // groups), range(x.rank)).reshape((*x.dims[:-1], outputs))
-    return product._replace(lhs=x, lhs_labels=labels).on_vector_unit()
+    inputs, each = x.dims[dim] // groups, outputs // groups
+    # A permutation reaches only 128 lanes, so the groups are cut into parts that fit.
+    together = max(n for n in range(1, groups + 1) if groups % n == 0 and (n * max(inputs, each) <= LANES or n == 1))
+    order, inner = [*(d for d in range(x.rank) if d != dim), dim], labels[dim]
+    product = product._replace(lhs=x.transpose(order), lhs_labels=tuple(labels[d] for d in order))
+    parts = product if together == groups else _in_groups(product, x.rank - 1, groups // together)
+    sources = np.arange(together * each) // each * inputs + np.arange(inputs)[:, None]
+    table, indices = parts.lhs, x.builder.constant(sources, I32)
+    places = {"dim": table.rank - 1, "dims": range(1, table.rank), "index_dims": (0, table.rank)}
+    copies = x.builder.op(xla.LookupOp, [table, indices], **places)
+    parts = parts._replace(lhs=copies, lhs_labels=(inner, *parts.lhs_labels[:-1], features))
+    return parts.on_vector_unit().reshape(product.result.values())
 
 
 @RULES.on(xla.ConvolutionOp)

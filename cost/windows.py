@@ -1,0 +1,47 @@
+"""What a whole convolution costs on each unit, depending on what its arrays have on their lanes."""
+
+from functools import cache
+
+from ..analysis.vmem import registers
+from ..dialects import xla
+from ..targets.chip import Chip
+from .feeds import OperandBlock
+from .matmul import transposing_cycles
+from .product import Contraction
+from .stencil import stencil_axes, stencil_cycles
+
+_IMPOSSIBLE = 1e15
+"""The price of what a unit cannot do. It is finite, so that differences between prices stay numbers."""
+_WIDENING = 1.5
+"""The cycles for storing a register of a stencil's operand as f32, or for reading back one of its results."""
+
+
+class WindowPrices:
+    def __init__(self, op: xla.ConvolutionOp | xla.WindowProductOp, chip: Chip) -> None:
+        self.nest, self.shapes, self.chip, self.passes = op.indexing(), list(op.shapes), chip, op.passes
+        self.contraction = Contraction(op) if isinstance(op, xla.ContractionOp) else None
+        self.by_unit = cache(self._by_unit)
+
+    def _by_unit(self, lhs_lane: int, rhs_lane: int, row: int | None, lane: int) -> tuple[float, float]:
+        """Gives the cycles on the matrix unit and on the vector unit. `row` and `lane` are the result's dimensions."""
+        lanes = [d if x.dims[d] > 1 else None for x, d in zip(self.shapes, (lhs_lane, rhs_lane))]
+        return self._on_matrix_unit(lanes, row, lane), self._on_vector_unit(lanes, lane)
+
+    def _on_matrix_unit(self, lanes: list[int | None], row: int | None, lane: int) -> float:
+        if self.contraction is None:
+            return _IMPOSSIBLE
+        operands, sizes = (
+            [OperandBlock(x.dims, d, 0, 1) for x, d in zip(self.shapes, lanes)],
+            self.contraction.nest.sizes,
+        )
+        return self.passes * self.contraction.cycles(sizes, operands, row, lane if sizes[lane] > 1 else None, self.chip)
+
+    def _on_vector_unit(self, lanes: list[int | None], lane: int) -> float:
+        nest, chip = self.nest, self.chip
+        if any(dict(index.terms).get(lane, 1) > 1 for index in nest.maps[0]):
+            return _IMPOSSIBLE
+        cycles = stencil_cycles(nest, nest.sizes, stencil_axes(nest, nest.sizes, lane=lane), chip)
+        for number, (x, natural) in enumerate(zip(self.shapes, lanes)):
+            d = nest.dim_of(lane, number)
+            cycles += _WIDENING * registers(x.dims, d) + transposing_cycles(x, natural, d, chip)
+        return cycles + _WIDENING * registers(nest.sizes[: nest.kept], lane)
