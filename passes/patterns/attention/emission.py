@@ -10,9 +10,12 @@ from ....dialects import xla
 from ....dialects.builder import Builder
 from ....dialects.tensor import Tensor
 from ....support.shapes import Shape
-from ....targets.chip import LANES
+from ....targets.chip import LANES, SUBLANES
 from .axes import Axes, Axis, Labels, Laid, flat, sizes
 from .terms import Term
+
+_COST_OF_A_CROSSING = 2
+"""Taking a register's maxima and sums across the lanes costs as much as all the work on this many of scores."""
 
 
 class Emission:
@@ -106,7 +109,8 @@ class Emission:
 
 def queries_suit_the_lanes(queries: int, keys: int) -> bool:
     """Whether to put the queries on the lanes. No maximum or sum then crosses lanes, which is worth some padding."""
-    return queries > LANES // 2 and registers((keys, queries)) <= 1.3 * registers((queries, keys))
+    crossings = _COST_OF_A_CROSSING * registers((queries, 1))
+    return queries >= SUBLANES and registers((keys, queries)) <= registers((queries, keys)) + crossings
 
 
 def _before_views(value: SSAValue) -> SSAValue:
