@@ -8,6 +8,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects import tpu
 from ..dialects.fingerprint import digest, location_digest, structure_digest
 from ..passes import remarks
 from ..passes.manager.hooks import Hook, PassLog
@@ -118,7 +119,7 @@ class Compilation:
     def _from_module(self, module: ModuleOp, manager: PassManager, structure: str) -> Image:
         from ..cost.work.roofline import moved_bytes, share_out
         from ..passes.patterns import fused_patterns
-        from ..reports.figures import kernel_metadata, modelled_microseconds, work_metadata
+        from ..reports.figures import fusion_bounds, kernel_metadata, modelled_microseconds, work_metadata
         from .branch_profile import scheduled
         from .measures import PlanRecord, WorkCount
 
@@ -139,9 +140,11 @@ class Compilation:
         }
         metadata |= {"moved_bytes": moved} if (moved := moved_bytes(module)) else {}
         shares = share_out(count.work, module)
+        bounds = fusion_bounds(module, shares)
         module = scheduled(module, manager, options)
         manager.progress.activity = "the linker"
-        metadata |= {"passes": log.passes, "kernels": kernel_metadata(module, plan.launches, shares)}
+        metadata |= {"passes": log.passes, "kernels": kernel_metadata(module, plan.launches, shares, bounds)}
+        plan.remark_on_slow_kernels(metadata["kernels"], tpu.target_of(module).chip)
         if plan.steering:
             metadata[STEERING] = plan.steering
         return link(module, metadata | work_metadata(count.work, shares))

@@ -10,6 +10,7 @@ from ..passes.manager.profile import PassProfile
 from ..reports.assumptions import assumption_statistics, assumptions_made, untimed_row
 from ..reports.kernels import kernel_statistics
 from ..reports.links import link_statistics
+from ..reports.slow_kernels import slow_in_run
 from ..reports.statistics import static_statistics, timed_statistics
 from ..runtime.assembler import disassemble
 from ..runtime.directives import REPEATED
@@ -195,6 +196,7 @@ class Executable:
         stats = timed_statistics(image, outcome.cycles, outcome.hbm_bytes, data_dependent, outcome.activity)
         stats |= assumptions | static_statistics(image, self._kernels)
         stats |= link_statistics(image, self._kernels, outcome.traffic)
+        stats["slow_kernels"] = slow_in_run(image.metadata.get("kernels", {}), outcome.activity, image.chip)
         if per_kernel:
             stats["per_kernel"] = kernel_statistics(image, self._kernels, outcome.activity)
         return stats

@@ -1,15 +1,20 @@
 """Hooks that take from the IR what an executable's statistics need, while the IR still says it."""
 
+from collections import Counter, defaultdict
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ..cost.launches import KernelPlans
 from ..cost.work.roofline import UsefulWork, useful_work
 from ..dialects import tpu
 from ..dialects.nesting import ops_in
+from ..passes import remarks
 from ..passes.codegen.steering import steering_record
 from ..passes.manager.hooks import Hook
+from ..reports.slow_kernels import Known, against_its_bound, slow_kernels
+from ..targets.chip import Chip
 
 
 class PlanRecord(Hook):
@@ -18,11 +23,25 @@ class PlanRecord(Hook):
     def __init__(self) -> None:
         self.launches: list[tpu.LaunchOp] = []
         self.steering: dict[str, Any] | None = None
+        self._runs, self._cycles = Counter[str](), defaultdict[str, float](float)
 
     def before_stage(self, stage: str, module: ModuleOp) -> None:
         if stage == "lowered":
             self.launches = ops_in(module, tpu.LaunchOp)
             self.steering = steering_record(module)
+            plans = KernelPlans(module)
+            for launch in self.launches if remarks.wanted() else ():
+                self._runs[launch.kernel] += plans.repetitions(launch)
+                self._cycles[launch.kernel] += plans.repetitions(launch) * plans.cycles(launch)
+
+    def remark_on_slow_kernels(self, known: Known, chip: Chip) -> None:
+        """Goes by the plans' cycles, as nothing has been simulated yet."""
+        first = {launch.kernel: launch for launch in reversed(self.launches)}
+        with remarks.by("kernel-bounds"):
+            for row in slow_kernels(known, self._runs, self._cycles, chip):
+                remarks.remark(
+                    first[row["name"]], "missed", f"{row['name']} takes an estimated {against_its_bound(row)}"
+                )
 
 
 class WorkCount(Hook):

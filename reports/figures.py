@@ -14,6 +14,7 @@ from ..analysis.trip_counts import Repeats, counted
 from ..cost import fusion as cost
 from ..cost import rates
 from ..cost.loops import tiling_of
+from ..cost.work.bounds import Bound, bound_of
 from ..cost.work.roofline import Share, Shares, UsefulWork
 from ..dialects import tpu, xla
 from ..dialects.locations import positions
@@ -51,7 +52,19 @@ def _kernel_work(launches: Sequence[tpu.LaunchOp], shares: Shares) -> dict[str, 
     }
 
 
-def kernel_metadata(scheduled: ModuleOp, launches: Sequence[tpu.LaunchOp], shares: Shares) -> dict[str, dict[str, Any]]:
+def fusion_bounds(optimized: ModuleOp, shares: Shares) -> dict[str, Bound]:
+    """The bound of one launch of each fusion, by its label."""
+    target, bounds = tpu.target_of(optimized), dict[str, Bound]()
+    for fusion in ops_in(optimized, xla.FusionOp):
+        share = shares.get(fusion.label, Share())
+        bound = bound_of(fusion, share.flops / max(share.runs, 1), target)
+        bounds[fusion.label] = max(bound, bounds.get(fusion.label, bound))
+    return bounds
+
+
+def kernel_metadata(
+    scheduled: ModuleOp, launches: Sequence[tpu.LaunchOp], shares: Shares, bounds: dict[str, Bound]
+) -> dict[str, dict[str, Any]]:
     """Collects the facts about each kernel that its machine code no longer holds."""
     work = _kernel_work(launches, shares)
     launches_of: dict[str, list[tpu.LaunchOp]] = {}
@@ -66,6 +79,8 @@ def kernel_metadata(scheduled: ModuleOp, launches: Sequence[tpu.LaunchOp], share
             "positions": list(dict.fromkeys(places))[:_MOST_POSITIONS],
             "spills": code.spills,
         } | work.get(code.symbol, {})
+        if bound := max((bounds[label] for op in own if (label := op.origin or op.kernel) in bounds), default=None):
+            table[code.symbol] |= {"bound_cycles": round(bound.cycles), "bound_by": bound.work}
     return table
 
 

@@ -1,6 +1,6 @@
 """Prints a short summary of the statistics to the terminal."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
 from rich.console import Console
@@ -9,8 +9,9 @@ from rich.text import Text
 
 from ..support.errors import printable
 from .assumptions import qualification, sentences
+from .slow_kernels import against_its_bound
 
-_MOST_ADVICE = 3
+_MOST_ADVICE = _MOST_SLOW_KERNELS = 3
 _HOW_TO_GIVE = "give values with --given NAME=VALUE or --inputs=some.npz, or in Python as estimate({NAME: VALUE})"
 
 
@@ -46,6 +47,16 @@ def print_summary(stats: dict[str, Any], stream: TextIO) -> None:
     for placed in stats["host_placements"]:
         where = f" at {placed['location']}" if placed["location"] else ""
         _print_rows([("", f"  {placed['op']}{where}: {placed['reason']}")], stream)
+    _print_rows(_slow_kernels(stats["slow_kernels"]), stream)
+
+
+def _slow_kernels(rows: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    for row in rows[:_MOST_SLOW_KERNELS]:
+        where = f" at {row['positions'][0]}" if row["positions"] else ""
+        yield "slow kernel", f"{row['name']}{where} takes {against_its_bound(row)}"
+    if rest := rows[_MOST_SLOW_KERNELS:]:
+        time = sum(row["microseconds"] for row in rest)
+        yield "", f"{len(rest)} more take {time:,.1f} us; the statistic slow_kernels lists them"
 
 
 def print_findings(figures: dict[str, Any], stream: TextIO) -> None:
