@@ -14,13 +14,13 @@ from .reshapes import only_splits, works_on_blocks
 MOST_OPS = 200
 MOST_RESULTS = 8
 MOST_PARTS_SELECTED = 4
-"""A fused concatenation reads every part for every element, so longer ones are written part by part."""
+"""A concatenation that is cut into tiles reads every part for every element, so longer ones are priced."""
 _MOST_LIVE_PER_REGISTER = 2
 """With up to this many live values for each register, spilling to VMEM costs less than a second kernel."""
 
-NESTS = (xla.ContractionOp, xla.StencilOp, xla.ReductionOp)
+NESTS = (xla.ContractionOp, xla.StencilOp, xla.ReduceOp, xla.ReduceWindowOp, xla.ReduceSegmentsOp)
 """These ops are loop nests that sum or combine along some of their loops."""
-HEAVY = (*NESTS, xla.TakeOp, xla.LookupOp)
+HEAVY = (*NESTS, xla.TakeOp, xla.LookupOp, xla.ScanOp)
 INDEXED = (xla.TakeOp, xla.DynamicSliceOp, xla.InPlaceOp)
 
 

@@ -22,6 +22,7 @@ from .feeds import OperandBlock, Sizes
 from .lookups import plan_lookup, plan_segments
 from .matmul import plan_product, transposing_cycles
 from .product import Contraction
+from .scans import plan_scan
 from .stages import Stages
 from .stencil import stencil_axes
 
@@ -264,6 +265,8 @@ class _Step:
             self._combine_rows(block, op)
         elif isinstance(op, xla.LookupOp):
             self._look_up(block, op)
+        elif isinstance(op, xla.ScanOp):
+            self._scan(block, op)
         elif isinstance(op, xla.ReductionOp):
             self._reduce(block)
         elif isinstance(op, xla.TakeOp):
@@ -350,6 +353,16 @@ class _Step:
         self._read(op.operands[0], rows, len(rows) - 1, runs, (op,))
         self._read_indices(op, op.operands[2], ids, None, runs)
         self.vmem += (plan.copies + (plan.copies > 1)) * words_bytes(dims) + words_bytes(rows)
+
+    def _scan(self, block: Block, op: xla.ScanOp) -> None:
+        dims, runs = block.dims, block.runs
+        plan = plan_scan(dims, op.dim, self._lane(op.inputs[0], dims), self.chip)
+        self._sweep(op, runs, plan.combinations * sum(map(vector_slots, op.body.ops)), plan.registers * len(op.results))
+        for value, result in zip(op.inputs, op.results):
+            self._read(value, dims, plan.lane, runs, (op,))
+            self.vmem += plan.registers * VREG_BYTES
+            for lane in self.wanted[op]:
+                self._turn(result, Shape(tuple(dims), F32), plan.lane, _spread(dims, lane), runs)
 
     def _reduce(self, block: Block) -> None:
         (op, dims, (sizes, *_), reduced, runs), chip = block, self.chip

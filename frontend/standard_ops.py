@@ -86,6 +86,11 @@ def _reduce_segments(op: xla.ReduceSegmentsOp, b: Builder, rows: Tensor, init: T
     )
 
 
+@RULES.on(xla.ScanOp)
+def _scan(op: xla.ScanOp, b: Builder, *operands: Tensor) -> list[Tensor]:
+    return b.ops(xla.ReduceWindowOp, operands, regions=[op.regions[0].clone()], **op.window_fields)
+
+
 def _is_zero(x: Tensor) -> bool:
     return isinstance(op := x.value.owner, xla.ConstantOp) and not (op.literal.elided or any(op.literal.content))
 

@@ -73,9 +73,15 @@ def _merge_exchanges(n: int) -> Iterator[tuple[Array, Array]]:
 
 @meaning(xla.ApproxTopKOp)
 def _approx_top_k(op: xla.ApproxTopKOp, *operands: Array) -> list[Array]:
-    """Returns the exact top k, which meets any recall target."""
-    ordered = _sort(op, *operands[: len(op.results)])
-    return [np.take(x, np.arange(op.shape.dims[op.dim]), op.dim) for x in ordered]
+    inputs, length = operands[: len(op.results)], op.shape.dims[op.dim]
+    if op.keeps_largest is None or not op.shape.size:  # the exact top k meets any recall target
+        return [np.take(x, np.arange(length), op.dim) for x in _sort(op, *inputs)]
+    order = _total_order(np.moveaxis(inputs[0], op.dim, -1), op.keeps_largest)
+    ranks, n = np.argsort(order), order.shape[-1]
+    padded = np.pad(ranks, [(0, 0)] * (ranks.ndim - 1) + [(0, -n % op.candidates)], constant_values=n)
+    best = padded.reshape(*ranks.shape[:-1], -1, op.candidates).min(-2)
+    places = np.take_along_axis(order, np.sort(best)[..., :length] if op.aggregate else best, -1)
+    return [np.take_along_axis(x, np.moveaxis(places, -1, op.dim), op.dim) for x in inputs]
 
 
 @meaning(xla.SortOp)
@@ -90,11 +96,16 @@ def _sort(op: xla.SortOp | xla.ApproxTopKOp, *operands: Array) -> list[Array]:
     return [np.moveaxis(np.take_along_axis(x, order, -1), -1, op.dim) for x in rows]
 
 
-@meaning(xla.TopKOp)
-def _top_k(op: xla.TopKOp, x: Array) -> list[Array]:
+def _total_order(x: Array, largest: bool) -> Array:
+    """The places of each row's elements, from the largest or the smallest. Equal ones keep their order."""
     keys = x
     if kind(x.dtype) == "f":
         bits, sign = x.view(unsigned_like(x.dtype)), 1 << (8 * x.itemsize - 1)
         keys = np.where(bits >= sign, ~bits, bits | sign)
-    order = np.argsort(~keys if op.largest else keys, kind="stable")[..., : op.k]
+    return np.argsort(~keys if largest else keys, kind="stable")
+
+
+@meaning(xla.TopKOp)
+def _top_k(op: xla.TopKOp, x: Array) -> list[Array]:
+    order = _total_order(x, op.largest)[..., : op.k]
     return [np.take_along_axis(x, order, -1), order]

@@ -40,3 +40,22 @@ def _reduce_window(op: xla.ReduceWindowOp, *operands: Array) -> list[Array]:
         else:
             totals = apply_region(op.body, totals + [x[seen] for x in arrays])
     return totals
+
+
+@meaning(xla.ScanOp)
+def _scan(op: xla.ScanOp, *operands: Array) -> list[Array]:
+    inputs, inits = operands[: len(op.results)], operands[len(op.results) :]
+    way = -1 if op.reverse else 1
+    rows = [np.moveaxis(x, op.dim, 0)[::way] for x in inputs]
+
+    def extended(totals: list[Array], more: list[Array]) -> list[Array]:
+        return apply_region(op.body, more + totals if op.reverse else totals + more)
+
+    if op.combiner is xla.AddOp and kind(inputs[0].dtype) == "f":  # one rounding for each total
+        rows = [widened(rows[0]).cumsum(0, F64) + inits[0].astype(F64)]
+    else:
+        for distance in (1 << level for level in range(max(len(rows[0]) - 1, 0).bit_length())):
+            ends = extended([x[:-distance] for x in rows], [x[distance:] for x in rows])
+            rows = [np.concatenate([x[:distance], end]) for x, end in zip(rows, ends)]
+        rows = extended([np.broadcast_to(init, rows[0].shape) for init in inits], rows)
+    return [np.moveaxis(x[::way], 0, op.dim) for x in rows]

@@ -15,22 +15,21 @@ from .base import (
     flag,
     integer,
     integers,
-    lowering,
     require,
     require_dims,
     require_lengths,
     require_signature,
     scalars,
+    yielded,
 )
-from .elementwise import BinaryOp
+from .elementwise import BinaryOp, CompareOp
 from .index_maps import Indexing
 from .movement import index_batch, require_fits
 from .reduction import combiner_of, window_count
 from .traits import HasScalarFunctions
 
 if TYPE_CHECKING:
-    from ..builder import Builder
-    from ..tensor import Tensor
+    pass
 
 
 def _require_one_size(shapes: Sequence[Shape], what: str) -> None:
@@ -239,6 +238,22 @@ class ApproxTopKOp(Op, name="xla.approx_top_k"):
         halvings = min(max(per_bin, 1).bit_length() - 1, (length // unit - 1).bit_length())
         return halvings, ceil_div(ceil_div(length, unit), 1 << halvings) * unit if per_bin > 1 else length
 
+    @property
+    def candidates(self) -> int:
+        """How many bins the elements are dealt into, one after another. Only the best of each bin can be a result."""
+        if not self.aggregate:
+            return self.shape.dims[self.dim]
+        length = self.shapes[0].dims[self.dim]
+        return length if self.portable else min(max(self.partial_reduction[1], self.k), length)
+
+    @property
+    def keeps_largest(self) -> bool | None:
+        """Whether the region is `>` or `<` on the first input, as JAX writes it. Any other region gives None."""
+        compare = yielded(self.body)[0].owner
+        if not isinstance(compare, CompareOp) or tuple(compare.operands) != self.body.args[:2]:
+            return None
+        return {"GT": True, "LT": False}.get(compare.direction)
+
     def infer(self) -> list[Shape]:
         shapes, count = self.shapes, len(self.operands) // 2
         inputs = shapes[:count]
@@ -257,9 +272,3 @@ class ApproxTopKOp(Op, name="xla.approx_top_k"):
 
     def indexing(self) -> Indexing:
         return Indexing.in_step(self.shape, self.shapes, [self.dim])
-
-    @lowering
-    def by_sorting(self, builder: "Builder", *operands: "Tensor") -> "list[Tensor]":
-        """Computes the exact top k, which meets any recall target."""
-        ordered = builder.ops(SortOp, operands[: len(self.results)], regions=[self.regions[0].clone()], dim=self.dim)
-        return [x.slice_in(self.dim, 0, self.shape.dims[self.dim]) for x in ordered]

@@ -1,12 +1,25 @@
 """Ops that combine elements with the scalar function in their region."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from xdsl.ir import Block, SSAValue
 from xdsl.irdl import region_def, traits_def, var_operand_def
 
 from ...support.shapes import Shape
-from .base import TENSOR, Op, integers, require, require_dims, require_lengths, require_signature, scalars, yielded
+from .base import (
+    TENSOR,
+    Op,
+    flag,
+    integer,
+    integers,
+    require,
+    require_dims,
+    require_lengths,
+    require_signature,
+    scalars,
+    yielded,
+)
 from .elementwise import BinaryOp
 from .index_maps import ANYWHERE, Indexing, loop, numbered
 from .traits import HasScalarFunctions
@@ -95,3 +108,34 @@ class ReduceWindowOp(ReductionOp, name="xla.reduce_window"):
             for d, (n, stride, low, spread, gap) in rows
         ]
         return Indexing.of(self.shape, [indices] * count + [[]] * count, self.window)
+
+
+class ScanOp(ReductionOp, name="xla.scan"):
+    """Combines each element with all before it along `dim`, or with `reverse` all after it, keeping their order.
+
+    The region must be associative, and the initial values its identity.
+    """
+
+    dim = integer()
+    reverse = flag()
+
+    def infer(self) -> list[Shape]:
+        inputs = self.input_shapes()
+        require_dims([self.dim], inputs[0].rank, "dim")
+        return inputs
+
+    def indexing(self) -> Indexing:
+        return Indexing.in_step(self.shape, self.shapes, [self.dim])
+
+    @property
+    def window_fields(self) -> dict[str, Any]:
+        """The fields of the `xla.reduce_window` that does the same."""
+        reach = [max(n - 1, 0) * (d == self.dim) for d, n in enumerate(self.shape.dims)]
+        ones, none = [1] * len(reach), [0] * len(reach)
+        ends = {"low": none, "high": reach} if self.reverse else {"low": reach, "high": none}
+        return ends | {
+            "window": [n + 1 for n in reach],
+            "strides": ones,
+            "base_dilation": ones,
+            "window_dilation": ones,
+        }

@@ -243,6 +243,8 @@ class Body:
                 return max(
                     map(axes, op.operands), key=lambda found: 2 * (found[1] is not None) + (found[0] is not None)
                 )
+            if isinstance(op, xla.TransposeOp) and self._loops and not loops_around(op):
+                return None, None  # one transpose serves all the trips
             if not (sources := followed_dims(op)):
                 return None, None
             sublane, lane = axes(op.operands[0])

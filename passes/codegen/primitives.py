@@ -20,6 +20,7 @@ from .emitter import Emitter, as_affine
 from .lookups import lower_lookup
 from .reduction import lower_reduction
 from .riders import lower_contraction, lower_reduce, write_from_matmul
+from .scans import lower_scan
 from .segment_sums import lower_reduce_segments
 from .stencils import lower_stencil
 from .stores import fill_together
@@ -100,6 +101,7 @@ PRIMITIVES.update({
     xla.WindowDotOp: lower_contraction,
     xla.StencilOp: lower_stencil,
     xla.ReduceSegmentsOp: lower_reduce_segments,
+    xla.ScanOp: lower_scan,
     xla.LookupOp: lower_lookup,
     xla.TakeOp: _lower_take,
     tpu.PutOp: _lower_put,

@@ -80,3 +80,61 @@ def test_argmax_gives_the_first_nan(dim):
 
     x = np.where(random(37, 300, seed=1) > 1.5, np.nan, random(37, 300))
     check(argmax, [x], [x.argmax(dim)])
+
+
+def ties_and_extremes(rows, n):
+    x = np.round(random(rows, n) * 4)
+    x[0], x[-1, ::7], x[-1, 1::50] = -np.inf, np.inf, np.nan
+    return x + 0  # no negative zeros, which NumPy's order does not know
+
+
+@pytest.mark.parametrize(("rows", "n", "k"), [(3, 5003, 20), (130, 40, 6)])
+def test_top_k_of_long_rows_and_of_many_short_ones(rows, n, k):
+    x = ties_and_extremes(rows, n)
+    order = np.argsort(-np.nan_to_num(x, nan=1e9, posinf=1e8), kind="stable")[:, :k]
+    check(lambda g, x: g.ops(xla.TopKOp, [x], k=k), [x], [np.take_along_axis(x, order, 1), order])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64])
+def test_top_k_finds_the_last_keys_of_their_type(dtype):
+    x = np.full((2, 3001), np.iinfo(dtype).min, dtype)
+    x[1, 2900::30] = 5
+    order = np.argsort(~x, kind="stable")[:, :40]
+    check(lambda g, x: g.ops(xla.TopKOp, [x], k=40), [x], [np.take_along_axis(x, order, 1), order], simulate=False)
+
+
+@pytest.mark.parametrize("part", [slice(2, 9), slice(-9, None)])
+def test_one_end_of_a_sort_keeps_the_order_of_ties(part):
+    x, (start, limit, _) = integers(-40, 40, 3000, 2), part.indices(3000)
+    order = np.argsort(np.abs(x), 0, kind="stable")[part]
+
+    def program(g, x):
+        ordered = g.sort([x, g.iota(x.dims, 0)], 0, lambda a, b, *_: abs(a) < abs(b))
+        return [each.slice_in(0, start, limit) for each in ordered]
+
+    check(program, [x], [np.take_along_axis(x, order, 0), order], simulate=False)
+
+
+def approximate(g, x, k, **fields):
+    inits = [g.constant(np.float32(-np.inf)), g.constant(np.int32(-1))]
+    region = g.region([init.shape for init in inits for _ in range(2)], lambda a, b, *_: a > b)
+    return g.ops(xla.ApproxTopKOp, [x, g.iota(x.dims, 1), *inits], regions=[region], dim=1, k=k, **fields)
+
+
+def test_approximate_top_k_meets_its_recall():
+    x = random(40, 4000)
+    module = graph(lambda g, x: approximate(g, x, 20, recall=0.9), [x])
+    values, places = api.interpret(module, x)
+    recall = np.mean([np.isin(exact, found) for exact, found in zip(np.argsort(-x)[:, :20], places)])
+    assert 0.9 <= recall < 1 and np.all(np.diff(values) <= 0)
+    check(module, [x], [np.take_along_axis(x, places, 1), places])
+
+
+def test_long_rows_are_not_sorted_to_find_a_few_elements():
+    x = np.broadcast_to(np.float32(0), (8, 30_000))
+    programs = [
+        lambda g, x: approximate(g, x, 32),
+        lambda g, x: [g.sort([x.bitcast("i32")], 1, ascending)[0].slice_in(1, 0, 32)],
+    ]
+    for program in programs:
+        assert api.compile(graph(program, [x]), jobs=1, opt_level=1).estimate()["microseconds"] < 100

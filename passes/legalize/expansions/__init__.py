@@ -3,7 +3,7 @@
 from .table import RULES
 
 # isort: split
-from . import algorithms, empty, scans
+from . import algorithms, cumulative, empty
 
 # isort: split
 from . import (
@@ -12,12 +12,12 @@ from . import (
     grouped_convolution,
     indexing,
     movement,
+    ordering,
     ragged,
     random,
     reduction,
     scatter,
     select_and_scatter,
     sliced_convolution,
-    sort,
     special,
 )

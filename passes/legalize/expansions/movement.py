@@ -16,16 +16,28 @@ _MOST_PARTS_JOINED = 16
 
 @RULES.on(xla.PadOp)
 def _interior_padding(op: xla.PadOp, _: Builder, x: Tensor, fill: Tensor) -> Tensor | None:
-    """Pads a new dimension behind each element, and merges it in."""
     if not any(op.interior):
         return None
+    high = list(op.high)
     for d, gap in enumerate(op.interior):
-        before, n, after = x.dims[:d], x.dims[d], x.dims[d + 1 :]
-        if gap and n > 1:
-            high = [gap if e == d + 1 else 0 for e in range(x.rank + 1)]
-            spread = x.reshape((*before, n, 1, *after)).pad(fill, [0] * len(high), high)
-            x = spread.reshape((*before, n * (gap + 1), *after)).slice_in(d, 0, n * (gap + 1) - gap)
-    return x.pad(fill, op.low, op.high)
+        if gap and x.dims[d] > 1:
+            x, high[d] = _with_gaps(x, d, gap, fill), high[d] - gap
+    return x.pad(fill, op.low, high)
+
+
+def _with_gaps(x: Tensor, dim: int, gap: int, fill: Tensor) -> Tensor:
+    """Puts `gap` fills behind each element, by way of a new dimension."""
+    before, n, after = x.dims[:dim], x.dims[dim], x.dims[dim + 1 :]
+    if after:
+        high = [gap if d == dim + 1 else 0 for d in range(x.rank + 1)]
+        return (
+            x.reshape((*before, n, 1, *after))
+            .pad(fill, [0] * len(high), high)
+            .reshape((*before, n * (gap + 1), *after))
+        )
+    # A short last dimension would be mostly padding, while `xla-lower-gathers` has priced ways to repeat lanes.
+    repeated = x.broadcast((*x.dims, gap + 1), range(x.rank)).reshape((*before, n * (gap + 1)))
+    return (x.builder.iota(repeated.dims[-1:], 0) % (gap + 1)).eq(0).select(repeated, fill)
 
 
 def written_in_parts(parts: Sequence[Tensor], dim: int) -> Tensor:

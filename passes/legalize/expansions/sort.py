@@ -1,21 +1,17 @@
-"""Sorts and top-k. No element is fetched by its index, which would cost a DMA each."""
+"""Sorts. No element is fetched by its index, which would cost a DMA each."""
 
 from collections.abc import Sequence
 
-import numpy as np
 from xdsl.ir import Block
 
 from ....cost.expansions import ExpansionCosts
 from ....dialects import xla
-from ....dialects.builder import Builder
-from ....dialects.tensor import Tensor, extremes
-from ....support.shapes import I32, DType, Shape, kind, unsigned_like
-from .table import RULES
+from ....dialects.tensor import Tensor
+from ....support.shapes import I32, Shape, unsigned_like
 
 MOST_PAIRS_COUNTED = 1 << 24
 LONGEST_ALWAYS_COUNTED = 32
 """Up to either limit, comparing all pairs of a row beats the many kernels of a network."""
-MOST_ALWAYS_EXTRACTED = 4
 
 
 def _counts(shape: Shape, dim: int) -> bool:
@@ -39,8 +35,7 @@ def _precedes(comparator: Block, ours: Sequence[Tensor], theirs: Sequence[Tensor
     return came_first ^ came_first.builder.apply(comparator, pairs)[0]
 
 
-@RULES.on(xla.SortOp)
-def _sort(op: xla.SortOp, _: Builder, *operands: Tensor) -> Sequence[Tensor]:
+def sorted_whole(op: xla.SortOp, operands: Sequence[Tensor]) -> Sequence[Tensor]:
     if op.shape.dims[op.dim] == 1:
         return operands
     return (_sort_by_counting if _counts(op.shape, op.dim) else _sort_by_network)(op, operands)
@@ -99,49 +94,3 @@ def _sort_by_network(op: xla.SortOp, operands: Sequence[Tensor]) -> list[Tensor]
     schedule = [builder.constant(value, I32) for value in (top, top, 0, top)]
     carried = [*schedule, *operands, *([builder.iota(dims, dim)] if origin == count else [])]
     return builder.for_loop(_rounds(n), carried, exchange)[len(schedule) :][:count]
-
-
-def _mirrored(bits: Tensor) -> Tensor:
-    """Turns sign and magnitude into two's complement order, and back."""
-    return (bits < 0).select(bits ^ int(np.iinfo(bits.dtype).max), bits)
-
-
-def _to_keys(x: Tensor) -> Tensor:
-    return _mirrored(x.bitcast(f"i{8 * x.dtype.itemsize}")) if x.shape.kind == "f" else x
-
-
-def _from_keys(keys: Tensor, dtype: DType) -> Tensor:
-    return _mirrored(keys).bitcast(dtype) if kind(dtype) == "f" else keys
-
-
-@RULES.on(xla.TopKOp)
-def _top_k(op: xla.TopKOp, builder: Builder, x: Tensor) -> list[Tensor]:
-    last = x.rank - 1
-    keys = ~_to_keys(x) if op.largest else _to_keys(x)
-    if op.k <= (MOST_ALWAYS_EXTRACTED if _counts(x.shape, last) else _rounds(x.dims[last])):
-        keys, indices = _extract_smallest(keys, op.k)
-    else:
-        ordered = builder.sort([keys, builder.iota(x.dims, last)], last, lambda a, b, *_: a < b)
-        keys, indices = (row.slice_in(last, 0, op.k) for row in ordered)
-    return [_from_keys(~keys if op.largest else keys, x.dtype), indices]
-
-
-def _extract_smallest(keys: Tensor, k: int) -> list[Tensor]:
-    """Finds the k smallest keys in k passes, each taking the smallest key after the one before."""
-    builder, last, rows = keys.builder, keys.rank - 1, keys.dims[:-1]
-    lowest, highest = extremes(keys.dtype)
-
-    def spread(per_row: Tensor, length: int = keys.dims[last]) -> Tensor:
-        return per_row.broadcast((*rows, length), range(last))
-
-    def extract(turn: Tensor, key: Tensor, index: Tensor, found: Tensor, found_at: Tensor) -> list[Tensor]:
-        places = builder.iota(keys.dims, last)
-        remains = (places > spread(index)).select(keys >= spread(key), keys > spread(key))
-        key = remains.select(keys, highest).reduce(xla.MinimumOp, last)
-        index = (remains & keys.eq(spread(key))).select(places, keys.dims[last]).reduce(xla.MinimumOp, last)
-        now = builder.iota(found.dims, last).eq(turn)
-        return [key, index, now.select(spread(key, k), found), now.select(spread(index, k), found_at)]
-
-    shapes = [Shape(dims, dtype) for dims in (rows, (*rows, k)) for dtype in (keys.dtype, I32)]
-    starts = map(builder.full, (lowest, -1, 0, 0), shapes)
-    return builder.for_loop(k, list(starts), extract)[2:]

@@ -88,11 +88,11 @@ func.func @a_long_sort_loops(%x: tensor<5000xi32>) -> tensor<5000xi32> {
   func.return %y : tensor<5000xi32>
 }
 
-// CHECK-LABEL: @a_cumulative_sum_shifts
+// CHECK-LABEL: @a_cumulative_sum_is_a_scan
 // CHECK-NOT:     xla.reduce_window
-// CHECK:         xla.pad {{.*}} low = [12], high = [-12]
+// CHECK:         xla.scan {{.*}} dim = 0
 // CHECK-NOT:     xla.reduce_window
-func.func @a_cumulative_sum_shifts(%x: tensor<16xi32>) -> tensor<16xi32> {
+func.func @a_cumulative_sum_is_a_scan(%x: tensor<16xi32>) -> tensor<16xi32> {
   %zero = xla.constant dense<0> : tensor<i32>
   %y = xla.reduce_window %x, %zero, window = [16], strides = [1], low = [15], high = [0], base_dilation = [1], window_dilation = [1] : tensor<16xi32>, tensor<i32> -> tensor<16xi32> {
   ^bb0(%a: tensor<i32>, %b: tensor<i32>):
