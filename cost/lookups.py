@@ -18,9 +18,20 @@ _CYCLES_PER_INDEX = 2
 _MOST_COPIES = 8
 
 
+class LookupDims(NamedTuple):
+    sizes: Sequence[int]
+    entries: int
+    of_table: Sequence[int]
+    of_indices: Sequence[int]
+    """The dimensions of the result along which the table and the indices vary."""
+
+
+Method = Literal["selects", "permutes", "loads"]
+"""A tree of selects among the table's entries, a permutation of each of its panels, or a load for each index."""
+
+
 class LookupPlan(NamedTuple):
-    method: Literal["selects", "permutes", "loads"]
-    """A tree of selects among the table's entries, a permutation of each of its panels, or a load for each index."""
+    method: Method
     lane: int | None
     table_lane: int | None
     index_lane: int | None
@@ -30,35 +41,39 @@ class LookupPlan(NamedTuple):
 
 
 def plan_lookup(
-    op: xla.LookupOp, dims: Sequence[int], lanes: Sequence[int | None], wanted: int | None, chip: Chip
+    op: xla.LookupOp, sizes: Sequence[int], lanes: Sequence[int | None], wanted: int | None, chip: Chip
 ) -> LookupPlan:
-    """Plans a block of `dims`. The table and the indices come with these `lanes`, and a user wants that one."""
-    table = [dims[d] for d in op.dims]
-    table.insert(op.dim, op.shapes[0].dims[op.dim])
-    blocks = [op.shape.with_dims(table), Shape(tuple(dims[d] for d in op.index_dims), I32)]
+    """Plans a block of these sizes. The table and the indices come with these `lanes`, and a user wants that one."""
+    dims, table = LookupDims(sizes, op.shapes[0].dims[op.dim], op.dims, op.index_dims), [sizes[d] for d in op.dims]
+    table.insert(op.dim, dims.entries)
+    blocks = [op.shape.with_dims(table), Shape(tuple(sizes[d] for d in op.index_dims), I32)]
 
     def total(plan: LookupPlan) -> float:
         before = map(transposing_cycles, blocks, lanes, (plan.table_lane, plan.index_lane), [chip] * 2)
-        return plan.cycles + sum(before) + transposing_cycles(Shape(tuple(dims), F32), plan.lane, wanted, chip)
+        return plan.cycles + sum(before) + transposing_cycles(Shape(tuple(sizes), F32), plan.lane, wanted, chip)
 
-    choices = dict.fromkeys([wanted, *(d for d, n in enumerate(dims) if n > 1), None])
-    return min((plan for lane in choices for plan in _plans(op, dims, lane, chip)), key=total)
+    def plans(lane: int | None) -> Iterator[LookupPlan]:
+        index_lane = op.index_dims.index(lane) if lane in op.index_dims else None
+        for method, cycles in lookup_methods(dims, lane, chip):
+            table_lane = op.dim if method == "permutes" else xla.source_dim(op, lane)
+            yield LookupPlan(method, lane, table_lane, index_lane, cycles)
+
+    choices = dict.fromkeys([wanted, *(d for d, n in enumerate(sizes) if n > 1), None])
+    return min((plan for lane in choices for plan in plans(lane)), key=total)
 
 
-def _plans(op: xla.LookupOp, dims: Sequence[int], lane: int | None, chip: Chip) -> Iterator[LookupPlan]:
-    entries, table_lane = op.shapes[0].dims[op.dim], xla.source_dim(op, lane)
-    index_lane = op.index_dims.index(lane) if lane in op.index_dims else None
-    count = registers(dims, lane)
+def lookup_methods(dims: LookupDims, lane: int | None, chip: Chip) -> Iterator[tuple[Method, float]]:
+    """Yields the methods that work with this dimension of the result on the lanes, each with its cycles."""
+    count, entries = registers(dims.sizes, lane), dims.entries
     if entries <= _MOST_SELECTED:
         each = max(rates.vector(chip, entries + entries.bit_length()), (entries + 1) / chip.load_slots, 1)
-        yield LookupPlan("selects", lane, table_lane, index_lane, count * each)
-    if table_lane is None:
-        permuting = chip.xlu_latency + rates.transposing(chip, count * ceil_div(entries, LANES))
-        yield LookupPlan("permutes", lane, op.dim if entries > 1 else None, index_lane, permuting)
-    if index_lane is None:
-        row = [n if d not in op.index_dims else 1 for d, n in enumerate(dims)]
+        yield "selects", count * each
+    if lane not in dims.of_table:
+        yield "permutes", chip.xlu_latency + rates.transposing(chip, count * ceil_div(entries, LANES))
+    if lane not in dims.of_indices:
+        row = [1 if d in dims.of_indices else n for d, n in enumerate(dims.sizes)]
         each = row_registers(row, lane) * _CYCLES_PER_INDEX
-        yield LookupPlan("loads", lane, table_lane, None, math.prod(dims[d] for d in op.index_dims) * each)
+        yield "loads", math.prod(dims.sizes[d] for d in dims.of_indices) * each
 
 
 def row_registers(row: Sequence[int], lane: int | None) -> int:
