@@ -42,7 +42,7 @@ def _relabel(body: "Body", op: xla.Op, spot: Spot) -> Word:
 
 def _by_way_of(body: "Body", op: xla.Op, wanted: Spot, sublane: int | None, lane: int | None) -> Word:
     """Stores the result in VMEM with other axes than the wanted ones, and loads the wanted register from there."""
-    with body.stage(op.result):
+    with body.stage(op.result, lasting=True):
         array = body.temporary(op.shape, lane, sublane)
         whole = [Affine()] * op.shape.rank
         store_part(body.e, array, whole, op.shape.dims, partial(body.compute, op), body.stages.work(op.result), sublane)
