@@ -13,6 +13,7 @@ from ...dialects import tpu, xla
 from ...dialects.builder import Builder
 from ...dialects.modules import entry_function
 from ...support.shapes import inverse
+from .orders import is_always_padded
 
 Reshape = xla.ReshapeOp | xla.ReinterpretOp
 
@@ -22,9 +23,9 @@ class AssignLayouts(ModulePass):
     """Decides how each tensor lies in HBM, so that reshapes and transposed arguments cost nothing.
 
     A tensor is row-major in XLA's standard tiles, with two exceptions. An argument or a result takes the
-    dimension order that makes its transpose a view. And the tensors around a
-    reshape that no kernel can do on its blocks are linear: kernels then write and read them with strided DMA, and
-    the reshape is a view.
+    dimension order that makes its transpose a view, and is linear if every order would be mostly padding. And the
+    tensors around a reshape that no kernel can do on its blocks are linear: kernels then write and read them with
+    strided DMA, and the reshape is a view.
     """
 
     name = "xla-layouts"
@@ -36,6 +37,7 @@ class AssignLayouts(ModulePass):
         if self.orders:
             _order_arguments(function)
             _order_results(function)
+            _fold_ends(function)
         for block in list(graph_blocks(function)):
             for family in _reshape_families(block.ops):
                 if not all(map(is_view, family)):
@@ -48,10 +50,18 @@ def _reshape_families(ops: Iterable[Operation]) -> list[list[Reshape]]:
     families: dict[SSAValue, list[Reshape]] = {}
     sources: dict[SSAValue, SSAValue] = {}
     for op in ops:
-        if isinstance(op, Reshape) and not (needs_kernel(op) if isinstance(op, xla.ReshapeOp) else op.keeps_dims):
+        if isinstance(op, Reshape) and (_meets_a_folded_end(op) or not _runs_in_a_kernel(op)):
             sources[op.result] = source = sources.get(op.operand, op.operand)
             families.setdefault(source, []).append(op)
     return list(families.values())
+
+
+def _runs_in_a_kernel(op: Reshape) -> bool:
+    return needs_kernel(op) if isinstance(op, xla.ReshapeOp) else op.keeps_dims
+
+
+def _meets_a_folded_end(op: Reshape) -> bool:
+    return any(tpu.storage_of(x).linear and is_always_padded(xla.shape_of(x)) for x in (op.operand, op.result))
 
 
 def _copy_for(uses: list[Use], value: SSAValue, before: Operation) -> SSAValue:
@@ -88,6 +98,28 @@ def _make_linear(family: list[Reshape]) -> None:
             tpu.set_storage(value, tpu.Storage(linear=True))
             for use in [use for use in value.uses if _needs_tiles(use)]:
                 _copy_for([use], value, use.operation)
+
+
+def _fold_ends(function: FuncOp) -> None:
+    """Makes an argument or a result linear if it is reshaped anyway, and no order would spare it its padding."""
+    for arg in function.args:
+        chain = [arg]
+        while (user := chain[-1].get_user_of_unique_use()) and _is_ordered_view(user):
+            chain.append(user.results[0])
+        _fold(chain, user)
+    for result in xla.yielded(function.body.block):
+        chain = [result]
+        while isinstance(maker := chain[-1].owner, Operation) and _is_ordered_view(maker):
+            chain.append(maker.operands[0])
+        if all(value.has_one_use() for value in chain):
+            _fold(chain, maker)
+
+
+def _fold(chain: list[SSAValue], reshape: object) -> None:
+    is_reshaped = isinstance(reshape, xla.ReshapeOp) and reshape.kept_dims is None
+    if is_reshaped and is_always_padded(xla.shape_of(chain[0])) and not tpu.is_on_host(chain[0]):
+        for value in chain:
+            tpu.set_storage(value, tpu.storage_of(value)._replace(linear=True))
 
 
 def _order_arguments(function: FuncOp) -> None:

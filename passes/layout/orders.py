@@ -1,6 +1,7 @@
 """Dimension orders in which an array is not mostly padding."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import permutations
 
 from ...support.shapes import Shape
@@ -15,13 +16,26 @@ def bytes_in(order: Order, shape: Shape) -> int:
     return Layout.of(shape.with_dims(shape.dims[d] for d in order)).bytes
 
 
+@lru_cache(1024)
+def is_always_padded(shape: Shape) -> bool:
+    """Whether the tiles would be mostly padding in every order."""
+    if shape.rank < 2 or Layout.of(shape).bytes < SMALLEST_SAVING:
+        return False
+    return min(bytes_in(order, shape) for order in _orders(shape.rank)) > 2 * shape.size * shape.dtype.itemsize
+
+
+def _orders(rank: int) -> list[Order]:
+    """Lists an order for each pair of last dimensions, with those that move least first."""
+    minor_pairs = sorted(permutations(range(rank), 2), key=lambda pair: pair[::-1], reverse=True)
+    return [(*(d for d in range(rank) if d not in pair), *pair) for pair in minor_pairs]
+
+
 def compact_order(shape: Shape, wanted: Sequence[Order] = ()) -> Order | None:
     """Picks a nearly smallest order, if that saves enough: one that is `wanted`, or else the one that moves least."""
     dims = tuple(range(shape.rank))
     if shape.rank < 2 or (now := bytes_in(dims, shape)) < SMALLEST_SAVING:
         return None
-    minor_pairs = sorted(permutations(dims, 2), key=lambda pair: pair[::-1], reverse=True)
-    orders = [*wanted, *((*(d for d in dims if d not in pair), *pair) for pair in minor_pairs)]
+    orders = [*wanted, *_orders(shape.rank)]
     least = min(bytes_in(order, shape) for order in orders)
     # Keeping the lanes as they are saves two real transposes, which is worth half-empty lanes.
     best = next(o for o in orders if bytes_in(o, shape) <= (2 if o[-1] == dims[-1] else 1.25) * least)

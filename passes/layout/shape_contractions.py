@@ -6,7 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...analysis.marks import mark_of
+from ...analysis.marks import mark_of, unmark
 from ...analysis.vmem import registers_in_order
 from ...cost import rates
 from ...dialects import tpu, xla
@@ -14,12 +14,15 @@ from ...dialects.builder import Builder
 from ...dialects.rules import Rules
 from ...dialects.tensor import Tensor
 from ...support.shapes import F32, ceil_div
-from ...targets.chip import Chip
+from ...targets.chip import LANES, SUBLANES, Chip
 from ..graph.einsum import Einsum
 from ..remarks import remark
 
-MARGIN = 1.5
-"""Another form must be this many times quicker, because the estimates are rough."""
+_MARGIN = 1.5
+"""The vector unit must be this many times quicker, because the estimates are rough."""
+_MARGIN_IN_A_MATCH = 6
+"""A dot of a match takes the match with it, and so has more to gain before that pays."""
+_SLOTS_PER_PRODUCT = 12
 
 
 @dataclass(frozen=True)
@@ -38,34 +41,58 @@ class ShapeContractions(ModulePass):
 
 
 def _on_vector_unit(chip: Chip, op: xla.DotOp, _: Builder, *operands: Tensor) -> Tensor | None:
-    if op.shape.kind != "f" or mark_of(op) or not all(shape.size for shape in op.shapes):
+    """Writes the dot as products of broadcasts, and their sum."""
+    if op.shape.kind != "f" or not all(shape.size for shape in op.shapes):
         return None
     dot = Einsum.of(op, operands)
-    sizes = dot.sizes
-    batch, rows, columns, depth = (
-        math.prod(sizes[label] for label in labels) for labels in (dot.batch, dot.free(0), dot.free(1), dot.contracted)
-    )
-    if min(rows, columns, depth) > 1:
-        return None
-    busy_units = min(chip.mxus, math.prod(ceil_div(n, chip.mxu_side) for n in (rows, depth, columns)))
-    each = op.passes * rates.matmul(chip, rows, depth, columns) * chip.mxus / busy_units
-    now = batch * (each + chip.mxu_latency / 2)
-
-    # A matrix times a vector is computed in the matrix's order, and an outer product in its result's.
-    largest = max(zip(operands, dot.labels), key=lambda pair: pair[0].shape.size)[1]
-    space = [label for label in (largest if depth > 1 else dot.result) if sizes[label] > 1]
-    summed = [place for place, label in enumerate(space) if label in dot.contracted]
-    kept = [label for label in space if label not in dot.contracted]
-    dims = [sizes[label] for label in space]
-    crossings = registers_in_order((*dims[:-1], 1)) if len(space) - 1 in summed else batch * bool(summed)
-    cycles = rates.vector(chip, 12 * registers_in_order(dims)) + rates.transposing(chip, 4 * crossings)
-    if MARGIN * cycles + rates.launch(chip) >= now or kept != sorted(kept):
+    sizes, space = dot.sizes, _space(dot)
+    now, cycles = _matrix_cycles(chip, op, dot), _vector_cycles(chip, op, dot, space)
+    if (_MARGIN_IN_A_MATCH if mark_of(op) else _MARGIN) * cycles + rates.launch(chip) >= now:
         return None
     remark(op, "applied", f"multiplies on the vector unit: about {cycles:.0f} cycles against {now:.0f}")
+    if (match := mark_of(op)) and op.parent:
+        for other in (other for other in op.parent.ops if mark_of(other) == match):
+            unmark(other)
 
     def spread(x: Tensor, labels: list[int]) -> Tensor:
         labels = [label for label in labels if sizes[label] > 1]
-        return x.reshape(sizes[label] for label in labels).astype(F32).broadcast(dims, map(space.index, labels))
+        wide = x.reshape(sizes[label] for label in labels).astype(F32)
+        return wide.broadcast([sizes[label] for label in space], map(space.index, labels))
 
     products = spread(operands[0], list(dot.labels[0])) * spread(operands[1], list(dot.labels[1]))
-    return (products.sum(summed) if summed else products + 0).astype(op.shape.dtype).reshape(op.shape.dims)
+    summed = [place for place, label in enumerate(space) if label in dot.contracted]
+    kept = [label for label in space if label not in dot.contracted]
+    total = (products.sum(summed) if summed else products + 0).astype(op.shape.dtype)
+    return total.transpose(map(kept.index, sorted(kept))).reshape(op.shape.dims)
+
+
+def _space(dot: Einsum) -> list[int]:
+    """Orders the loops as the largest array has them, with those that it lacks outermost."""
+    sizes = dot.sizes
+    largest = max([*dot.labels, dot.result], key=lambda labels: math.prod(sizes[label] for label in labels))
+    others = [label for label in (*dot.result, *dot.contracted) if label not in largest]
+    return [label for label in (*others, *largest) if sizes[label] > 1]
+
+
+def _matrix_cycles(chip: Chip, op: xla.DotOp, dot: Einsum) -> float:
+    batch, *free, depth = (
+        math.prod(dot.sizes[label] for label in labels)
+        for labels in (dot.batch, dot.free(0), dot.free(1), dot.contracted)
+    )
+    busy_units = min(chip.mxus, math.prod(ceil_div(n, chip.mxu_side) for n in (*free, depth)))
+    each = min(rates.matmul(chip, rows, depth, columns) for rows, columns in (free, free[::-1]))
+    return batch * (op.passes * each * chip.mxus / busy_units + chip.mxu_latency / 2)
+
+
+def _vector_cycles(chip: Chip, op: xla.DotOp, dot: Einsum, space: list[int]) -> float:
+    """Prices the loops in this order, or with full registers after a transpose of each array if that is quicker."""
+    dims, full = [dot.sizes[label] for label in space], SUBLANES * LANES
+    batch = math.prod(dot.sizes[label] for label in dot.batch)
+    sums_lanes = bool(space) and space[-1] in dot.contracted
+    crossings = registers_in_order((*dims[:-1], 1)) if sums_lanes else batch * any(n in dot.contracted for n in space)
+    in_order = rates.vector(chip, _SLOTS_PER_PRODUCT * registers_in_order(dims)) + rates.transposing(
+        chip, 4 * crossings
+    )
+    turned = rates.vector(chip, _SLOTS_PER_PRODUCT * math.prod(dims) / full)
+    turned += rates.transposing(chip, sum(shape.size for shape in (*op.shapes, op.shape)) / full)
+    return min(in_order, turned) if max(dims, default=0) >= LANES else in_order

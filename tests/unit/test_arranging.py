@@ -55,6 +55,15 @@ def test_any_choice_keeps_the_values(seed):
     assert_same(api.interpret(program.module, *program.inputs), expected)
 
 
+@pytest.mark.parametrize("seed", seeds(6))
+def test_any_choice_compiles(seed):
+    program, rng = RandomProgram(seed), random.Random(seed)
+    expected = api.interpret(program.module, *program.inputs)
+    arranged_at_random(program.module, rng)
+    executable = api.compile(program.module, jobs=1)
+    assert_same(executable.run(*program.inputs).outputs, expected)
+
+
 def test_the_best_subset_is_the_best_of_all():
     rng = random.Random(0)
     for _ in range(50):

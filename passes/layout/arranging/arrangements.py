@@ -127,6 +127,7 @@ def alternatives(arrangement: Arrangement) -> Iterator[Arrangement]:
     for first in range(len(axes) - 1):
         tail = joined(digit for axis in axes[first + 1 :] for digit in axis)
         yield (*axes[:first], joined((*axes[first], *tail)))
+        yield joined(sum(axes[: first + 1], ())), tail
         # A long axis can lend the narrow ones behind it just what they need to fill the lanes.
         *outer, long = axes[first]
         lent = LANES // math.gcd(LANES, size_of(tail))

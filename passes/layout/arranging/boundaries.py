@@ -9,7 +9,8 @@ from ....dialects import tpu, xla
 from ....dialects.tensor import Tensor
 from ....targets.layout import Layout
 from ...spmd.legalize import runs_as_it_is
-from .arrangements import Arrangement, sizes_of, with_own_axes
+from ..orders import is_always_padded
+from .arrangements import Arrangement, joined, sizes_of, with_own_axes
 from .nodes import InStep
 from .prices import streaming
 
@@ -18,7 +19,7 @@ class Buffer(InStep):
     """Values that share one buffer, and the uses that fill it."""
 
     def __init__(self, op: Operation, values: Sequence[SSAValue], uses: Sequence[Use], target: tpu.Target) -> None:
-        self.shape = xla.shape_of(values[0] if values else op.operands[uses[0].index])
+        self.shape = xla.shape_of(values[0] if values else uses[0].operation.operands[uses[0].index])
         super().__init__([op], self.shape.dims, target)
         self.values, self.uses = values, uses
 
@@ -27,10 +28,21 @@ class Buffer(InStep):
 
 
 class End(Buffer):
-    """An argument or a result. Its dimensions may lie in any order, which `xla-layouts` then records."""
+    """Arguments or results. Their dimensions may lie in any order, and are folded if every order is mostly padding."""
+
+    def order(self, arrangement: Arrangement) -> list[int]:
+        named = [*dict.fromkeys(digit.dim for axis in arrangement for digit in axis)]
+        return [*(d for d in range(len(self.dims)) if d not in named), *named]
 
     def fitted(self, arrangement: Arrangement) -> Arrangement | None:
+        digits = joined(digit for axis in arrangement for digit in axis)
+        is_a_reshape = all(digit.size == self.dims[digit.dim] for digit in digits)
+        if is_a_reshape and is_always_padded(self.shape):
+            return arrangement
         return with_own_axes(arrangement, range(len(self.dims)), self.dims)
+
+    def cycles(self, arrangement: Arrangement) -> float:
+        return (len(self.values) + len(self.uses)) * super().cycles(arrangement)
 
 
 class Exchange(InStep):

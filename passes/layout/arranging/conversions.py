@@ -137,7 +137,8 @@ def _price(shape: Shape, steps: Sequence[Step], chip: Chip, cores: int) -> float
     for step in steps:
         before, last = last, shape.with_dims(step.dims)
         if step.order:
-            cycles += transposing_cycles(before, before.rank - 1, step.order[-1], chip) / cores
+            turning = transposing_cycles(before, before.rank - 1, step.order[-1], chip)
+            cycles += turning and (turning + _THROUGH_VMEM * registers_of(last)) / cores
         elif Layout.of(before).has_same_bytes(Layout.of(last)):
             continue
         elif not reshapes_blocks(before.dims, last.dims):  # both sides then lie linear in memory
@@ -153,4 +154,4 @@ def _cutting_lanes(narrow: Shape, wide: Shape, chip: Chip) -> float:
     """Prices a reshape between short and long rows. Each row of a register comes from another long row."""
     run, long_rows = narrow.dims[-1], wide.size // wide.dims[-1]
     count = narrow.size // run * ceil_div(run, LANES) / min(long_rows, SUBLANES)
-    return count * _THROUGH_VMEM + rates.transposing(chip, count) * bool(run % LANES)
+    return 2 * (count * _THROUGH_VMEM + rates.transposing(chip, count)) if run % LANES else count

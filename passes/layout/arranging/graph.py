@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue, Use
 
+from ....analysis.aliasing import is_donated
 from ....analysis.marks import matches_in
 from ....analysis.program import uses_whole_buffer
 from ....analysis.trip_counts import counted
 from ....cost.windows import WindowPrices
 from ....dialects import tpu, xla
-from ....dialects.modules import DONATED
 from ....dialects.rules import are_plain
 from ....support.graphs import reachable
 from .boundaries import Buffer, End, Exchange
@@ -72,19 +72,24 @@ class Graph:
             self.maker.update({value: node for op in node.ops for value in op.results})
 
     def _add_ends(self, function: FuncOp) -> None:
+        """Donated arguments share a node with the results of their shape, as their buffers must suit those."""
         end = xla.terminator(function.body.block)
-        donated = {arg for arg, marks in zip(function.args, function.arg_attrs or ()) if DONATED in marks.data}
-        shared = {xla.shape_of(arg) for arg in donated}  # a donated buffer must suit its result as it is
+        shared = {xla.shape_of(arg) for arg in function.args if is_donated(function, arg.index)}
+        ends: dict[object, list[SSAValue]] = defaultdict(list)
+        values: dict[object, list[SSAValue]] = defaultdict(list)
+        uses: dict[object, list[Use]] = defaultdict(list)
         for arg in function.args:
+            key = xla.shape_of(arg) if is_donated(function, arg.index) else arg
             view = arg.get_user_of_unique_use()
-            seen = view.results[0] if _only_retypes(view) else arg
-            if arg not in donated and _are_free([arg, seen]):
-                self._add(End(function, [seen], [], self.target), 1)
+            values[key].append(view.results[0] if view and _only_retypes(view) else arg)
+            ends[key].append(arg)
         for place, result in enumerate(end.operands):
-            is_retyped = _only_retypes(result.owner) and result.has_one_use()
-            use = Use(result.owner, 0) if is_retyped else Use(end, place)
-            if xla.shape_of(result) not in shared and _are_free([result]):
-                self._add(End(use.operation, [], [use], self.target), 1)
+            key = xla.shape_of(result) if xla.shape_of(result) in shared else place
+            is_retyped = isinstance(maker := result.owner, Operation) and _only_retypes(maker) and result.has_one_use()
+            uses[key].append(Use(maker, 0) if is_retyped else Use(end, place))
+            ends[key].append(result)
+        for key in (key for key in ends if _are_free(ends[key])):
+            self._add(End(uses[key][0].operation if uses[key] else function, values[key], uses[key], self.target), 1)
 
     def _add_block(self, block: Block, runs: float) -> None:
         self.runs[block] = runs

@@ -39,14 +39,14 @@ def storing(shape: Shape, target: tpu.Target) -> float:
 
 def across_rows(shape: Shape, chip: Chip) -> float:
     """Prices gathering each register from rows that do not lie together. Packed rows are first taken apart."""
-    return registers_of(shape) * (rates.vector(chip, 4) if rows_per_word(shape) > 1 else 0.5 / chip.load_slots)
+    return registers_of(shape) * (rates.vector(chip, 2) if rows_per_word(shape) > 1 else 0.5 / chip.load_slots)
 
 
 def displaced(shape: Shape, rows: Affine | None, lanes: Affine | None, chip: Chip) -> float:
     """Prices reading a value at these indices along its last two dimensions. None is an index that moves nothing."""
     cycles = 0.0
     if rows is not None and not _stays_aligned(rows, SUBLANES * rows_per_word(shape)):
-        cycles += 2 * across_rows(shape, chip)
+        cycles += 4 * across_rows(shape, chip)
     if lanes is not None and not _stays_aligned(lanes, LANES):
         is_shift = all(factor == 1 for _, factor in lanes.terms)
         cycles += rates.transposing(chip, registers_of(shape) * (1 if is_shift else 4))

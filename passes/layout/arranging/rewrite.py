@@ -51,7 +51,10 @@ class Rewrite:
         """Gives a buffer its operand. A result ends in a transpose, which becomes a view."""
         op, arrangement = use.operation, self.choice[node]
         x = Tensor(Builder.at(op), self._as(op.operands[use.index], node.wants(arrangement, use)[0]))
-        op.operands[use.index] = (x.transpose(inverse(_order(arrangement))) if isinstance(node, End) else x).value
+        if isinstance(node, End):
+            order = node.order(arrangement)
+            x = x.reshape(node.dims[d] for d in order).transpose(inverse(order))
+        op.operands[use.index] = x.value
 
     def _passed_on(self, value: SSAValue) -> None:
         """Rearranges a value that comes in a buffer. An argument starts with a transpose, which becomes a view."""
@@ -59,7 +62,7 @@ class Rewrite:
             return
         uses, arrangement = list(value.uses), self.choice[node]
         if isinstance(node, End):
-            new = _after(value).transpose(_order(arrangement)).value
+            new = _after(value).transpose(node.order(arrangement)).reshape(sizes_of(arrangement)).value
         else:
             shape = node.shape.with_dims(sizes_of(arrangement))
             new = Rewriter.replace_value_with_new_type(value, xla.tensor_type(shape))
@@ -122,10 +125,6 @@ class Rewrite:
             source = Tensor(x.builder, self._as(op.operand, spread.wants)) if isinstance(op, xla.BroadcastOp) else None
             x, given = spread.built(x.builder, source), spread.gives
         return converted(x, given, flat, self.target)
-
-
-def _order(arrangement: Arrangement) -> list[int]:
-    return [axis[0].dim for axis in arrangement]
 
 
 def _after(value: SSAValue) -> Tensor:

@@ -15,7 +15,7 @@ from xdsl.ir import Block
 from ....cost import rates
 from ....dialects import xla
 from ....support.graphs import best_subset
-from .arrangements import Arrangement, sizes_of
+from .arrangements import Arrangement, Axis, sizes_of
 from .conversions import conversion
 from .graph import Edge, Graph
 from .nodes import Node
@@ -28,7 +28,7 @@ _MOST_VISITS, _NEARBY = 8, 16
 """A node that has seen this many proposals joins only those that start nearby. So the work stays linear."""
 _MOST_FAILURES = 2
 """Layers repeat, so a proposal that has failed this often for ops of one kind and shape is not tried again."""
-_MOST_VARIANTS = 3
+_MOST_VARIANTS = 5
 _DOUBT = 0.03
 """A node is charged this share more in another arrangement than its author's, as the prices are rough."""
 
@@ -94,12 +94,16 @@ class Search:
                     other = edge.other_end(node)
                     if found := self._across(edge, other, self.choice[other]):
                         yield cycles, node, found
-            if node.is_wasteful(now) and (cycles := self.node_cycles(node, now)) > self.worthwhile:
-                ranked = sorted(dict.fromkeys(node.variants(now)), key=lambda found: self.node_cycles(node, found))
-                best = {found[-1]: found for found in reversed(ranked)}
-                for found in sorted(best.values(), key=lambda x: (x[-1] != now[-1], ranked.index(x)))[:_MOST_VARIANTS]:
-                    if (saved := cycles - self.node_cycles(node, found)) > self.worthwhile:
-                        yield saved, node, found
+            if node.is_wasteful(now) and self.node_cycles(node, now) > self.worthwhile:
+                yield from ((self._own_saving(node, found), node, found) for found in self._variants(node))
+
+    def _variants(self, node: Node) -> list[Arrangement]:
+        """Lists the best arrangement for each choice of lanes. Keeping the lanes converts least, and so comes first."""
+        now, best = self.choice[node], dict[Axis, Arrangement]()
+        for found in sorted(dict.fromkeys(node.variants(now)), key=lambda found: self.node_cycles(node, found)):
+            if self._own_saving(node, found) > self.worthwhile:
+                best.setdefault(found[-1], found)
+        return sorted(best.values(), key=lambda found: found[-1] != now[-1])[:_MOST_VARIANTS]
 
     def spread(self, seed: Node, arrangement: Arrangement) -> Choice:
         proposal, queue = {seed: arrangement}, [seed]

@@ -2,13 +2,15 @@
 
 import math
 from functools import reduce
+from itertools import islice
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ....cost import rates
 from ....dialects import tpu, xla
 from ....dialects.builder import Builder
 from ....dialects.tensor import Tensor, identity
+from ....support.graphs import reachable
 from ....support.shapes import BF16, F32, I32, Shape
 from ....targets.chip import SUBLANES
 from .arrangements import (
@@ -28,6 +30,7 @@ from .conversions import conversion
 from .nodes import InStep
 from .prices import registers_of
 
+_MOST_SEARCHED = 24
 _FOLDING_ROWS = 6
 """It takes three rotations and three additions to sum the rows of a register."""
 
@@ -98,6 +101,17 @@ def _as_reshape(old: Arrangement, new: Arrangement) -> tuple[Arrangement, Arrang
     return flat_plain(sizes_of(old)), flat_plain(sizes_of(new))
 
 
+def _undoes_a_reduction(op: xla.Op) -> bool:
+    """Whether it spreads a statistic of values of its own size. A reduction along the lanes leaves that spread."""
+
+    def sources(x: Operation) -> list[Operation]:
+        passes_on = x is op or isinstance(x, xla.ElementwiseOp | xla.ReshapeOp)
+        return [value.owner for value in x.operands if passes_on and isinstance(value.owner, Operation)]
+
+    nearby = islice(reachable([op], sources), _MOST_SEARCHED)
+    return any(isinstance(x, xla.ReduceOp) and x.shapes[0].size == op.shape.size for x in nearby)
+
+
 class Spread:
     """A broadcast or an iota, as made for a user that wants it in some arrangement."""
 
@@ -118,9 +132,8 @@ class Spread:
 
     def cycles(self, target: tpu.Target) -> float:
         cycles = conversion(*_as_reshape(self.apart, self.inner), self.op.shape.dtype, target).cycles
-        if self.inner and not self._varies(self.axes[-1]):
-            # Half of such values come from a sum over the lanes, which leaves them spread.
-            cycles += rates.transposing(target.chip, math.prod(sizes_of(self.inner)) / SUBLANES / 2) / target.cores
+        if self.inner and not self._varies(self.axes[-1]) and not _undoes_a_reduction(self.op):
+            cycles += rates.transposing(target.chip, math.prod(sizes_of(self.inner)) / SUBLANES) / target.cores
         return cycles
 
     def built(self, builder: Builder, source: Tensor | None) -> Tensor:
