@@ -27,7 +27,7 @@ from ..passes.manager.supervision import supervise
 from ..passes.pipeline.order import check_order
 from ..passes.pipeline.pass_text import BadPipeline, flag_as_pipeline, parse_passes, pass_list
 from ..passes.pipeline.settings import TARGET_OPTIONS
-from ..passes.pipeline.stages import STAGES, stage_of
+from ..passes.pipeline.stages import STAGES, set_stage, stage_of
 from ..passes.registry import PASSES
 from ..support.errors import nearest
 from .common import Parser, as_command, as_text, remarks_shown, shaping_flags, write_output
@@ -118,9 +118,11 @@ def _transform(
             lift_scalars(module, options)
         if args.stage not in (None, "imported") or any(getattr(options, name) is not None for name in TARGET_OPTIONS):
             retarget(module, options)
-        check_order([step.name for step in passes], stage=stage_of(module))
+        check_order([step.name for step in passes], stage=(given := stage_of(module)))
         manager.run(passes, module)
         if args.stage:
+            if (given, stage_of(module)) == ("imported", "optimized") and _awaits_passes(options, passes):
+                set_stage(module, "imported")
             if STAGES.index(reached := stage_of(module)) > STAGES.index(args.stage):
                 raise Error(f"the input is already {reached}, which comes after {args.stage}")
             apply_late_precision(module, options, manager)
@@ -130,6 +132,12 @@ def _transform(
                 tune(module := manager.advance(module, "optimized", options), options, manager.progress, {})
             module = manager.advance(module, args.stage, options)
         return _written(module, args)
+
+
+def _awaits_passes(options: Options, done: list[ModulePass]) -> bool:
+    """Whether the options, such as `num_chips`, ask more of the stage `optimized` than the passes have done."""
+    usual = Options(opt_level=options.opt_level).passes_for("optimized")
+    return any(step not in (*usual, *done) for step in options.passes_for("optimized"))
 
 
 def _watched(

@@ -7,14 +7,18 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ...analysis.legality import is_splat, needs_kernel
-from ...analysis.loops.scan import holds_loop
+from ...analysis.loops.axes import Axes
+from ...analysis.loops.scan import Refusal, Scan, holds_loop
 from ...analysis.program import device_ops, graph_blocks, runs_on_scalar_unit
+from ...analysis.tiles.demand import Demand, Untileable
+from ...analysis.tiles.space import Space
 from ...dialects import pods, tpu, xla
 from ...dialects.builder import inline_in_place
 from ...dialects.locations import positions
 from ...dialects.modules import entry_function, functions_of
 from ...dialects.nesting import ops_in
 from ...support.errors import Error
+from ...support.recursion import deep_recursion
 from ..host.host_only import host_only_reason
 from ..host.memory.place import awaits_placing
 from ..legalize.device_check import check_types
@@ -54,7 +58,9 @@ def awaits_legalizing(module: ModuleOp) -> bool:
     if len(functions_of(module)) > 1 or _awaits_sharding(module):
         return True
     function = entry_function(module)
-    return awaits_placing(function) or bool(_refusal(function)) or any(map(EXPANSIONS.matches, device_ops(function)))
+    if awaits_placing(function) or _refusal(function) or any(map(EXPANSIONS.matches, device_ops(function))):
+        return True
+    return any(map(_why_no_kernel, ops_in(function, xla.FusionOp)))
 
 
 def _unfit_fusions(module: ModuleOp, awaits_sharding: bool) -> list[xla.FusionOp]:
@@ -63,7 +69,7 @@ def _unfit_fusions(module: ModuleOp, awaits_sharding: bool) -> list[xla.FusionOp
     if not (fusions := [op for op in graph if isinstance(op, xla.FusionOp)]):
         return []
     sharding = awaits_sharding and "the program has yet to be partitioned among its chips"
-    unfit = {fusion: reason for fusion in fusions if (reason := sharding or _refusal(fusion) or _stray_op(fusion))}
+    unfit = {fusion: reason for fusion in fusions if (reason := sharding or _refusal(fusion) or _why_no_kernel(fusion))}
     for number, (fusion, reason) in enumerate(unfit.items()):
         remark(fusion, "missed", message := f"the fusion '{fusion.label}' is dissolved: {reason}")
         if number == 0:
@@ -86,9 +92,18 @@ def _refusal(root: Operation) -> str | None:
     return next(filter(None, (host_only_reason(op) for op in ops if needs_kernel(op))), None)
 
 
-def _stray_op(fusion: xla.FusionOp) -> str | None:
+def _why_no_kernel(fusion: xla.FusionOp) -> str | None:
     for op in () if holds_loop(fusion) else list(fusion.body.ops)[:-1]:
         suits_a_kernel = needs_kernel(op) or is_splat(op) or runs_on_scalar_unit(op) or isinstance(op, xla.ReshapeOp)
         if not (suits_a_kernel or EXPANSIONS.matches(op)):
             return f"no kernel can compute '{op.name}'"
+    if any(map(EXPANSIONS.matches, device_ops(fusion))):  # the pipeline asks again once they are expanded
+        return None
+    try:
+        with deep_recursion():
+            Axes(Scan(fusion)) if holds_loop(fusion) else Demand(space := Space.of(fusion), space.units)
+    except Refusal as refusal:
+        return f"its loop cannot be one kernel: {refusal}"
+    except Untileable as error:
+        return error.message
     return None

@@ -114,6 +114,22 @@ def test_a_fusion_that_cannot_be_a_kernel_is_dissolved_with_a_warning():
         np.testing.assert_array_equal(api.compile(text).run(x).outputs[0], -x)
 
 
+def test_a_fusion_that_cannot_be_tiled_is_dissolved_too():
+    x = np.linspace(2, -2, 1024, dtype=np.float32).reshape(8, 128)
+    regrouped = """xla.reshape %in : tensor<8x128xf32> -> tensor<128x8xf32>
+        %turned = xla.transpose %t, dims = [1, 0] : tensor<128x8xf32> -> tensor<8x128xf32>
+        %last = xla.tanh %turned"""
+    text = PARTLY_FUSED.replace("INSIDE", regrouped).replace("yield %t", "yield %last")
+    with pytest.warns(UserWarning, match="the fusion 'mine' is dissolved: .* cannot be tiled"):
+        np.testing.assert_allclose(api.compile(text).run(x).outputs[0], -np.tanh(x.reshape(128, 8).T), atol=1e-6)
+
+
+def test_options_still_apply_after_passes_that_fuse_everything():
+    flags = "-p xla-inline,xla-fuse --stage=tiled --num-chips=4 --batch-arguments=0"
+    _, out, err = call(f"tpu-opt {flags}", PARTLY_FUSED.replace("INSIDE", "xla.tanh %in"))
+    assert "has yet to be partitioned" in err and "tensor<2x128xf32" in out
+
+
 def test_a_fusion_does_not_stop_a_batch_from_being_split():
     flags = "--stage=optimized --num-chips=4 --batch-arguments=0"
     _, out, err = call(f"tpu-opt {flags}", PARTLY_FUSED.replace("INSIDE", "xla.tanh %in"))
