@@ -22,7 +22,7 @@ _FACTORS = {
 }
 """The usual counts for a matrix with the sides m ≥ n, as factors of m n² and n³. The last three groups iterate."""
 _APPLICATIONS = {"trsm": 1, "ormqr": 2, "unmqr": 2}
-"""These apply the first operand to the last, with so many flops for each element and each row or reflector."""
+"""These routines apply a factor of side n to a matrix. Each element of the matrix takes this many times n flops."""
 
 
 def factorization_flops(op: xla.CustomCallOp) -> float:

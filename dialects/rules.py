@@ -104,6 +104,14 @@ class GraphRules(Rules):
         return super().may_rewrite(op) and not is_within(op, xla.FusionOp)
 
 
+PLUG_IN_LOWERINGS = Rules()
+
+
+@PLUG_IN_LOWERINGS.on(xla.Op)
+def _op_of_a_plug_in(op: xla.Op, builder: Builder, *operands: Tensor) -> Any:
+    return None if op.name.startswith("xla.") else op.lowered(builder, *operands)
+
+
 @dataclass(frozen=True)
 class RulesPass(ModulePass):
     """A pass that only applies a table."""

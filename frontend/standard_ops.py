@@ -5,17 +5,12 @@ from typing import Any
 
 from ..dialects import xla
 from ..dialects.builder import Builder
-from ..dialects.rules import Rules
+from ..dialects.rules import PLUG_IN_LOWERINGS, Rules
 from ..dialects.tensor import Tensor
 from ..dialects.windows import WindowProduct
 from ..support.shapes import I32
 
-RULES = Rules()
-
-
-@RULES.on(xla.Op)
-def _op_of_a_plug_in(op: xla.Op, b: Builder, *operands: Tensor) -> Any:
-    return None if op.name.startswith("xla.") else op.lowered(b, *operands)
+RULES = Rules(PLUG_IN_LOWERINGS)
 
 
 @RULES.on(xla.ReciprocalOp)

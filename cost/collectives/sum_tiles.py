@@ -14,7 +14,7 @@ _SPILL_BYTES = 64 * VREG_BYTES
 _TILE_BYTES = (1 << 16, 1 << 19)
 """A smaller tile would not hide a DMA's latency, and a larger one would leave the links waiting."""
 _TILES_IN_A_STEP = {True: 32, False: 4}
-"""The tiles in a step, by whether the collective runs whole, when a tile goes on before the others are summed."""
+"""A step is cut into this many tiles, so that one can travel while the next is summed. Whole collectives get more."""
 TILES_IN_A_SEGMENT = 4
 """With fewer tiles, a step would wait for what the step before has only just sent."""
 _QUEUE = 2 * TILES_IN_A_SEGMENT + 2

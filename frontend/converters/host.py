@@ -53,12 +53,20 @@ def _custom_call(op: ImportedOp) -> list[Value]:
     results = _stand_in(op.builder, target, operands, op.result_shapes)
     kinds = (kind for dialect in DIALECTS.values() for kind in dialect.operations if issubclass(kind, xla.Op))
     if kind := next((kind for kind in kinds if target == kind.CUSTOM_CALL), None):
-        given = _plain(op.get((str, bytes, dict), "mhlo.backend_config", "backend_config", default=""))
-        results = op.builder.ops(kind, operands, op.result_shapes, **(given if isinstance(given, dict) else {}))
+        results = op.builder.ops(kind, operands, op.result_shapes, **_fields_of_registered_op(op, target))
     elif results is None:
         fields = _configuration(op) | _calling_convention(op)
         results = op.builder.ops(xla.CustomCallOp, operands, op.result_shapes, target=target, **fields)
     return nested_like(op.result_types, results)
+
+
+def _fields_of_registered_op(op: ImportedOp, target: str) -> dict[str, Any]:
+    given = op.get((str, bytes, dict), "mhlo.backend_config", "backend_config", default="")
+    if op.get(bool, "has_side_effect", default=False):
+        raise Error(f"the call to '{target}' has side effects, and the op that a plug-in gives for it has none")
+    if given and not isinstance(given, dict):
+        raise Error(f"the call to '{target}' needs a dictionary as its backend_config, which gives the op's fields")
+    return _plain(given or {})
 
 
 def _stand_in(

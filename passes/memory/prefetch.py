@@ -82,7 +82,7 @@ class _Prefetches(NamedTuple):
 
 
 class _Path(NamedTuple):
-    """The choices up to some launch, and where they leave the machine."""
+    """A way to prefetch for the launches so far, with the times at which the core and the DMA engine are then free."""
 
     clock: float
     engine_free: float

@@ -17,7 +17,7 @@ from ...dialects.builder import Builder
 from ...dialects.locations import error_at
 from ...dialects.modules import entry_function
 from ...dialects.nesting import ops_in
-from ...dialects.rules import remove_dead_code
+from ...dialects.rules import PLUG_IN_LOWERINGS, remove_dead_code
 from ...dialects.tensor import Tensor
 from ...support.sharding import Digits, Placement, Split, count, flat, local_dims, merged, primes
 from ..graph.draws import SeedDraws
@@ -56,6 +56,7 @@ class PartitionAmongChips(ModulePass):
         if pods.is_partitioned(op) or (pods.chips_of(op) == 1 and not ops_in(function, xla.AnnotationOp)):
             return
         pods.check_chips(op)
+        PLUG_IN_LOWERINGS.apply(function)  # a lowering may use positions and sizes, so it needs the whole shapes
         arguments, results = _Partitioner(function, pods.chips_of(op), tpu.target_of(op)).run()
         pods.put(op, pods.ARGUMENTS, arguments)
         pods.put(op, pods.RESULTS, results)

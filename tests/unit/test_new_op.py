@@ -42,6 +42,37 @@ def test_it_is_interpreted_and_exported(loaded):
     assert "center" not in exported
 
 
+def test_a_lowering_that_uses_positions_sees_the_whole_shape_on_several_chips(monkeypatch):
+    monkeypatch.setattr(xla.Op, "ALL", {})
+
+    class RampOp(xla.Op, name="my.ramp"):
+        operand = operand_def(xla.TENSOR)
+
+        def infer(self):
+            return self.shapes[0]
+
+        def indexing(self):
+            return xla.Indexing.in_step(self.shape, self.shapes)
+
+        @lowering
+        def by_an_iota(self, builder, x):
+            return x + builder.op(xla.IotaOp, [], self.shape, dim=0)
+
+    graph = api.Graph()
+    module = graph.finish(graph.op(RampOp, [graph.argument(X.shape)]))
+    outputs, stats = api.compile(module, num_chips=4, batch_arguments=[0]).run(X)
+    np.testing.assert_array_equal(outputs[0], X + np.arange(64, dtype=np.float32)[:, None])
+    assert stats["collectives"] == 0
+
+
+@pytest.mark.parametrize(
+    "attributes, message", [('backend_config = "3"', "needs a dictionary"), ("has_side_effect = true", "side effects")]
+)
+def test_no_part_of_a_call_is_dropped(loaded, attributes, message):
+    with pytest.raises(api.Error, match=message):
+        api.interpret(PROGRAM.replace("mhlo.backend_config = {scale = 2 : i64}", attributes), X)
+
+
 def test_without_the_plug_in_it_is_an_unknown_call():
     with pytest.raises(api.Error, match="'center' is not registered"):
         api.interpret(PROGRAM, X)
