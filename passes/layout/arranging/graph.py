@@ -18,6 +18,7 @@ from ....support.graphs import reachable
 from .boundaries import Buffer, End, Exchange
 from .moves import MOVES, Moving
 from .nodes import Elementwise, Node, Shaping
+from .picking import LookingUp, Sliding
 from .products import Dot
 from .spreading import Reducing
 from .windowed import Windowed
@@ -117,6 +118,10 @@ class Graph:
                 return Shaping([op], op.shape.dims, self.target)
             case xla.ReduceOp():
                 return Reducing(op, self.target)
+            case xla.LookupOp() if op.shape.rank and LookingUp.may_rearrange(op, self.target):
+                return LookingUp(op, self.target)
+            case xla.SlideOp():
+                return Sliding(op, self.target)
             case xla.DotOp():
                 return Dot(op, self.target)
             case xla.ConvolutionOp() | xla.WindowProductOp() if op.indexing().is_affine:
