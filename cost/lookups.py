@@ -15,7 +15,8 @@ _MOST_SELECTED = 64
 """Selects are unrolled, so they serve only tables of up to this many entries."""
 _CYCLES_PER_INDEX = 2
 """What it takes to move an index to the scalar unit, bound it, and make an address of it."""
-_MOST_COPIES = 8
+ROWS_TOGETHER = 4
+"""This many rows load their segments at once."""
 
 
 class LookupDims(NamedTuple):
@@ -82,18 +83,7 @@ def row_registers(row: Sequence[int], lane: int | None) -> int:
     return min((math.prod(sizes) // n * ceil_div(n, SUBLANES) for n in sizes), default=1)
 
 
-class SegmentsPlan(NamedTuple):
-    copies: int
-    """Rows take turns among this many copies of the result, so that one need not wait for the store before it."""
-    cycles: float
-
-
-def plan_segments(dims: Sequence[int], rows: int, row: Sequence[int], chip: Chip) -> SegmentsPlan:
-    """Plans to combine `rows` rows of that size into a block of `dims`."""
-    each, round_trip = row_registers(row, len(row) - 1), chip.vmem_latency + chip.vector_latency + chip.scalar_latency
-
-    def plan(copies: int) -> SegmentsPlan:
-        combining = rows * max((round_trip + each) / copies, each * _CYCLES_PER_INDEX)
-        return SegmentsPlan(copies, combining + registers(dims) * (2 * copies - (copies == 1)))
-
-    return min((plan(1 << n) for n in range(_MOST_COPIES.bit_length())), key=lambda found: found.cycles)
+def combining_cycles(rows: int, row: Sequence[int], chip: Chip) -> float:
+    """Prices combining rows of that size with their segments. A group's loads wait for the stores of the one before."""
+    round_trip = chip.vmem_latency + chip.vector_latency + ROWS_TOGETHER * chip.scalar_latency
+    return rows * row_registers(row, len(row) - 1) * max(round_trip / ROWS_TOGETHER, _CYCLES_PER_INDEX)

@@ -19,7 +19,7 @@ from ..support.shapes import BF16, F32, Shape
 from ..targets.chip import LANES, ROW_BYTES, VREG_BYTES, Chip
 from . import rates
 from .feeds import OperandBlock, Sizes
-from .lookups import plan_lookup, plan_segments
+from .lookups import combining_cycles, plan_lookup
 from .matmul import plan_product, transposing_cycles
 from .product import Contraction
 from .scans import plan_scan
@@ -348,11 +348,12 @@ class _Step:
 
     def _combine_rows(self, block: Block, op: xla.ReduceSegmentsOp) -> None:
         _, dims, (rows, _, ids), _, runs = block
-        plan = plan_segments(dims, math.prod(ids), rows[len(ids) :], self.chip)
-        self._sweep(op, runs, plan.cycles * self.chip.vector_slots * _SLOTS_FILLED, 0)
+        stored = registers(dims) * (1 + self.is_split) + registers(rows)  # the totals start anew in each step
+        cycles = combining_cycles(math.prod(ids), rows[len(ids) :], self.chip) + stored / self.chip.store_slots
+        self._sweep(op, runs, cycles * self.chip.vector_slots * _SLOTS_FILLED, 0)
         self._read(op.operands[0], rows, len(rows) - 1, runs, (op,))
         self._read_indices(op, op.operands[2], ids, None, runs)
-        self.vmem += (plan.copies + (plan.copies > 1)) * words_bytes(dims) + words_bytes(rows)
+        self.vmem += words_bytes(dims) + words_bytes(rows)
 
     def _scan(self, block: Block, op: xla.ScanOp) -> None:
         dims, runs = block.dims, block.runs
