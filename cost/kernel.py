@@ -36,7 +36,7 @@ def _registers_moved(demand: Demand) -> Iterator[float]:
     """Counts for each box that is fetched in whole panels the registers whose lanes a step then has to move."""
     for value in demand.space.inputs:
         for box in demand.boxes.get(value, ()):
-            if in_panels(value, box) is not box:
+            if in_panels(value, box)[-1:] != box[-1:]:
                 yield registers(box_sizes(box)) * abs(box[-1].step) / rows_per_word(xla.shape_of(value))
 
 

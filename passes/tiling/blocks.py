@@ -70,13 +70,14 @@ class Blocks(Draft):
     def _read_input(self, value: SSAValue, box: Box) -> Tensor:
         wide = in_panels(value, box)
         outer = next((outer for outer in self.fetched[value] if all(map(contains, outer, wide))), wide)
-        starts = [(span.start - whole.start).constant for span, whole in zip(box, outer)]
+        starts = [(span.start - whole.start).constant // whole.step for span, whole in zip(box, outer)]
+        steps = [span.step // whole.step for span, whole in zip(box, outer)]
         block = self.read(self.window("read", self._argument(value), outer))
-        limits = [start + span.size for start, span in zip(starts, box)]
-        if wide is box or box[-1].step == 1:
-            return block.slice(starts, limits)
+        limits = [start + (span.size - 1) * step + 1 for start, span, step in zip(starts, box, steps)]
+        if not box or steps[-1] == 1:
+            return block.slice(starts, limits, steps)
         last = len(box) - 1
-        rows = block.slice([*starts[:last], 0], [*limits[:last], block.dims[last]])
+        rows = block.slice([*starts[:last], 0], [*limits[:last], block.dims[last]], [*steps[:last], 1])
         fields = {"dim": last, "dims": range(last), "start": starts[last], "steps": [0] * last + [box[last].step]}
         return self.builder.op(xla.SlideOp, [rows], rows.shape.with_dims(box_sizes(box)), **fields)
 
