@@ -71,7 +71,7 @@ def _price(op: xla.Op, builder: Builder, results: Sequence[Tensor] | None) -> fl
     """Prices the results together with the op's neighbours, or without results the neighbours alone."""
     values = [x.value for x in results] if results else list[SSAValue](op.results)
     followers = _followers(op, values[0]) if len(values) == 1 else []
-    ends = list(followers[-1].results) if followers else values
+    ends = list[SSAValue](followers[-1].results) if followers else values
     among = {*builder.block.ops, *followers, *_producers(op)}
     if results:
         among.add(op)

@@ -33,14 +33,15 @@ def linear_index(builder: Builder, sizes: Sequence[int], dims: Iterable[int], dt
 
 def repeats_along(value: SSAValue, dim: int, depth: int = 16) -> bool:
     """Whether the value is sure to be the same all along the dimension, as it comes from broadcasts."""
-    op = value.owner
-    if xla.is_splat(op) or isinstance(op, xla.IotaOp):
-        return not (isinstance(op, xla.IotaOp) and op.dim == dim)
-    if depth > 0 and (sources := source_dims(op) if isinstance(op, xla.Op) else None) is not None:
-        assert isinstance(op, xla.Op)
+    if depth <= 0 or not isinstance(op := value.owner, xla.Op):
+        return False
+    if isinstance(op, xla.IotaOp):
+        return op.dim != dim
+    if (sources := source_dims(op)) is not None:
         return dim not in sources or repeats_along(op.operands[0], sources.index(dim), depth - 1)
-    is_in_step = isinstance(op, xla.ElementwiseOp) or (isinstance(op, xla.ConcatenateOp) and op.dim != dim)
-    return depth > 0 and is_in_step and all(repeats_along(x, dim, depth - len(op.operands)) for x in op.operands)
+    if isinstance(op, xla.ElementwiseOp) or (isinstance(op, xla.ConcatenateOp) and op.dim != dim):
+        return all(repeats_along(x, dim, depth - len(op.operands)) for x in op.operands)
+    return xla.is_splat(op)
 
 
 def index_components(indices: Tensor, vector_dim: int) -> tuple[list[Tensor], tuple[int, ...]]:

@@ -130,11 +130,13 @@ def _fetched(
             return None
         is_hit = compressed(numbers >= 0)
         parts = s.combined(s.builder.constant(is_hit).broadcast(sizes), parts, news)
-    rest, fills = [n - end for n, end in zip(s.dims, ends)], map(splat_value, s.inputs)
-    return [
-        x.dynamic_update_slice(part, corner) if fill is None and x.dims != part.dims else part.pad(fill, corner, rest)
-        for x, part, fill in zip(s.inputs, parts, fills)
-    ]
+    return [_with_part(x, part, corner) for x, part in zip(s.inputs, parts)]
+
+
+def _with_part(x: Tensor, part: Tensor, corner: list[int]) -> Tensor:
+    if (fill := splat_value(x)) is None:
+        return part if part.dims == x.dims else x.dynamic_update_slice(part, corner)
+    return part.pad(fill, corner, [n - start - size for n, start, size in zip(x.dims, corner, part.dims)])
 
 
 def _gathered(s: Scatter, rows: Tensor, numbers: Array, sizes: list[int], methods: Sequence[Method]) -> Tensor | None:

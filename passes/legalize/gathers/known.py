@@ -26,7 +26,7 @@ def digits_of(offsets: Array) -> list[Digit] | None:
     found: list[Digit] = []
     while len(offsets) > 1:
         steps = np.diff(offsets)
-        size = int(np.gcd.reduce([len(offsets), *(np.flatnonzero(steps != steps[0]) + 1)]))
+        size = int(np.gcd.reduce(np.append(np.flatnonzero(steps != steps[0]) + 1, len(offsets))))
         if size == 1:
             return None
         found.insert(0, Digit(size, int(steps[0])))

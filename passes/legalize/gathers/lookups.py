@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ....support.shapes import ceil_div, round_up
+from ....support.shapes import I32, ceil_div, round_up
 from ....targets.chip import LANES, ROW_BYTES, SUBLANES
 from .picks import Indices, Labelled, Method, Pick, compressed, looked_up
 
@@ -98,7 +98,7 @@ def by_lookup_in_blocks(table: Labelled, pick: Pick) -> Labelled | None:
         if local.min() >= 0 and local.max() < part <= _LONGEST_BLOCK and local.shape[1] > 1:
             (label,), builder = pick.indices.sizes, table.tensor.builder
             sizes = ({_OUTER: blocks} if len(local) > 1 else {}) | {label: block}
-            indices = Indices(sizes, lambda: builder.constant(local.reshape(tuple(sizes.values())), np.int32))  # noqa: B023
+            indices = Indices(sizes, lambda: builder.constant(local.reshape(tuple(sizes.values())), I32))  # noqa: B023
             split = table.regrouped((pick.label,), {_OUTER: blocks, pick.label: part})
             return looked_up(split, Pick(pick.label, indices)).regrouped((_OUTER, label), {label: len(known)})
     return None

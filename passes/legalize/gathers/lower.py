@@ -1,8 +1,7 @@
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice, product
+from itertools import islice
 
 import numpy as np
 from xdsl.context import Context
@@ -12,19 +11,19 @@ from xdsl.passes import ModulePass
 from ....analysis.known_values import KnownValues
 from ....analysis.legality import needs_kernel
 from ....analysis.program import device_ops
-from ....dialects import tpu, xla
+from ....dialects import xla
 from ....dialects.builder import Builder
-from ....dialects.rules import GraphRules, operands_of, splat_value
+from ....dialects.rules import GraphRules, splat_value
 from ....dialects.tensor import Tensor
+from ....support.shapes import I32
 from ...graph.simplifications import RULES as SIMPLIFICATIONS
 from ...graph.simplifications.broadcasts import narrowed, varying_dims
-from ...lowerings import Lowering, as_it_is, cheapest
-from .chains import chain_to, rejoined_lanes, source_indices
-from .known import by_index_map, is_a_slice
-from .lookups import by_lookup, by_lookup_in_blocks, by_panel_and_lane
-from .picks import Indices, Labelled, Method, Pick, as_picks, compressed
+from ...lowerings import as_it_is, cheapest
+from .known import is_a_slice
+from .offers import offers
+from .picks import Indices, as_picks, compressed
+from .spellings import lower_chain, lower_interleaving, lower_rotation, rejoined_lanes
 
-_INDEX_MAP = "an index map"
 _MOST_KNOWN = 1 << 22
 """Indices are evaluated at compile time if there are no more than this."""
 _MOST_STORED = 1 << 14
@@ -47,9 +46,9 @@ class LowerGathers(ModulePass):
         if relayouts or any(isinstance(inner, xla.TakeOp) or rejoined_lanes(inner) is not None for inner in ops):
             rules = GraphRules(SIMPLIFICATIONS)
             rules.on(xla.TakeOp)(partial(_lower_take, KnownValues()))
-            rules.on(xla.ReshapeOp, xla.SliceOp, xla.ReverseOp)(partial(_lower_chain, relayouts))
-            rules.on(xla.ReshapeOp)(partial(_lower_interleaving, relayouts))
-            rules.on(xla.ConcatenateOp)(_lower_rotation)
+            rules.on(xla.ReshapeOp, xla.SliceOp, xla.ReverseOp)(partial(lower_chain, relayouts))
+            rules.on(xla.ReshapeOp)(partial(lower_interleaving, relayouts))
+            rules.on(xla.ConcatenateOp)(lower_rotation)
             rules.apply(op)
 
 
@@ -61,8 +60,8 @@ def _lower_take(
     indices = [_indices(op, d, start, known) for d, start in enumerate(starts)]
     table, picks = as_picks(x, indices)
     if all(is_a_slice(table, pick) for pick in picks):
-        return cheapest(op, builder, islice(_lowerings(op, table, picks), 1))
-    return cheapest(op, builder, [*_lowerings(op, table, picks), as_it_is(op, builder, "a copy for each index")])
+        return cheapest(op, builder, islice(offers(op, table, picks), 1))
+    return cheapest(op, builder, [*offers(op, table, picks), as_it_is(op, builder, "a copy for each index")])
 
 
 def _indices(op: xla.TakeOp, dim: int, start: Tensor, known: KnownValues) -> Indices | int:
@@ -81,7 +80,7 @@ def _indices(op: xla.TakeOp, dim: int, start: Tensor, known: KnownValues) -> Ind
 
     def build() -> Tensor:
         if array is not None and array.size <= _MOST_STORED:
-            return builder.constant(array, np.int32)
+            return builder.constant(array, I32)
         if along is not None and set(along) <= set(varying):
             return narrowed(start, varying)
         return start.slice([0] * start.rank, [sizes.get(d, 1) for d in range(start.rank)]).reshape(sizes.values())
@@ -89,77 +88,3 @@ def _indices(op: xla.TakeOp, dim: int, start: Tensor, known: KnownValues) -> Ind
     is_inside = array is not None and array.min() >= 0 and array.max() <= length - size
     found = Indices(sizes, build, array if is_inside and math.prod(sizes.values()) * size <= _MOST_KNOWN else None)
     return found if size == 1 else found.plus(Indices({label: size}, lambda: builder.iota([size], 0), np.arange(size)))
-
-
-def _lower_chain(
-    relayouts: set[xla.ReshapeOp], op: xla.RearrangingOp, builder: Builder, _: Tensor
-) -> list[Tensor] | None:
-    """Prices a chain as a gather, if it has one of the program's own reshapes that no kernel can do on its blocks."""
-    if relayouts.isdisjoint(chain := chain_to(op)):
-        return None
-    source = Tensor(builder, chain[-1].operand)
-    if (arrays := source_indices(chain)) is None:
-        return None
-    table, picks = as_picks(source, [Indices.of(builder, array) for array in arrays])
-    if table.tensor.rank < sum(n > 1 for n in source.dims):  # merging dimensions takes such a reshape too
-        return None
-    return cheapest(op, builder, [as_it_is(op, builder, "a linear layout"), *_lowerings(op, table, picks)])
-
-
-def _lower_interleaving(
-    relayouts: set[xla.ReshapeOp], op: xla.ReshapeOp, builder: Builder, x: Tensor
-) -> list[Tensor] | None:
-    """Prices arrays that are stacked and then merged along the lanes as repeats of each, and selects among those."""
-    stack, (*outer, length) = x.value.owner, op.shape.dims or [0]
-    if op not in relayouts or not isinstance(stack, xla.ConcatenateOp) or not op.shape.size or length > _MOST_KNOWN:
-        return None
-    ways = len(stack.operands)
-    if stack.dim != x.rank - 1 or x.dims[-1] != ways or length % ways or any(s.dims[-1] != 1 for s in stack.shapes):
-        return None
-    indices = [*range(len(outer)), Indices.of(builder, np.arange(length).reshape([1] * len(outer) + [-1]) // ways)]
-    repeats = [_lowerings(op, *as_picks(part.reshape([*outer, length // ways]), indices)) for part in operands_of(x)]
-
-    def build(each: Sequence[Lowering]) -> Tensor | None:
-        parts = [part for lowering in each if isinstance(part := lowering.build(), Tensor)]
-        if len(parts) < ways:
-            return None
-        result, turns = parts[0], builder.constant(np.arange(length) % ways, np.int32)
-        for turn, part in enumerate(parts[1:], 1):
-            result = turns.eq(turn).broadcast(op.shape.dims).select(part, result)
-        return result
-
-    offers = (Lowering(each[0].name, partial(build, each)) for each in zip(*repeats) if each[0].name != _INDEX_MAP)
-    return cheapest(op, builder, [as_it_is(op, builder, "a linear layout"), *offers])
-
-
-def _lower_rotation(op: xla.ConcatenateOp, builder: Builder, *parts: Tensor) -> list[Tensor] | None:
-    """Prices a concatenation of short runs from one row as a gather along the lanes."""
-    if (places := rejoined_lanes(op)) is None:
-        return None
-    first, (source,) = parts[0].value.owner, operands_of(parts[0])
-    assert isinstance(first, xla.SliceOp)
-    rows = source.slice([*first.starts[:-1], 0], [*first.limits[:-1], source.dims[-1]], [*first.strides[:-1], 1])
-    indices = Indices.of(builder, places.reshape([1] * (rows.rank - 1) + [-1]))
-    table, picks = as_picks(rows, [*range(rows.rank - 1), indices])
-    lookups = (each for each in _lowerings(op, table, picks) if each.name != _INDEX_MAP)
-    return cheapest(op, builder, [as_it_is(op, builder, "slices"), *lookups])
-
-
-def _lowerings(op: xla.Op, table: Labelled, picks: Sequence[Pick]) -> Iterator[Lowering]:
-    """Offers each choice of a method for the first two picks. Any further ones share the second's."""
-    vmem_bytes = tpu.target_of(op).vmem_bytes
-    methods: dict[str, Method] = {
-        _INDEX_MAP: by_index_map,
-        "a lookup in blocks": by_lookup_in_blocks,
-        "a lookup": partial(by_lookup, vmem_bytes=vmem_bytes),
-        "a lookup of panels and lanes": partial(by_panel_and_lane, vmem_bytes=vmem_bytes),
-    }
-
-    def build(names: Sequence[str]) -> Tensor | None:
-        x: Labelled | None = table
-        for place, pick in enumerate(picks):
-            x = x and methods[names[min(place, 1)]](x, pick)
-        return x and x.spread(dict(enumerate(op.shape.dims)))
-
-    for names in product(methods, repeat=min(len(picks), 2)):
-        yield Lowering(" and ".join(names) or _INDEX_MAP, partial(build, names))

@@ -64,8 +64,8 @@ class Indices(NamedTuple):
         sizes = dict(sorted((self.sizes | other.sizes).items()))
         known = None
         if self.known is not None and other.known is not None:
-            ours, theirs = (np.reshape(x.known, [x.sizes.get(d, 1) for d in sizes]) for x in (self, other))
-            known = ours * factor + theirs
+            ours, theirs = ([x.sizes.get(d, 1) for d in sizes] for x in (self, other))
+            known = self.known.reshape(ours) * factor + other.known.reshape(theirs)
         return Indices(sizes, lambda: self.labelled().spread(sizes) * factor + other.labelled().spread(sizes), known)
 
 
