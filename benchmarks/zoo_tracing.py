@@ -54,7 +54,7 @@ def difference_from_pytorch(model: Model, **options: Any) -> float:
     }
     groups = (module.named_parameters(), module.named_buffers(), inputs.items())
     arguments = [{name: x.detach().numpy() for name, x in group} for group in groups]
-    ours = api.jit(_program(model, module), matmul_precision="highest", **options)(*arguments)
+    ours = api.jit(_program(model, module), matmul_precision="highest", explain_recompiles=False, **options)(*arguments)
     output = _first_tensor(module(**inputs))
     if not model.trains:
         return _difference([ours], [output])
