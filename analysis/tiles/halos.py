@@ -1,4 +1,4 @@
-"""Windows that hold more than a box needs: whole panels of lanes, whole words, and one for boxes that nearly coincide."""
+"""Windows that hold more than a box needs: whole panels and words, or several boxes that nearly coincide."""
 
 from collections.abc import Collection, Hashable
 

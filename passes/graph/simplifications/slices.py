@@ -1,6 +1,7 @@
 """Slices, pads, concatenations and gathers: take only what is needed, from where it first is."""
 
 import math
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from ....analysis.legality import MOST_PARTS_SELECTED
@@ -31,15 +32,25 @@ def _slice_one_part(op: xla.SliceOp, _: Builder, x: Tensor) -> Tensor | None:
     return None
 
 
-@RULES.on(xla.ConcatenateOp)
-def _rejoin_slices(op: xla.ConcatenateOp, _: Builder, *parts: Tensor) -> Tensor | None:
+def _range(op: xla.SliceOp, dim: int) -> tuple[int, int]:
+    return op.starts[dim], op.limits[dim]
+
+
+def rejoined(parts: Sequence[Tensor], dim: int) -> Tensor | None:
+    """Gives the parts as one slice, if they are slices of one tensor that follow each other along `dim`."""
     slices = [x.value.owner for x in parts if isinstance(x.value.owner, xla.SliceOp)]
     if len(slices) < len(parts) or any(set(s.strides) != {1} or s.operand is not slices[0].operand for s in slices):
         return None
     for before, after in pairwise(slices):
-        if after.starts != tuple((before.limits if d == op.dim else before.starts)[d] for d in range(op.shape.rank)):
+        others = (d for d in range(before.shape.rank) if d != dim)
+        if after.starts[dim] != before.limits[dim] or any(_range(before, d) != _range(after, d) for d in others):
             return None
     return operands_of(parts[0])[0].slice(slices[0].starts, slices[-1].limits)
+
+
+@RULES.on(xla.ConcatenateOp)
+def _rejoin_slices(op: xla.ConcatenateOp, _: Builder, *parts: Tensor) -> Tensor | None:
+    return rejoined(parts, op.dim)
 
 
 @RULES.on(xla.PadOp)

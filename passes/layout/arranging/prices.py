@@ -47,9 +47,11 @@ def displaced(shape: Shape, rows: Affine | None, lanes: Affine | None, chip: Chi
     cycles = 0.0
     if rows is not None and not _stays_aligned(rows, SUBLANES * rows_per_word(shape)):
         cycles += 4 * across_rows(shape, chip)
+        if rows_per_word(shape) > 1 and any(factor < 0 for _, factor in rows.terms):  # DMA fetches each word again
+            cycles += streaming(shape, chip)
     if lanes is not None and not _stays_aligned(lanes, LANES):
-        is_shift = all(factor == 1 for _, factor in lanes.terms)
-        cycles += rates.transposing(chip, registers_of(shape) * (1 if is_shift else 4))
+        is_dense = all(abs(factor) == 1 for _, factor in lanes.terms)
+        cycles += rates.transposing(chip, registers_of(shape) * (1 if is_dense else 4))
     return cycles
 
 

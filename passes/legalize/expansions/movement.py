@@ -18,26 +18,23 @@ _MOST_PARTS_JOINED = 16
 def _interior_padding(op: xla.PadOp, _: Builder, x: Tensor, fill: Tensor) -> Tensor | None:
     if not any(op.interior):
         return None
-    high = list(op.high)
+    low, high = list(op.low), list(op.high)
     for d, gap in enumerate(op.interior):
         if gap and x.dims[d] > 1:
-            x, high[d] = _with_gaps(x, d, gap, fill), high[d] - gap
-    return x.pad(fill, op.low, high)
+            place = low[d] % (gap + 1)
+            x, low[d], high[d] = _with_gaps(x, d, gap, place, fill), low[d] - place, high[d] - (gap - place)
+    return x.pad(fill, low, high)
 
 
-def _with_gaps(x: Tensor, dim: int, gap: int, fill: Tensor) -> Tensor:
-    """Puts `gap` fills behind each element, by way of a new dimension."""
+def _with_gaps(x: Tensor, dim: int, gap: int, place: int, fill: Tensor) -> Tensor:
+    """Puts `gap` fills around each element, `place` of them before it, by way of a new dimension."""
     before, n, after = x.dims[:dim], x.dims[dim], x.dims[dim + 1 :]
     if after:
-        high = [gap if d == dim + 1 else 0 for d in range(x.rank + 1)]
-        return (
-            x.reshape((*before, n, 1, *after))
-            .pad(fill, [0] * len(high), high)
-            .reshape((*before, n * (gap + 1), *after))
-        )
+        low, high = ([count * (d == dim + 1) for d in range(x.rank + 1)] for count in (place, gap - place))
+        return x.reshape((*before, n, 1, *after)).pad(fill, low, high).reshape((*before, n * (gap + 1), *after))
     # A short last dimension would be mostly padding, while `xla-lower-gathers` has priced ways to repeat lanes.
     repeated = x.broadcast((*x.dims, gap + 1), range(x.rank)).reshape((*before, n * (gap + 1)))
-    return (x.builder.iota(repeated.dims[-1:], 0) % (gap + 1)).eq(0).select(repeated, fill)
+    return (x.builder.iota(repeated.dims[-1:], 0) % (gap + 1)).eq(place).select(repeated, fill)
 
 
 def written_in_parts(parts: Sequence[Tensor], dim: int) -> Tensor:
