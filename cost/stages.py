@@ -11,13 +11,15 @@ from xdsl.ir import Operation, SSAValue
 from ..analysis.kernel_effects import body_ops, loops_around, needs_snapshot, write_groups
 from ..analysis.legality import HEAVY
 from ..dialects import tpu, xla
-from ..targets.chip import LANES
+from ..targets.chip import LANES, Chip
 from .matmul import TRANSCENDENTAL
 
 Groups = Mapping[Operation, list[tpu.WriteOp]]
 _PASS_WORK_ON = (xla.TransposeOp, xla.ReshapeOp, xla.SliceOp, xla.DynamicSliceOp, xla.ConcatenateOp, xla.SlideOp)
 _WORTH_STORING = 4
 """The work, in vector instructions, above which a store and a load beat computing a value again."""
+_LONGEST_WITH_ROWS, _LEAST_ROWS = 512, 4
+"""An iteration over whole rows has at most this many instructions, and at least this many registers of rows."""
 
 
 class Stages:
@@ -38,6 +40,7 @@ class Stages:
         """The stages that each op is computed in, or read by."""
         for value in results:
             self.users[value.owner].add(xla.shape_of(value).dims)
+        self._constants: set[object] = set()
         work = self._work(limit=_WORTH_STORING)
         repeated: set[Operation] = set()
         for op in reversed(ops):
@@ -62,7 +65,7 @@ class Stages:
 
     def _work(self, limit: int) -> dict[object, int]:
         work: dict[object, int] = {}
-        constant: set[object] = set()
+        constant = self._constants
         for op in self.ops:
             from_constants = isinstance(op, xla.ElementwiseOp) and all(x.owner in constant for x in op.operands)
             if from_constants or isinstance(op, xla.ConstantOp):
@@ -82,6 +85,19 @@ class Stages:
                 found.update(dict.fromkeys(new))
                 pending += new
         return [op for op in found if isinstance(op, Operation)]
+
+    @cached_property
+    def followed(self) -> dict[xla.Op, xla.ReduceOp]:
+        """Maps, in order, each stored op that needs only the results of one reduction over rows to that reduction."""
+        found: dict[object, xla.ReduceOp] = {}
+        for op in self.ops:
+            if isinstance(op, xla.ReduceOp) and op.shapes[0].rank - 1 in op.dims and op.shape.size > 1:
+                found[op] = op
+            elif isinstance(op, xla.ElementwiseOp):
+                first, *others = {found.get(x.owner) for x in op.operands if x.owner not in self._constants} or {None}
+                if first and not others and first.parent is op.parent:
+                    found[op] = first
+        return {op: reduction for op in self.ops if op in self.stored and (reduction := found.get(op))}
 
     def work(self, *values: SSAValue) -> int:
         ops = {op for value in values for op in self.inline_ops(value)}
@@ -114,6 +130,14 @@ class KernelStages(Stages):
             elif not isinstance(op, tpu.BlockOp | xla.ContractionOp | xla.TakeOp):
                 periods[op] = min((periods.get(x.owner, 1) for x in op.operands), default=math.prod(grid))
         return periods
+
+
+def rows_together(work: int, results: int, chip: Chip) -> int:
+    """How many registers of rows one iteration reduces along the lanes, if each takes `work` instructions.
+
+    Short rows are unrolled whole, so that a pipeline hides the cross-lane unit behind other rows. Long ones give 0."""
+    count = min(_LONGEST_WITH_ROWS // work, chip.vector_registers // 4 // results or 1)
+    return count if _LONGEST_WITH_ROWS // work >= _LEAST_ROWS else 0
 
 
 def _own_work(op: Operation) -> int:

@@ -44,6 +44,8 @@ class Body:
         """The copies of each value that is in VMEM, in different layouts."""
         self.depth = len(e.scopes) - 1
         """The depth of the scope that holds the stages."""
+        self.beside_matmuls = False
+        """Whether the code runs between two matmuls, where it has no time to wait for the cross-lane unit."""
         self._made: list[tuple[int, Key]] = []
         """The scope in which each array was filled."""
         self._loops: list[tuple[Operation, int]] = []
@@ -55,15 +57,15 @@ class Body:
 
         One that makes `value` runs before the loops that the value is defined outside of. A `lasting` one makes nothing
         else, so steps of the grid in which the value has not changed leave it out."""
-        depth, was_lasting = self.depth, self.arena.lasting
+        depth, was_lasting, was_beside = self.depth, self.arena.lasting, self.beside_matmuls
         period = self.period(value) if lasting and value is not None else 1
-        self.arena.lasting = period > 1
+        self.arena.lasting, self.beside_matmuls = period > 1, False
         if self._loops and value is not None and isinstance(value.owner, Operation):
             inside = loops_around(value.owner)
             self.depth = min([depth, *(outer for loop, outer in self._loops if loop not in inside)])
         with self.e.earlier(self.depth), self._once_in(period) if period > 1 else nullcontext():
             yield
-        self.depth, self.arena.lasting = depth, was_lasting
+        self.depth, self.arena.lasting, self.beside_matmuls = depth, was_lasting, was_beside
 
     def period(self, value: SSAValue) -> int:
         """Returns how many grid steps a copy of the value that is made here would stay valid for."""
@@ -263,13 +265,10 @@ class Body:
     def load(self, key: Key, spot: Spot) -> Word:
         """Loads a register from VMEM, after computing the value or copying it to a fitting layout if need be."""
         value = key if isinstance(key, SSAValue) else key[0]
+        if key not in self.arrays and (reduction := self.stages.followed.get(value.owner)):
+            self._compute_stage(reduction.results[0], spot)
         if key not in self.arrays:
-            op = value.owner
-            assert isinstance(op, xla.Op)
-            with self.stage(value, lasting=type(op) not in PRIMITIVES), self.e.located(op.location):
-                made = PRIMITIVES[type(op)](self, op, spot.lane) if type(op) in PRIMITIVES else [self._store(op, spot)]
-                for result, array in zip(op.results, made):
-                    self.keep(result, array)
+            self._compute_stage(value, spot)
         copies = self.arrays[key]
         if not any(array.lane == spot.lane for array in copies):
             with self.stage(value, lasting=True):
@@ -277,8 +276,22 @@ class Body:
         if not any(array.can_load(spot) for array in copies):
             with self.stage(value, lasting=True):
                 self.keep(key, unpacked(self, next(array for array in copies if array.lane == spot.lane), spot.sublane))
-        array = next(array for array in copies if array.can_load(spot))
+        array = max((array for array in copies if array.can_load(spot)), key=lambda array: array.replicated)
+        if self.beside_matmuls and array.lane is None and not array.replicated:
+            with self.stage(value, lasting=True):
+                self.keep(key, array := unpacked(self, array, spot.sublane))
         return from_panels(self.e, spot, array.shape.dims, partial(array.load, self.e))
+
+    def _compute_stage(self, value: SSAValue, wanted: Spot) -> None:
+        op = value.owner
+        assert isinstance(op, xla.Op)
+        if value not in self.arrays:
+            with self.stage(value, lasting=type(op) not in PRIMITIVES), self.e.located(op.location):
+                made = (
+                    PRIMITIVES[type(op)](self, op, wanted.lane) if type(op) in PRIMITIVES else [self._store(op, wanted)]
+                )
+                for result, array in zip(op.results, made):
+                    self.keep(result, array)
 
     def temporary(self, shape: Shape, lane: int | None, row: int | None, replicated: bool = True) -> VmemArray:
         row = row if row is not None else widest_but(lane, shape.dims)

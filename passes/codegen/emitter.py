@@ -45,6 +45,8 @@ class Emitter:
         self.depths: dict[Register, int] = {}
         self.ranges: dict[Register, tuple[float, float]] = {}
         self.definitions: dict[Register, Instruction] = {}
+        self.divisions: dict[Register, tuple[Affine, int, Affine]] = {}
+        """The dividend, the divisor and the remainder that belong to each known quotient."""
         self.location: Any = None
         self._numbers, self._labels = count(), count()
 
@@ -240,10 +242,19 @@ class Emitter:
 
     def address(self, x: Affine, base: Register | None = None, **rest: Any) -> Address:
         """Builds an address. Its fastest-changing term stays in the instruction, and the others leave the loop."""
-        *outer, (index, scale) = self._by_depth(x) or [(None, 1)]
+        *outer, (index, scale) = self._by_depth(self._rejoined(x)) or [(None, 1)]
         for register, factor in outer:
             base = self.pure("lea", Address(0, base, register, factor))
         return Address(x.constant, base, index, scale, **rest)
+
+    def _rejoined(self, x: Affine) -> Affine:
+        """Puts a quotient and its remainder together again, so that a walk over contiguous memory stays linear."""
+        factors = dict(x.terms)
+        for quotient in (register for register in factors if register in self.divisions):
+            dividend, n, remainder = self.divisions[quotient]
+            if any(factors[quotient] == n * factors.get(register, 0) for register in remainder.variables):
+                return self._rejoined(x + (dividend - Affine.of(quotient) * n - remainder) * (factors[quotient] // n))
+        return x
 
     def _bounded(self, name: str, operands: tuple[Affine | int, ...], low: float, high: float) -> Affine:
         return Affine(int(low)) if low == high else self.between(self.pure(name, *map(self.word, operands)), low, high)

@@ -60,7 +60,7 @@ def digits_of(e: Emitter, number: Affine, counts: Sequence[int]) -> list[Affine]
     """The indices of a nest of loops at its iteration `number`."""
     digits = []
     for place in reversed(range(len(counts))):
-        count, total = counts[place], math.prod(counts[: place + 1])
+        count, total, dividend = counts[place], math.prod(counts[: place + 1]), number
         if count == total:
             number, digit = Affine(), number
         elif count & (count - 1) == 0 or not number.terms or total >= 1 << 15:
@@ -70,5 +70,7 @@ def digits_of(e: Emitter, number: Affine, counts: Sequence[int]) -> list[Affine]
             rest = e.pure("sshr", e.pure("smul", e.word(number), ceil_div(1 << shift, count)), shift)
             remainder = e.pure("ssub", e.word(number), e.pure("smul", rest, count))
             number, digit = e.between(rest, 0, total // count - 1), e.between(remainder, 0, count - 1)
+        if dividend.terms and number.terms and digit.terms and dividend != number * count + digit:
+            e.divisions[number.terms[0][0]] = dividend, count, digit
         digits.append(digit)
     return digits[::-1]

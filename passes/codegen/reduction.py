@@ -1,19 +1,22 @@
 """Reductions and sliding windows: combine registers first, and cross sublanes and lanes once at the end."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from ...analysis.index_maps import loop_nest
 from ...analysis.vmem import widest
+from ...cost.stages import rows_together
 from ...dialects import xla
 from ...dialects.tensor import identity
 from ...support.affine import Affine
 from ...targets.chip import LANES, SUBLANES
 from .arrays import SCALAR, Spot, VmemArray
 from .body import Body
+from .cones import evaluate_through
 from .elementwise import immediate, integer, lower_region
 from .emitter import Emitter, Word
-from .sweep import Point, plan_axes, sweep, unroll_budget, unrolled_size
+from .sweep import Point, flat_sweep, plan_axes, sweep, unroll_budget, unrolled_size
 
 _ON_CROSS_LANE_UNIT: dict[type | None, str] = {xla.AddOp: "vredsum", xla.MaximumOp: "vredmax", xla.MinimumOp: "vredmin"}
 _ROWS_AT_ONCE = 8
@@ -69,40 +72,71 @@ def lower_reduction(body: Body, op: xla.ReductionOp, _lane: int | None) -> list[
                 words = [integer(e, "ssel", mask, word, fill) for word, fill in zip(words, fills)]
         return words
 
-    budget = unroll_budget(sum(map(body.stages.work, op.inputs)) + len(list(op.body.ops)) - 1)
-    outer = plan_axes(
-        range(nest.kept), nest.sizes, sublane, lane, min(max(budget // 2, 2), _ROWS_AT_ONCE) // len(inits) or 1
-    )
-    inner = plan_axes(nest.reduced, nest.sizes, sublane, lane, max(2 * budget // unrolled_size(outer), 1))
-    rolled = any(axis.trips > 1 for axis in inner)
-    # Many rows leave their partial results in VMEM, rather than wait for the cross-lane unit a few at a time.
-    crosses_later = neutral is not None and lane in nest.reduced and kept_sublane is not None
-    crosses_later = crosses_later and any(axis.trips > 1 for axis in outer)
-    if crosses_later:
-        kept_lane, shapes = nest.kept, [op.shape.with_dims((*op.shape.dims, LANES))]
+    work = sum(map(body.stages.work, op.inputs)) + len(list(op.body.ops)) - 1
+    budget = unroll_budget(work)
+    has_rows = lane in nest.reduced and kept_sublane is not None
+    whole = plan_axes(nest.reduced, nest.sizes, sublane, lane, math.prod(nest.sizes))
+    if together := has_rows and rows_together(work * unrolled_size(whole), len(inits), e.chip):
+        outer, inner = plan_axes(range(nest.kept), nest.sizes, sublane, lane, together), whole
     else:
-        shapes = [xla.shape_of(result) for result in op.results]
-    results = [body.temporary(shape, kept_lane, kept_sublane) for shape in shapes]
-    with sweep(e, outer) as places:
+        together = min(max(budget // 2, 2), _ROWS_AT_ONCE) // len(inits) or 1
+        outer = plan_axes(range(nest.kept), nest.sizes, sublane, lane, together)
+        inner = plan_axes(nest.reduced, nest.sizes, sublane, lane, max(2 * budget // unrolled_size(outer), 1))
+    rolled = any(axis.trips > 1 for axis in inner)
+    # Long rows leave their partial results in VMEM, rather than wait for the cross-lane unit a few at a time.
+    crosses_later = neutral is not None and has_rows and rolled and any(axis.trips > 1 for axis in outer)
+    if crosses_later:
+        parts = body.temporary(op.shape.with_dims((*op.shape.dims, LANES)), nest.kept, kept_sublane)
+    else:
+        results = _Results(body, op, kept_sublane, kept_lane)
+    with (flat_sweep if has_rows and not rolled else sweep)(e, outer) as places:
         totals: list[Words] = [[e.variable("v", fill) for fill in fills] if rolled else [] for _ in places]
+
+        def finish(place: Point, total: Words) -> None:
+            if crosses_later:
+                spot = Spot.of(parts.shape.dims, place | {nest.kept: Affine()}, kept_sublane, nest.kept)
+                return parts.store(e, spot, total)
+            total = _across(e, op, total, sublane in nest.reduced, lane in nest.reduced)
+            needs_init = (inits != fills) if neutral is not None else not rolled
+            results.store(place, combine(inits, total) if needs_init else total)
+
         with sweep(e, inner) as steps:
-            for number, place in enumerate(places):
+            for place, total in zip(places, totals):
                 part = tree(combine, [partial(elements, place | step) for step in steps])
                 if rolled:
-                    e.assign_all(totals[number], combine(totals[number], part))
+                    e.assign_all(total, combine(total, part))
                 else:
-                    totals[number] = part
-        for place, total in zip(places, totals):
-            if not crosses_later:
-                total = _across(e, op, total, sublane in nest.reduced, lane in nest.reduced)
-                if (inits != fills) if neutral is not None else not rolled:
-                    total = combine(inits, total)
-            spot = Spot.of(shapes[0].dims, place | {nest.kept: Affine()}, kept_sublane, kept_lane)
-            for array, word in zip(results, total):
-                array.store(e, spot, [word])
+                    finish(place, part)
+        for place, total in zip(places, totals) if rolled else ():
+            finish(place, total)
     if crosses_later:
-        return [finished(body, op, results[0], [nest.kept], results[0].sublane, None if inits == fills else inits[0])]
-    return results
+        return [finished(body, op, parts, [nest.kept], parts.sublane, None if inits == fills else inits[0])]
+    return results.finish()
+
+
+class _Results:
+    """Stores a reduction's results, and the values that are computed from them alone, such as a norm's scale.
+
+    The vector slots are mostly free while results cross the lanes, so those values cost little there."""
+
+    def __init__(self, body: Body, op: xla.ReductionOp, sublane: int | None, lane: int | None) -> None:
+        self.body, self.op, self.sublane, self.lane = body, op, sublane, lane
+        self.arrays = [body.temporary(xla.shape_of(result), lane, sublane) for result in op.results]
+        followers = [x for x, reduction in body.stages.followed.items() if reduction is op and not body.holds(x.result)]
+        self.followers = {x: body.temporary(x.shape, lane, sublane) for x in followers}
+
+    def store(self, index: Point | Sequence[Affine], words: Words) -> None:
+        body, e, spot = self.body, self.body.e, Spot.of(self.op.shape.dims, index, self.sublane, self.lane)
+        for result, array, word in zip(self.op.results, self.arrays, words):
+            array.store(e, spot, [word])
+            e.remember((result, spot), word)
+        for op, array in self.followers.items():
+            array.store(e, spot, [evaluate_through(body, [op], op.result, spot)])
+
+    def finish(self) -> list[VmemArray]:
+        for op, array in self.followers.items():
+            self.body.keep(op.result, array)
+        return self.arrays
 
 
 def finished(
@@ -111,18 +145,14 @@ def finished(
     """Reduces partial results across their lanes or sublanes, in a loop of its own so that many are under way."""
     e, dims, lane = body.e, parts.shape.dims, parts.lane
     kept = [d for d in range(len(dims)) if d not in reduced]
-    row, column = (kept.index(d) if d in kept else None for d in (sublane, lane))
-    result, at_once = (
-        body.temporary(op.shape, column, row),
-        e.chip.vector_registers // 2 if lane in reduced else SUBLANES,
-    )
-    with sweep(e, plan_axes(kept, dims, sublane, lane, at_once)) as points:
+    results = _Results(body, op, *(kept.index(d) if d in kept else None for d in (sublane, lane)))
+    at_once = e.chip.vector_registers // 4 if lane in reduced else SUBLANES
+    with flat_sweep(e, plan_axes(kept, dims, sublane, lane, at_once)) as points:
         for point in points:
             spot = Spot.of(dims, point | dict.fromkeys(reduced, Affine()), sublane, lane)
             total = _across(e, op, [parts.load(e, spot)], sublane in reduced, lane in reduced)
-            total = total if init is None else combined(e, op, [init], total)
-            result.store(e, Spot.of(op.shape.dims, [point[d] for d in kept], row, column), total)
-    return result
+            results.store([point[d] for d in kept], total if init is None else combined(e, op, [init], total))
+    return results.finish()[0]
 
 
 def tree(combine: Callable[[Words, Words], Words], leaves: list[Callable[[], Words]]) -> Words:

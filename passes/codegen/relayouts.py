@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from ...targets.chip import LANES, SUBLANES
 from .arrays import Spot, VmemArray, widest_but
-from .sweep import longest_innermost, plan_axes, sweep
+from .sweep import flat_sweep, plan_axes
 from .transposes import paired_dim, transpose
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ def _spread(body: "Body", source: VmemArray, row: int) -> VmemArray:
     e, dims, lane = body.e, source.shape.dims, source.lane
     assert lane is not None
     array = body.temporary(source.shape, None, row)
-    axes = plan_axes(range(len(dims)), dims, row, None, e.chip.vector_registers // 2)
-    with e.scope(sealed=True), sweep(e, longest_innermost(axes)) as points:
+    axes = plan_axes(range(len(dims)), dims, row, None, e.chip.vector_registers // 4)
+    with e.scope(sealed=True), flat_sweep(e, axes) as points:
         for point in points:
             spot = Spot.of(dims, point, row, None)
             panel, place = e.divmod(point[lane], LANES)

@@ -100,7 +100,9 @@ class _Epilogue:
         body = self.body
         _lower_earlier_products(body, self.dot)
         with body.e.located(self.dot.location):
-            (matmul := Matmul(body, self.dot, self.roles, self)).emit()
+            matmul, body.beside_matmuls = Matmul(body, self.dot, self.roles, self), True
+            matmul.emit()
+            body.beside_matmuls = False
         for value, array in self.kept:
             body.keep(value, array)
         for reduction in (*self.of_rows, *self.of_columns, *matmul.operands.of_rows, *matmul.operands.of_columns):

@@ -10,6 +10,7 @@ from ...support.affine import Affine
 from ...support.shapes import ceil_div
 from ...targets.chip import LANES, SUBLANES
 from .emitter import Emitter
+from .flat_loops import digits_of
 
 _INSTRUCTIONS_PER_ITERATION, _MOST_UNROLLED = 160, 16
 
@@ -56,11 +57,23 @@ def unrolled_size(axes: Sequence[SweepAxis]) -> int:
 
 
 @contextmanager
+def flat_sweep(e: Emitter, axes: Sequence[SweepAxis]) -> Iterator[list[Point]]:
+    """Sweeps in a single loop, so that a pipeline with a long latency fills only once."""
+    counts = [axis.trips for axis in axes]
+    with e.loop(math.prod(counts)) as number:
+        yield _points(axes, digits_of(e, number, counts))
+
+
+def _points(axes: Sequence[SweepAxis], trips: Sequence[Affine]) -> list[Point]:
+    choices = [
+        [(axis.dim, (trip * axis.unrolled + n) * axis.unit) for n in range(axis.unrolled)]
+        for axis, trip in zip(axes, trips)
+    ]
+    return [dict(point) for point in product(*choices)]
+
+
+@contextmanager
 def sweep(e: Emitter, axes: Sequence[SweepAxis]) -> Iterator[list[Point]]:
     """Opens the loops, and gives the points that one iteration covers."""
     with ExitStack() as loops:
-        choices = []
-        for axis in axes:
-            first = loops.enter_context(e.loop(axis.trips)) * (axis.unrolled * axis.unit)
-            choices.append([(axis.dim, first + n * axis.unit) for n in range(axis.unrolled)])
-        yield [dict(point) for point in product(*choices)]
+        yield _points(axes, [loops.enter_context(e.loop(axis.trips)) for axis in axes])

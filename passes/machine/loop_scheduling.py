@@ -14,7 +14,7 @@ from .loops import Loop, find_loops, frequencies, loop_body
 from .modulo import MOST_STAGES, Bounds, ModuloScheduler
 from .pipelining import Pipelined, pipelined
 from .reloads import with_reloads
-from .timing import period, steady_cycles
+from .timing import IssueTimeline, period, steady_cycles
 
 _LEAST_GAIN = 0.03
 """Pipelining must save at least this share of a loop's time."""
@@ -106,11 +106,24 @@ def _pipeline(
     chip, least = scheduler.chip, 0
     while schedule := scheduler.schedule(worst, most_stages, least):
         pipeline = pipelined(scheduler.loop, schedule, plain, names, chip)
-        is_roomy = scheduler.most_live(schedule)["v", 0] <= _SURE_SHARE * chip.vector_registers
-        if is_roomy or _fits(pipeline, leaving, chip):
+        # In an unrolled kernel, the gaps between long lifetimes can be as long as those, and of no use.
+        live = scheduler.most_live(schedule)["v", 0]
+        if live <= (_SURE_SHARE if pipeline.unrolled == 1 else 0.5) * chip.vector_registers:
             return pipeline
+        if _fits(pipeline, leaving, chip):
+            return _set_apart(pipeline, scheduler.loop.label, names, chip)
         least = math.ceil(schedule.interval * _BACKING_OFF)
     return "it would need too many 'v' registers" if least else scheduler.obstacle
+
+
+def _set_apart(pipeline: Pipelined, label: str, names: Names, chip: Chip) -> Pipelined:
+    """Fixes the order of the prologue and the epilogue as it was coloured. Labels keep their neighbours out."""
+    blocks = [
+        BasicBlock(block.label, block.instructions, block.cycles or IssueTimeline(chip).run(block.instructions))
+        for block in join_blocks(pipeline.blocks)
+    ]
+    blocks[0].label = blocks[0].label or names.label(f"{label}.filling").name
+    return pipeline._replace(blocks=[*blocks, BasicBlock(names.label(f"{label}.drained").name)])
 
 
 def _fits(pipeline: Pipelined, leaving: set[Register], chip: Chip) -> bool:

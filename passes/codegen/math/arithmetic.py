@@ -44,10 +44,12 @@ def _multiply_by_reciprocal(op: xla.DivideOp, _: Builder, x: Tensor, y: Tensor) 
 @recipe(xla.DivideOp)
 def _divide(x: Tensor, y: Tensor) -> Tensor:
     """Divides in two digits: 12 bits of the quotient leave an exact remainder, which gives the rest."""
-    reciprocal, y_high = y.reciprocal(), high_half(y)
+    reciprocal, y_high, known = y.reciprocal(), high_half(y), splat_value(y)
     estimate = x * reciprocal
     digit = high_half(estimate)
-    return refined(digit + (x - digit * y_high - digit * (y - y_high)) * reciprocal, estimate)
+    has_low_half = known is None or np.float32(known).view(I32) % (1 << 12)
+    remainder = x - digit * y_high - digit * (y - y_high) if has_low_half else x - digit * y
+    return refined(digit + remainder * reciprocal, estimate)
 
 
 @RULES.on(xla.MultiplyOp)

@@ -79,7 +79,10 @@ def _to_widen(blocks: list[BasicBlock], chip: Chip) -> Iterator[tuple[Loop, int]
         size, busy = len(block.instructions), _busy_cycles(block, chip)
         # A pipeline has only so many stages to spread a long latency over.
         overhead = max(chip.branch_cycles, max(timings(block.instructions, chip))[0] / 4 - busy)
-        while (wider := 2 * factor) <= min(_MOST_TIMES, loop.trips // _FEWEST_TRIPS_LEFT, _LARGEST_BODY // size):
+        # Each result from the cross-lane unit holds a register through the iterations that it takes to arrive.
+        crossings = sum(instruction.opcode.unit == "xlu" for instruction in block.instructions)
+        most = min(_MOST_TIMES, chip.vector_registers // 4 // crossings) if crossings else _MOST_TIMES
+        while (wider := 2 * factor) <= min(most, loop.trips // _FEWEST_TRIPS_LEFT, _LARGEST_BODY // size):
             saved, added = overhead / wider, size * (factor + loop.trips % wider - loop.trips % factor)
             if saved < _LEAST_GAIN * busy or saved * weights[loop.head] < _CYCLES_PER_INSTRUCTION * added:
                 break
