@@ -130,7 +130,7 @@ class KernelPlan:
                 compute += 2 * count * window.bytes / VREG_BYTES
             elif access == "dma":
                 once = transfer(window.argument, count * window.granule_bytes, count * (window.copies - 1)) / count
-                compute += _WINDOW_CYCLES * steps
+                compute += _WINDOW_CYCLES * steps * share
                 filling += once * (window.mode in ("read", "read_write"))
                 draining += once * (window.mode != "read")
         for argument, size in self.gathered.items():
@@ -139,9 +139,6 @@ class KernelPlan:
         compute += copying * max(1 - chip.dma_in_flight / max(queued, 1), 0)  # the core waits for room in the queue
         step = compute / steps
         ends = sum(latency + cycles for cycles in (filling, draining) if cycles)
-        if self.live is not None and filling:  # a skipped step leaves no time to fetch for the one after it
-            after_skips = (~self.live[..., :-1] & self.live[..., 1:]).sum() / self.live.size
-            ends += steps * float(after_skips) * (latency + copying / steps / max(share, 1 / steps))
         # A slot is free again only after its latency, its copy and its step.
         round_trips = (share * steps * latency + copying + compute) / depth if copying else 0
         cycles = rates.launch(chip) + max(compute + ends, copying + latency * bool(copying) + step, round_trips)

@@ -123,6 +123,11 @@ def live_steps(demand: Demand) -> Array | None:
     return None if steps.all() else steps
 
 
+def are_contiguous(steps: Array) -> bool:
+    """Whether the live steps form one run, and not none, in each walk along the last loop."""
+    return steps.shape[-1] > 1 and bool((np.diff(steps, prepend=False, append=False).sum(-1) == 2).all())
+
+
 def band_around(steps: Array, tile: Sequence[int]) -> tuple[Band, Array]:
     """Finds the narrowest band that has all the steps, along the two loops with the most. Also gives its steps."""
     i, j = sorted(sorted(range(steps.ndim), key=steps.shape.__getitem__)[-2:])

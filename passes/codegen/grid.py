@@ -2,12 +2,15 @@
 
 Iteration `t` starts the fetches for step `t`, then computes step `t - depth + 1` and starts writing back its results.
 A window that DMA moves has several slots in VMEM, each with its own semaphore, and changes slot whenever it moves.
-A window on an array in VMEM mostly needs no DMA.
+A window on an array in VMEM mostly needs no DMA. A kernel that skips steps fetches for the next one that it runs.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -30,6 +33,18 @@ from .primitives import load_argument, lower_write
 from .resident import Resident, copy_window, in_place
 
 _READS = ("read", "read_write")
+_YES = Affine(1)
+
+
+class _Step(NamedTuple):
+    """A step of the grid. The functions take a window's period."""
+
+    number: Affine
+    is_active: Affine
+    moves: Callable[[int], Affine]
+    """Counts how often the window has moved, which chooses its slot."""
+    arrives: Callable[[int], Affine]
+    leaves: Callable[[int], Affine]
 
 
 def _is_written_whole(block: tpu.BlockOp) -> bool:
@@ -74,8 +89,10 @@ class GridPipeline:
                     self._share_steps()
                     self._iterate(start, e.minimum(stop, self.end - self.first + ahead), ahead)
             elif self.steps == 1:
-                self._fill(self.by_dma, Affine())
-                self._compute(Affine())
+                self._fill(self.by_dma, self._step(Affine()))
+                self._compute(self._step(Affine()))
+            elif self.skips and ahead:
+                self._iterate_over_active_steps()
             else:
                 self._iterate(Affine(), self.end - self.first + ahead, ahead)
             for window in self.by_dma:
@@ -97,20 +114,58 @@ class GridPipeline:
             t = start + trip
             if ahead:
                 with e.when(e.less(self.first + t, self.end)), e.scope(sealed=True):
-                    self._fill(self.by_dma, e.below(self.first + t, self.steps))
+                    self._fill(self.by_dma, self._step(e.below(self.first + t, self.steps)))
             with e.when(e.less(ahead - 1, t)), e.scope(sealed=True):
-                self._compute(e.below(self.first + t - ahead, self.steps))
+                self._compute(self._step(e.below(self.first + t - ahead, self.steps)))
 
-    def _slot(self, block: tpu.BlockOp, step: Affine) -> Affine:
+    def _iterate_over_active_steps(self) -> None:
+        """Puts off each active step until the next one is found, so that its work hides the fetches for that one."""
+        e, periods = self.e, sorted({window.period for window in self.windows})
+        waiting = e.variable("s", -1)
+        moves, arrived = ({period: e.variable("s", 0) for period in periods} for _ in range(2))
+        with e.loop(self.end - self.first + 1) as trip:
+            is_over = e.equal(self.first + trip, self.end)
+            number = e.below(e.minimum(self.first + trip, self.steps - 1), self.steps)
+            with e.when(e.maximum(is_over, self._is_active(number))), e.scope(sealed=True):
+                signed = e.between(e.fresh("smov", waiting), -1, self.steps - 1)
+                earlier, exists = e.below(e.maximum(signed, 0), self.steps), e.less(-1, signed)
+                count, was_new = (
+                    {p: e.between(e.fresh("smov", x[p]), 0, self.steps) for p in x} for x in (moves, arrived)
+                )
+                stays = {
+                    p: e.equal(*(e.divmod(x, p)[0] for x in (number, earlier))) if p > 1 else Affine() for p in periods
+                }
+                is_new = {p: e.equal(e.minimum(stays[p], exists - is_over), 1) * -1 + 1 for p in periods}
+                with e.when(is_over * -1 + 1), e.scope(sealed=True):
+                    self._fill(
+                        self.by_dma,
+                        _Step(number, _YES, lambda p: count[p] + is_new[p], is_new.__getitem__, is_new.__getitem__),
+                    )
+                for period in periods:
+                    e.assign(moves[period], e.word(count[period] + is_new[period]))
+                    e.assign(arrived[period], e.word(is_new[period]))
+                e.assign(waiting, e.word(number))
+                with e.when(exists), e.scope(sealed=True):
+                    self._compute(_Step(earlier, _YES, count.__getitem__, was_new.__getitem__, is_new.__getitem__))
+
+    def _step(self, number: Affine) -> _Step:
+        """Describes a step of a pipeline that goes through all steps, whether or not they are active."""
+        e, is_active = self.e, self._is_active(number)
+
+        def is_boundary(step: Affine, limit: Affine, period: int) -> Affine:
+            """Whether a window moves between `step - 1` and `step`, or this core's steps start or end there."""
+            if period == 1:
+                return is_active
+            moves = e.equal(e.divmod(step, period)[1], 0)
+            return moves if self.cores == 1 or self.steps == 1 else e.maximum(moves, e.equal(step, limit))
+
+        arrives, leaves = partial(is_boundary, number, self.first), partial(is_boundary, number + 1, self.end)
+        return _Step(number, is_active, lambda period: e.divmod(number, period)[0], arrives, leaves)
+
+    def _slot(self, block: tpu.BlockOp, step: _Step) -> Affine:
         if not isinstance(block, tpu.WindowOp) or self.slots[block] <= 1:
             return Affine()
-        return self.e.divmod(self.e.divmod(step, block.period)[0], self.slots[block])[1]
-
-    def _is_boundary(self, window: tpu.WindowOp, step: Affine, limit: Affine) -> Affine:
-        """Whether the window moves between `step - 1` and `step`, or this core's steps start or end there."""
-        e = self.e
-        moves = e.equal(e.divmod(step, window.period)[1], 0)
-        return moves if self.cores == 1 or self.steps == 1 else e.maximum(moves, e.equal(step, limit))
+        return self.e.divmod(step.moves(block.period), self.slots[block])[1]
 
     def _index(self, value: SSAValue, step: Affine) -> Affine:
         if isinstance(value.owner, tpu.GridIndexOp):
@@ -118,15 +173,15 @@ class GridPipeline:
             return self.e.divmod(self.e.divmod(step, math.prod(grid[1:]))[0], grid[0])[1]
         return Affine.of(load_argument(self.e, value, "s"))
 
-    def _block(self, block: tpu.BlockOp, step: Affine) -> VmemArray:
+    def _block(self, block: tpu.BlockOp, step: _Step) -> VmemArray:
         array = VmemArray.block(block.at, block.shape, is_packed(block), self._slot(block, step), self.slots[block])
         # Only whole registers are ever stored to a column of scratch, and each holds its element in every lane.
         is_column = isinstance(block, tpu.ScratchOp) and block.shape.dims[-1:] == (1,) and _is_written_whole(block)
         return replace(array, replicated=True) if is_column else array
 
-    def _array(self, block: tpu.BlockOp, step: Affine) -> VmemArray:
+    def _array(self, block: tpu.BlockOp, step: _Step) -> VmemArray:
         if isinstance(block, tpu.WindowOp) and self.accesses[block] == "direct":
-            return in_place(self.e, self._block(block, step), self._resident(block, step), block.mode != "read")
+            return in_place(self.e, self._block(block, step), self._resident(block, step.number), block.mode != "read")
         return self._block(block, step)
 
     def _box(self, window: tpu.WindowOp, step: Affine) -> tpu.Box:
@@ -139,15 +194,19 @@ class GridPipeline:
         within = (number * size, (number + 1) * size)
         return Resident(address, within, tpu.layout_of(window.array), self._box(window, step))
 
-    def _semaphore(self, window: tpu.WindowOp, step: Affine) -> Affine:
+    def _semaphore(self, window: tpu.WindowOp, step: _Step) -> Affine:
         return self._slot(window, step) + self.semaphores[window]
 
-    def _transfer(self, window: tpu.WindowOp, step: Affine, to_block: bool) -> None:
+    def _transfer(self, window: tpu.WindowOp, step: _Step, to_block: bool) -> None:
         e, block = self.e, self._block(window, step)
         if self.accesses[window] == "copy":
-            copy_window(e, block, self._resident(window, step), to_block)
+            copy_window(e, block, self._resident(window, step.number), to_block)
             return
-        box, address, layout = self._box(window, step), load_argument(e, window.array), tpu.layout_of(window.array)
+        box, address, layout = (
+            self._box(window, step.number),
+            load_argument(e, window.array),
+            tpu.layout_of(window.array),
+        )
         start_transfer(e, Transfer(address, layout, box, block, self._semaphore(window, step), to_block))
 
     def _body(self, step: Affine) -> Body:
@@ -163,29 +222,26 @@ class GridPipeline:
             skipped += as_affine(body.scalar(skip.condition))
         return self.e.equal(skipped, 0)
 
-    def _fill(self, windows: list[tpu.WindowOp], step: Affine) -> None:
-        e, active = self.e, self._is_active(step)
+    def _fill(self, windows: list[tpu.WindowOp], step: _Step) -> None:
+        e = self.e
         for window in windows:
             if window.mode in _READS:
-                arrives = active if window.period == 1 else self._is_boundary(window, step, self.first)
-                with e.when(arrives), e.scope(sealed=True):
+                with e.when(step.arrives(window.period)), e.scope(sealed=True):
                     if window.mode == "read_write" and window in self.semaphores:
                         # The slot's last content may still be on its way out.
                         e.do("dmawait", e.word(self._semaphore(window, step)))
                     self._transfer(window, step, to_block=True)
 
-    def _compute(self, step: Affine) -> None:
+    def _compute(self, step: _Step) -> None:
         e = self.e
         self._fill([window for window in self.windows if self.accesses[window] == "copy"], step)
         for window in self.by_dma:
             e.do("dmawait", e.word(self._semaphore(window, step)))
-        active = self._is_active(step)
-        with e.when(active):
-            body = self._body(step)
+        with e.when(step.is_active):
+            body = self._body(step.number)
             body.refs = {block.result: self._array(block, step) for block in self.blocks}
             body.lower(self.kernel.body.ops, lower_write)
         for window in self.windows:
             if window.mode != "read" and self.accesses[window] != "direct":
-                leaves = active if window.period == 1 else self._is_boundary(window, step + 1, self.end)
-                with e.when(leaves), e.scope(sealed=True):
+                with e.when(step.leaves(window.period)), e.scope(sealed=True):
                     self._transfer(window, step, to_block=False)

@@ -23,6 +23,8 @@ _MOST_NEIGHBOURS = 8
 _SMALL_BYTES = 1 << 17
 """Kernels that move fewer bytes than this are worth merging just to save a launch."""
 _BENEFIT_OF_DOUBT = 1.05
+_WORTH_LINEAR_MEMORY = 1.6
+"""Attention may look this much slower as one kernel, since only then are its masked blocks skipped and never stored."""
 
 
 class Move(NamedTuple):
@@ -248,7 +250,8 @@ class Search:
         if not is_match and (move.ranks is not None or not spared):
             return 1
         free = 1 - max(map(self.costs.bytes, spared), default=0) / self.costs.target.hbm_bytes
-        return _BENEFIT_OF_DOUBT / free if free > 0 else math.inf
+        doubt = _WORTH_LINEAR_MEMORY if is_match and spared and move.new[0].matmuls > 1 else _BENEFIT_OF_DOUBT
+        return doubt / free if free > 0 else math.inf
 
     def _is_too_large_for_the_chip(self, value: SSAValue) -> bool:
         return self.costs.bytes(value) > self.costs.target.vmem_bytes // 2

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import BlockArgument, SSAValue
 
-from ...analysis.tiles.live_steps import filled_operand, fills_of, live_ranges, live_steps
+from ...analysis.tiles.live_steps import are_contiguous, filled_operand, fills_of, live_ranges, live_steps
 from ...analysis.tiles.online_softmax import LARGEST, spread
 from ...dialects import tpu, xla
 from ...dialects.locations import error_at
@@ -15,7 +15,7 @@ from ...dialects.tensor import Tensor, identity
 from ...dialects.tpu import Box, Span
 from ...dialects.tpu.box import box_sizes
 from ...dialects.tpu.kernel_body import ref_shape
-from ...support.shapes import BF16, F32, I32, Shape, round_up
+from ...support.shapes import BF16, F32, I32, Array, Shape, round_up
 from .blocks import Blocks
 from .draft import Launcher
 from .skipped_keys import SkippedSteps, add_keys_outside_range
@@ -97,13 +97,8 @@ class KernelBuilder(Blocks):
         first, last = self._is_first(loops), self._is_last(loops)
         live = None if (steps := live_steps(self.demand)) is None else look_up(self, steps)
         fills = {} if online or live is None else fills_of(space)
-        if live is not None and first is not None and last is not None and not fills:
-            runs = live | first | last
-            sums_values = skipped.is_first_to_see_the_values() if skipped else None
-            self.builder.ops(tpu.SkipOp, [~(runs if sums_values is None else runs | sums_values)])
-            if skipped:
-                with self._when(sums_values):
-                    skipped.sum_values()
+        if steps is not None and live is not None and not fills:
+            first, last = self._skip(loops, steps, live, skipped)
         crosswise = [self._start_crosswise(*work) for work in reversed(self.demand.work) if work[0] in space.crosswise]
         with self._when(first):
             sums = [self._start(*work) for work in reversed(self.demand.work) if work[0] in space.final_sums]
@@ -137,6 +132,29 @@ class KernelBuilder(Blocks):
             self._write_results(x for x in space.roots if not space.is_streamed(x) and x.owner not in space.held_along)
         for total in crosswise:
             self._finish_crosswise(total)
+
+    def _skip(self, loops: list[int], steps: Array, live: Tensor, skipped: SkippedSteps | None) -> list[Tensor]:
+        """Skips the steps that are not live, and gives the conditions on which the sums start and end."""
+        ends = [end for end in (self._is_first(loops), self._is_last(loops)) if end is not None]
+        runs = [live]
+        if are_contiguous(steps) and loops[-1] == steps.ndim - 1 and all(steps.shape[n] == 1 for n in loops[:-1]):
+            inner, outer = self.step(loops[-1]), (self._is_first(loops[:-1]), self._is_last(loops[:-1]))
+            edges = (
+                inner.eq(0) | ~look_up(self, steps, inner - 1),
+                inner.eq(steps.shape[-1] - 1) | ~look_up(self, steps, inner + 1),
+            )
+            own = [live & edge if around is None else live & edge & around for edge, around in zip(edges, outer)]
+            ends = [skipped.is_first_to_see_the_values().select(x, y) for x, y in zip(ends, own)] if skipped else own
+        else:
+            runs += ends
+        for waits in map(self._waits_for, self.space.crosswise):
+            runs += [end for end in (self._is_first(waits), self._is_last(waits)) if end is not None]
+        runs += [skipped.is_first_to_see_the_values()] if skipped else []
+        self.builder.ops(tpu.SkipOp, [~reduce(Tensor.__or__, runs)])
+        if skipped:
+            with self._when(runs[-1]):
+                skipped.sum_values()
+        return ends
 
     def _waits_for(self, op: xla.Op) -> list[int]:
         """The loops of the grid that a crosswise sum is held along."""

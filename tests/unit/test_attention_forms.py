@@ -135,9 +135,9 @@ def test_random_forms_keep_their_values(seed, monkeypatch):
     assert_same(api.interpret(module, *arrays), wanted, 1e-4)
 
 
-def in_small_tiles(module, tile=128):
+def in_small_tiles(module, tile=128, **options):
     manager = PassManager()
-    module = manager.advance(module.clone(), "optimized", api.Options())
+    module = manager.advance(module.clone(), "optimized", api.Options(**options))
     for fusion in (op for op in module.walk() if isinstance(op, xla.FusionOp) and "flash" in op.label):
         fusion.properties["tile"] = xla.FieldAttr(tuple(tile if n > tile else 1 for n in Space.of(fusion).sizes))
     manager.run([Tile()], module)
@@ -163,8 +163,11 @@ def test_both_passes_walk_the_scores_in_blocks(layer, skips, rows_are_long, atte
     assert_same(api.interpret(text, *arrays), api.interpret(module, *arrays), 1e-4)
 
 
-def test_the_simulator_agrees_on_a_backward_pass_in_blocks(rows_are_long, attention_fuses):
-    layer = Layer("scaled", "empty rows", -1e9, bias=True)
-    dims = layer.sizes(2, 270, 300, 1, 1, 16)
-    outputs = api.compile(in_small_tiles(build((layer, dims), "bf16")), jobs=1).run(*inputs(dims, bfloat16)).outputs
+@pytest.mark.parametrize(
+    ("layer", "target"), [(Layer(mask="empty rows", fill=-1e9, bias=True), "v5e"), (Layer(mask="window"), "v5p")]
+)
+def test_the_simulator_agrees_on_a_backward_pass_in_blocks(layer, target, rows_are_long, attention_fuses):
+    dims = layer.sizes(3, 270, 300, 1, 1, 16)
+    text = in_small_tiles(build((layer, dims), "bf16"), target=target)
+    outputs = api.compile(text, jobs=1).run(*inputs(dims, bfloat16)).outputs
     assert_same(outputs, api.interpret(build((layer, dims), "f32"), *inputs(dims)), 0.02)
