@@ -17,6 +17,7 @@ from .legality import (
     may_stay_a_view,
     needs_kernel,
     reads_updated,
+    turns_lanes,
 )
 from .program import is_view
 
@@ -46,6 +47,12 @@ Readers = Mapping[SSAValue, Collection[Node]]
 
 def _reshapes_in_place(op: Operation) -> bool:
     return isinstance(op, xla.ReshapeOp) and op.kept_dims is None and is_view(op)
+
+
+def _may_join(op: xla.Op, root: xla.Op) -> bool:
+    """Whether a free op joins the root without a trial. A tile that merges dimensions may not suit a split."""
+    regroups = all(isinstance(x, xla.ReshapeOp) and x.kept_dims is None and not is_view(x) for x in (op, root))
+    return not (regroups or reads_updated(op, root))
 
 
 class Group(Node):
@@ -120,9 +127,7 @@ class Dataflow:
                 maker = operand.owner
                 if not isinstance(maker, xla.Op) or maker in found or comes_from_outside(op, place):
                     continue
-                if is_splat(maker) or (
-                    len(found) < _MOST_COPIED and self._is_copied(maker) and not reads_updated(maker, root)
-                ):
+                if is_splat(maker) or (len(found) < _MOST_COPIED and self._is_copied(maker) and _may_join(maker, root)):
                     found.add(maker)
                     pending.append(maker)
         return found
@@ -130,7 +135,7 @@ class Dataflow:
     def _is_copied(self, op: xla.Op) -> bool:
         if op not in self._copied:
             here = self._copy_free_ops and op in self.places
-            self._copied[op] = here and needs_kernel(op) and (is_free(op) or is_mask(op))
+            self._copied[op] = here and needs_kernel(op) and (is_free(op) or is_mask(op)) and not turns_lanes(op)
         return self._copied[op]
 
     def _add(self, node: Node) -> None:

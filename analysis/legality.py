@@ -49,6 +49,14 @@ def is_free(op: Operation) -> bool:
     return isinstance(op, xla.IotaOp | xla.RearrangingOp | xla.DynamicSliceOp | xla.PadOp)
 
 
+def turns_lanes(op: Operation) -> bool:
+    """Whether it is a transpose that takes the cross-lane unit. A trial decides which kernel does that."""
+    if not isinstance(op, xla.TransposeOp):
+        return False
+    wide = [d for d in op.dims if op.shapes[0].dims[d] > 1]
+    return bool(wide) and wide[-1] != max(wide)
+
+
 def may_stay_a_view(op: Operation) -> bool:
     return is_view(op) and not tpu.is_scalar(xla.shape_of(op.operands[0]))
 

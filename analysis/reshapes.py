@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ..dialects import xla
+from ..targets.chip import LANES
 
 _NARROWEST_LANES = 16
 """Cutting the lanes into shorter runs than this is a job for strided DMA."""
@@ -51,6 +52,18 @@ def _factors(old: tuple[int, ...], new: tuple[int, ...]) -> tuple[Runs, ...] | N
         return None
     found = tuple(matching_runs(old, new))
     return None if any(len(before) > 1 < len(after) for before, after in found) else found
+
+
+def is_turned_afterwards(op: xla.ReshapeOp, own: int | None, wanted: int | None) -> bool:
+    """Whether a result that comes with dimension `own` on the lanes is best made so, and then turned to `wanted`.
+
+    Otherwise the operand is turned first, and its new lanes are then cut or joined by rotations.
+    """
+    runs: dict[int | None, Runs] = {d: (before, after) for before, after in factors(op) or () for d in after}
+    if own not in runs or wanted not in runs or runs[own] == runs[wanted] or len(runs[own][0] + runs[own][1]) > 2:
+        return False
+    before, after = runs[wanted]
+    return len(before + after) > 2 and min(op.shapes[0].dims[before[-1]], op.shape.dims[after[-1]]) % LANES > 0
 
 
 def only_splits(op: xla.ReshapeOp) -> bool:

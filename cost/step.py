@@ -13,6 +13,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ..analysis.index_maps import followed_dims
 from ..analysis.legality import HEAVY
+from ..analysis.reshapes import is_turned_afterwards
 from ..analysis.vmem import registers, words_bytes
 from ..dialects import tpu, xla
 from ..support.shapes import BF16, F32, Shape
@@ -293,7 +294,11 @@ class _Step:
         inner = lane
         if lane is not None and (sources := model.follows.get(op)) is not None:
             inner = sources.index(lane) if lane in sources else None
-            if inner is None and isinstance(op, xla.ReshapeOp):  # it is stored as it comes, and then turned
+            if isinstance(op, xla.ReshapeOp) and is_turned_afterwards(op, own := model.lane_of(op.result), lane):
+                self._sweep((op, lane), runs, 0, registers(dims, own))
+                self._turn(op.result, Shape(tuple(dims), F32), _spread(dims, own), lane, runs)
+                inner, lane = sources.index(own) if own in sources else None, own
+            elif inner is None and isinstance(op, xla.ReshapeOp):  # it is stored as it comes, and then turned
                 inner = len(operands[0]) - 1
                 self._turn(op.result, op.shape.with_dims(dims), len(dims) - 1, lane, runs)
         for value, sizes in zip(op.operands, operands):

@@ -14,7 +14,7 @@ from xdsl.ir import Operation
 
 from ...analysis.index_maps import source_dims
 from ...analysis.kernel_effects import loops_around
-from ...analysis.reshapes import DimGroup, reshape_groups
+from ...analysis.reshapes import DimGroup, is_turned_afterwards, reshape_groups
 from ...analysis.vmem import widest
 from ...dialects import xla
 from ...support.affine import Affine
@@ -134,6 +134,8 @@ def _reshape(body: "Body", op: xla.ReshapeOp, spot: Spot) -> Word:
     """Goes from the result to a flat form with one dimension for each group, and from there to the operand."""
     if op.kept_dims is not None:
         return _relabel(body, op, spot)
+    if is_turned_afterwards(op, own := body.natural_axes(op.result)[1], spot.lane):
+        return _by_way_of(body, op, spot, spot.lane, own)
     dims, groups = op.shape.dims, reshape_groups(op)
     group_of: dict[int | None, int] = {d: number for number, group in enumerate(groups) for d in group.after}
     sublane, lane = group_of.get(spot.sublane), group_of.get(spot.lane)

@@ -55,6 +55,23 @@ def _absorb_broadcast(op: xla.DotOp, _: Builder, *operands: Tensor) -> Tensor | 
     return None
 
 
+@RULES.on(xla.DotOp)
+def _broadcast_afterwards(op: xla.DotOp, _: Builder, *operands: Tensor) -> Tensor | None:
+    """Computes once the rows or columns that a broadcast repeats."""
+    for side, x in enumerate(operands):
+        if isinstance(x.value.owner, xla.BroadcastOp) and (along := varying_dims(x)):
+            dot = Einsum.of(op, operands)
+            repeated = [
+                n for d, n in enumerate(dot.labels[side]) if n in dot.free(side) and d not in along and x.dims[d] > 1
+            ]
+            if repeated:
+                kept = [d for d, label in enumerate(dot.labels[side]) if label not in repeated]
+                result = [label for label in dot.result if label not in repeated]
+                once = dot.with_operand(side, narrowed(x, kept), [dot.labels[side][d] for d in kept])
+                return once._replace(result=result).build().broadcast(op.shape.dims, result)
+    return None
+
+
 @RULES.on(xla.ContractionOp)
 def _absorb_widening(op: xla.ContractionOp, builder: Builder, *operands: Tensor) -> Tensor | None:
     """Drops widening converts, as the matrix unit multiplies bf16 and bytes exactly, in one pass."""

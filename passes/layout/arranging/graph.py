@@ -178,7 +178,8 @@ def _is_free(op: Operation) -> bool:
 def _is_attention(ops: Sequence[Operation]) -> bool:
     """Whether a match passes scores from one product to another. Its kernel splits the heads on its blocks."""
     products = [op for op in ops if isinstance(op, xla.DotOp)]
-    return len(products) > 1 and any(isinstance(op, xla.ReduceOp) for op in ops)
+    has_scores = any(op.lhs_batch for op in products) or any(isinstance(op, xla.ReduceOp) for op in ops)
+    return len(products) > 1 and has_scores
 
 
 def _shaping_before(op: Operation) -> list[Operation]:

@@ -22,7 +22,7 @@ from .prices import displaced, registers_of
 
 MOVES = (
     xla.SliceOp, xla.PadOp, xla.ConcatenateOp, xla.ReverseOp, xla.DynamicSliceOp, xla.DynamicUpdateSliceOp,
-    xla.ReduceWindowOp,
+    xla.ReduceWindowOp, xla.ScanOp,
 )  # fmt: skip
 _UNMOVED = {"starts": 0, "low": 0, "high": 0, "interior": 0, "limits": None, "sizes": None}
 """What a field says of a dimension that the op leaves alone. None stands for its size, and the other fields say 1."""
@@ -38,7 +38,7 @@ class Moving(InStep):
         arrays = [(place, shape) for place, shape in enumerate(op.shapes) if shape.rank]
         walks = [nest.loops_along(place, shape.dims) for place, shape in arrays]
         self.moved = {d for d in range(op.shape.rank) if any(loops[d] != d for loops in walks)}
-        self.moved |= {op.dim} if isinstance(op, xla.ConcatenateOp) else set()
+        self.moved |= {op.dim} if isinstance(op, xla.ConcatenateOp | xla.ScanOp) else set()
         self.whole = set[int]() if isinstance(op, xla.ReverseOp) else self.moved
         self.reads = [(nest.maps[place], shape) for place, shape in arrays[isinstance(op, xla.UpdatingOp) :]]
 
@@ -66,13 +66,13 @@ class Moving(InStep):
             smaller = min(result, result.with_dims(sizes_of(axes)), key=lambda x: x.size)
             cycles += displaced(smaller, *[None, None, *last][-2:], self.chip)
             cycles += rates.vector(self.chip, registers_of(smaller))
-        is_computed = isinstance(self.op, xla.ConcatenateOp | xla.ReduceWindowOp)
+        is_computed = isinstance(self.op, xla.ConcatenateOp | xla.ReductionOp)
         return cycles / self.target.cores + is_computed * self.storing(result.dims)
 
     def rebuilt(self, op: xla.Op, arrangement: Arrangement, operands: list[Tensor], choices: list[int]) -> list[Tensor]:
         builder = operands[0].builder
         sources = [axis[0].dim if axis[0].dim in self.moved else None for axis in arrangement]
-        if isinstance(op, xla.ConcatenateOp):
+        if isinstance(op, xla.ConcatenateOp | xla.ScanOp):
             return builder.rebuild(op, operands, dim=sources.index(op.dim))
         if isinstance(op, xla.ReverseOp):
             return [operands[0].reverse(place for place, d in enumerate(sources) if d is not None)]
