@@ -80,7 +80,9 @@ class FusionModel:
         in_order = max([len(grid) - len(self.space.dims), *map(len, self.space.held_along.values())])
         steps = steps_per_core([grid[loop] for loop in order], len(grid) - in_order, self.target.cores)
         held = sum(words_bytes(box_sizes(box)) for op in self.space.crosswise for box in demand.boxes[op.result])
-        return KernelPlan(self.target.chip, steps, shown, work, max(size for (_, size), _ in forms), held, live=live)
+        taken = sum(words_bytes(box_sizes(box)) for op, box, _ in demand.work if isinstance(op, xla.TakeOp))
+        arena, gathered = max(size for (_, size), _ in forms), {0: taken * math.prod(grid)} if taken else {}
+        return KernelPlan(self.target.chip, steps, shown, work, arena, held, live=live, gathered=gathered)
 
     def _step(self, demand: Demand, order: Sequence[int]) -> tuple[Work, int]:
         """Prices one step. Given the grid's `order`, a value is kept while its box stays where it is."""

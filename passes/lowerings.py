@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
+from ..analysis.legality import is_free
 from ..cost.pieces import is_light, piece_cycles
 from ..dialects import tpu, xla
 from ..dialects.builder import Builder
@@ -72,7 +73,7 @@ def _price(op: xla.Op, builder: Builder, results: Sequence[Tensor] | None) -> fl
     values = [x.value for x in results] if results else list[SSAValue](op.results)
     followers = _followers(op, values[0]) if len(values) == 1 else []
     ends = list[SSAValue](followers[-1].results) if followers else values
-    among = {*builder.block.ops, *followers, *_producers(op)}
+    among = {*builder.block.ops, *followers, *_producers(op, builder.block)}
     if results:
         among.add(op)
     else:
@@ -100,16 +101,15 @@ def _followers(op: xla.Op, value: SSAValue) -> list[Operation]:
     return copies
 
 
-def _producers(op: xla.Op) -> list[Operation]:
-    """The nearest light ops and reshapes that the op's operands come from."""
+def _producers(op: xla.Op, trial: Block) -> list[Operation]:
+    """The nearest light ops and reshapes before the op that are free, or that serve nothing else."""
     found: list[Operation] = [op]
     for user in found:
         for maker in (value.owner for value in user.operands):
-            if (
-                isinstance(maker, xla.Op)
-                and maker not in found
-                and (is_light(maker) or isinstance(maker, xla.ReshapeOp))
-            ):
-                is_free = isinstance(maker, xla.GeneratorOp | xla.ConstantOp)
-                found += [maker] * (is_free or (len(found) <= _NEIGHBOURS and maker.result.has_one_use()))
+            if isinstance(maker, xla.Op) and maker not in found and (is_light(maker) or is_free(maker)):
+                serves_one = all(
+                    use.operation is user or use.operation.parent in (trial, None) for use in maker.result.uses
+                )
+                is_near = len(found) <= _NEIGHBOURS and (is_free(maker) or serves_one)
+                found += [maker] * (is_near or xla.is_generator(maker))
     return found[1:]

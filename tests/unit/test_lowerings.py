@@ -1,10 +1,14 @@
 """The choice among an op's lowerings."""
 
+import re
+
 from tpu_opt.dialects import xla
 from tpu_opt.dialects.builder import Graph
 from tpu_opt.dialects.rules import Rules
 from tpu_opt.passes import remarks
+from tpu_opt.passes.legalize.gathers.lower import LowerGathers
 from tpu_opt.passes.lowerings import Lowering, as_it_is, cheapest
+from xdsl.context import Context
 
 
 def chosen(dims, offer):
@@ -50,3 +54,15 @@ def test_a_loop_costs_its_trips():
         return "xla.while" in chosen((8192, 8192), offer)[0]
 
     assert looped(2) and not looped(100)
+
+
+def test_a_lowering_that_needs_its_operand_stored_pays_for_that():
+    graph = Graph()
+    x, order = graph.argument([20, 200, 1000]), graph.constant(range(19, -1, -1), "int32")
+    module = graph.finish(graph.op(xla.TakeOp, [abs(x), order, order.like(0), order.like(0)], sizes=[1, 200, 1000]))
+    with remarks.collect_remarks() as said:
+        LowerGathers().apply(Context(), module)
+    prices = {
+        name: int(price.replace(",", "")) for name, price in re.findall(r"(an? [a-z ]+) ([\d,]+)", said[0].message)
+    }
+    assert prices["a copy for each index"] > 1.8 * prices["an index map"]
