@@ -21,8 +21,8 @@ from .sweep import longest_innermost, plan_axes, sweep, unroll_budget
 
 _PANEL_BITS = LANES.bit_length() - 1
 _MOST_UNROLLED_PANELS = 8
-_IN_FLIGHT = 8
-"""This many registers go through a long table together, which hides the latency of the cross-lane unit."""
+_IN_FLIGHT = 16
+"""A loop over a long table starts this many permutations at once, which hides the latency of the cross-lane unit."""
 
 
 def lower_lookup(body: Body, op: xla.LookupOp, lane: int | None) -> list[VmemArray]:
@@ -94,15 +94,17 @@ def _permute_in_pairs(body: Body, op: xla.LookupOp, result: VmemArray) -> None:
 
 def _permute_in_a_loop(body: Body, op: xla.LookupOp, result: VmemArray) -> None:
     e, dims = body.e, op.shape.dims
-    together = min(_IN_FLIGHT, max(e.chip.vector_registers // 8, 1))
-    with sweep(e, plan_axes(range(len(dims)), dims, result.sublane, result.lane, together)) as points:
+    in_flight = min(_IN_FLIGHT, max(e.chip.vector_registers // 4, 2))
+    with sweep(e, plan_axes(range(len(dims)), dims, result.sublane, result.lane, in_flight // 2)) as points:
         spots = [Spot.of(dims, point, result.sublane, result.lane) for point in points]
         indices = [body.evaluate(op.indices, _index_spot(op, spot)) for spot in spots]
         found = [e.variable("v", 0) for _ in spots]
-        with e.loop(ceil_div(op.shapes[0].dims[op.dim], LANES)) as panel:
-            for spot, index, word in zip(spots, indices, found):
-                is_here_or_later = integer(e, "sle", e.word(panel * LANES), index)
-                e.do("vsel", is_here_or_later, _from_panel(body, op, spot, panel, index), word, into=word)
+        panels, unrolled = ceil_div(op.shapes[0].dims[op.dim], LANES), in_flight // len(spots)
+        with e.loop(ceil_div(panels, unrolled)) as trip:
+            for panel in (e.minimum(trip * unrolled + n, panels - 1) for n in range(unrolled)):
+                for spot, index, word in zip(spots, indices, found):
+                    is_here_or_later = integer(e, "sle", e.word(panel * LANES), index)
+                    e.do("vsel", is_here_or_later, _from_panel(body, op, spot, panel, index), word, into=word)
         for spot, word in zip(spots, found):
             result.store(e, spot, [word])
 
