@@ -6,6 +6,7 @@ first unfolded, so that no push has to rotate its registers.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 from ..analysis.vmem import registers, widest
@@ -104,6 +105,19 @@ class OperandLoops:
         return widest([other for other in range(len(dims)) if other != d], dims, LANES)
 
 
+def plan_reading(loops: OperandLoops, x: OperandBlock, dtype: DType, loop: int | None, chip: Chip) -> Feed:
+    """Plans to read an operand with this loop on the lanes, which takes an unfolded copy if the loop slides."""
+    if loop is None or not loops.slides(loop):
+        return Feed("direct", loop, None if loop is None else loops.dim_of.get(loop))
+    d, dims, share = loops.dim_of[loop], loops.unfolded_dims(x.dims, loop), 0.5 if dtype == BF16 else 1
+    first = loops.unfolding_lane(x.dims, x.lane, loop)
+    count = registers(dims, first)
+    if first == d:
+        return Feed("direct", loop, first, rates.transposing(chip, count * share), count)
+    turning = transposing_cycles(Shape(tuple(dims), dtype), first, d, chip)
+    return Feed("direct", loop, first, count * _COPYING + turning, (count + registers(dims, d)) * share)
+
+
 def plan_feed(
     loops: OperandLoops,
     x: OperandBlock,
@@ -114,25 +128,15 @@ def plan_feed(
     chip: Chip,
 ) -> Feed:
     """Plans an operand whose pushes have these loops on their sublanes and their lanes."""
-    (sublane, lane), sizes, share = axes, loops.sizes, 0.5 if dtype == BF16 else 1
-
-    def reading(loop: int | None) -> Feed:
-        if loop is None or not loops.slides(loop):
-            return Feed("direct", loop, loops.dim_of.get(loop))  # pyright: ignore[reportArgumentType, reportCallIssue]
-        d, dims = loops.dim_of[loop], loops.unfolded_dims(x.dims, loop)
-        first = loops.unfolding_lane(x.dims, x.lane, loop)
-        count = registers(dims, first)
-        if first == d:
-            return Feed("direct", loop, first, rates.transposing(chip, count * share), count)
-        turning = transposing_cycles(Shape(tuple(dims), dtype), first, d, chip)
-        return Feed("direct", loop, first, count * _COPYING + turning, (count + registers(dims, d)) * share)
+    (sublane, lane), sizes = axes, loops.sizes
+    reading = partial(plan_reading, loops, x, dtype, chip=chip)
 
     if packing is None or lane != depth:
         return reading(lane)
-    if x.lane == loops.dim_of.get(depth) and not loops.slides(depth):
+    if x.lane == loops.dim_of.get(depth) and dict(loops.maps[loops.dim_of[depth]].terms)[depth] == 1:
         if packing.slots == 1:
             return reading(lane)
-        count, words = registers(x.dims, x.lane), 1 if loops.slides(sublane) else 0.5
+        count, words = registers(loops.unfolded_dims(x.dims, depth), x.lane), 1 if loops.slides(sublane) else 0.5
         selecting = packing.slots * words / min(chip.load_slots, chip.vector_slots)
         cycles = count * max(rates.transposing(chip, 0.5), x.cycles + _COPYING)
         return Feed("repeated", depth, x.lane, cycles, count * words, selecting)

@@ -48,7 +48,10 @@ class Contraction:
         self.nest = nest = nest if nest.reduced else nest._replace(sizes=(*nest.sizes, 1))
         self._dims = [{loop: nest.dim_of(loop, side) for loop in (None, *range(len(nest.sizes)))} for side in (0, 1)]
         self._free = [[loop for loop in range(nest.kept) if self._dims[other][loop] is None] for other in (1, 0)]
+        unsliding = (x.variables for x in nest.maps[0] if all(self._dims[1][n] is not None for n in x.variables))
         self._depths = [loop for loop in nest.reduced if not nest.slides(loop)]
+        self._depths += [max(loops) for loops in unsliding if len(loops) > 1]
+        """The summed loops that are no window's taps. The features of a group count as such."""
         self._on_bytes = op.shapes[0].dtype == I8
         self._may_copy = op.passes == 1 and not self._on_bytes
         """Whether the operands may go through the copies of `feeds.py`, which hold only what one bf16 pass reads."""

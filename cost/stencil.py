@@ -13,8 +13,6 @@ _MOST_PRODUCTS = 200
 """One iteration multiplies at most this many registers, which bounds the code."""
 _LOOP_CYCLES, _FILLING_CYCLES = 4, 20
 """What an iteration costs beyond its products, and what it takes to enter and to leave a loop over the taps."""
-_ROTATED_AGAIN = 2
-"""About how many iterations rotate the same register, as their windows overlap."""
 _ACROSS_SUBLANES = 6
 """The instructions that sum one register's sublanes."""
 
@@ -41,21 +39,9 @@ def stencil_axes(
         crossing = _ACROSS_SUBLANES * math.prod(counts[: nest.kept]) * (sublane in nest.reduced)
         return StencilAxes(sublane, lane, counts, 2 * math.prod(counts) + crossing)
 
-    # One dimension of an operand cannot lie along both the sublanes and the lanes.
-    taken = nest.dim_of(lane, 0)
-    loops = [n for n in reversed(range(len(sizes))) if n != lane and sizes[n] > 1 and nest.dim_of(n, 0) != taken]
+    loops = [n for n in reversed(range(len(sizes))) if n != lane and sizes[n] > 1 and nest.dim_of(n, 0) is not None]
     loops.sort(key=lambda n: nest.dim_of(n, 0) != natural)
     return min(map(axes, loops or [None]), key=lambda found: found.instructions)
-
-
-def stencil_cycles(nest: xla.Indexing, sizes: Sequence[int], axes: StencilAxes, chip: Chip) -> float:
-    """Prices the sums. A window that slides along the lanes has its registers rotated once for each tap along them."""
-    rotations, d = 0, nest.dim_of(axes.lane, 0)
-    if d is not None and (taps := math.prod(sizes[n] for n in nest.maps[0][d].variables if n != axes.lane)) > 1:
-        others = (index.variables for index in nest.maps[0] if axes.lane not in index.variables)
-        longest = (max(axes.counts[n] for n in loops) for loops in others)
-        rotations = _ROTATED_AGAIN * (taps - 1) * axes.counts[axes.lane] * math.prod(longest)
-    return max(rates.vector(chip, axes.instructions), rates.transposing(chip, rotations))
 
 
 def stencil_unrolling(nest: xla.Indexing, axes: StencilAxes, chip: Chip) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ from ..dialects import tpu, xla
 from ..support.shapes import BF16, F32, Shape
 from ..targets.chip import LANES, ROW_BYTES, VREG_BYTES, Chip
 from . import rates
-from .feeds import OperandBlock, Sizes
+from .feeds import OperandBlock, OperandLoops, Sizes, plan_reading
 from .lookups import combining_cycles, plan_lookup
 from .matmul import plan_product, transposing_cycles
 from .product import Contraction
@@ -326,11 +326,15 @@ class _Step:
 
     def _stencil(self, block: Block, nest: xla.Indexing) -> None:
         op, dims, operands, reduced, runs = block
-        axes = stencil_axes(nest, (*dims, *reduced))
+        axes = stencil_axes(nest, loops := (*dims, *reduced))
         results = registers(dims, axes.lane)
         self._sweep(op, runs, axes.instructions, results)
         for place, (value, sizes) in enumerate(zip(op.operands, operands)):
-            self._read(value, sizes, nest.dim_of(axes.lane, place), runs, ())
+            x = OperandBlock(sizes, self._lane(value, sizes), 0, self.period(value))
+            feed = plan_reading(OperandLoops(nest, place, loops), x, F32, axes.lane, self.chip)
+            self._read(value, sizes, feed.lane, runs, ())
+            self.cross_lane += runs * feed.cycles / x.period
+            self.vmem += feed.bytes
         self.vmem += results * VREG_BYTES
 
     def _look_up(self, block: Block, op: xla.LookupOp) -> None:

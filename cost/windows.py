@@ -4,11 +4,13 @@ from functools import cache
 
 from ..analysis.vmem import registers
 from ..dialects import xla
+from ..support.shapes import F32
 from ..targets.chip import Chip
-from .feeds import OperandBlock
+from . import rates
+from .feeds import OperandBlock, OperandLoops, plan_reading
 from .matmul import transposing_cycles
 from .product import Contraction
-from .stencil import stencil_axes, stencil_cycles
+from .stencil import stencil_axes
 
 _IMPOSSIBLE = 1e15
 """The price of what a unit cannot do. It is finite, so that differences between prices stay numbers."""
@@ -38,10 +40,10 @@ class WindowPrices:
 
     def _on_vector_unit(self, lanes: list[int | None], lane: int) -> float:
         nest, chip = self.nest, self.chip
-        if any(dict(index.terms).get(lane, 1) > 1 for index in nest.maps[0]):
-            return _IMPOSSIBLE
-        cycles = stencil_cycles(nest, nest.sizes, stencil_axes(nest, nest.sizes, lane=lane), chip)
+        cycles = rates.vector(chip, stencil_axes(nest, nest.sizes, lane=lane).instructions)
         for number, (x, natural) in enumerate(zip(self.shapes, lanes)):
-            d = nest.dim_of(lane, number)
-            cycles += _WIDENING * registers(x.dims, d) + transposing_cycles(x, natural, d, chip)
+            loops = OperandLoops(nest, number, nest.sizes)
+            feed = plan_reading(loops, OperandBlock(x.dims, natural, 0, 1), F32, lane, chip)
+            cycles += _WIDENING * registers(x.dims, feed.lane) + transposing_cycles(x, natural, feed.lane, chip)
+            cycles += feed.cycles
         return cycles + _WIDENING * registers(nest.sizes[: nest.kept], lane)

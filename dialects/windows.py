@@ -68,8 +68,19 @@ class WindowProduct(NamedTuple):
             rhs_loops=[numbers[label] for label in self.rhs_labels],
         )
 
+    def _split_into(self, group: Label) -> "WindowProduct":
+        """Gives the groups and their features a dimension each, where they were windows in one."""
+        d, (feature, size, _), dims = self.lhs_labels.index(group), self.windows[group], self.lhs.dims
+        return self._replace(
+            lhs=self.lhs.reshape((*dims[:d], self.result[group], size, *dims[d + 1 :])),
+            lhs_labels=(*self.lhs_labels[: d + 1], feature, *self.lhs_labels[d + 1 :]),
+            windows={label: window for label, window in self.windows.items() if label != group},
+        )
+
     def as_convolution(self) -> Tensor:
         """Builds a channels-last convolution, with transposes and reshapes around it."""
+        if group := next(([x] for x in self.windows if x in self.rhs_labels), None):
+            return self._split_into(*group).as_convolution()
         left, right, places = self.lhs_labels, self.rhs_labels, list(self.windows)
         sizes = dict(zip(left, self.lhs.dims)) | dict(zip(right, self.rhs.dims))
         taps = [window.tap for window in self.windows.values()]

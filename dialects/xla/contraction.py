@@ -219,8 +219,9 @@ class WindowProductOp(ProductOp):
             if tap == -1:
                 require((n, stride, gap) == (sizes[number], 1, 1), "has an lhs that differs from its loops")
             else:
-                slides = number < self.shape.rank <= tap and number not in self.rhs_loops
-                require(slides, "needs windows that are summed, at places that only lhs and the result have")
+                require(number < self.shape.rank <= tap, "needs windows that are summed, at places that are not")
+                are_groups = (stride, gap, n) == (sizes[tap], 1, sizes[number] * sizes[tap])
+                require(are_groups or number not in self.rhs_loops, "needs groups that follow each other")
                 require(
                     window_count(n, sizes[tap], stride, 0, 0, 1, gap) == sizes[number], "has too many or few places"
                 )
@@ -233,7 +234,12 @@ class WindowProductOp(ProductOp):
 
 
 class WindowDotOp(WindowProductOp, ContractionOp, name="xla.window_dot"):
-    """A window product on the matrix unit. A loop that both operands and the result have is a group."""
+    """A window product on the matrix unit. A loop that both operands and the result have counts groups."""
+
+    def infer(self) -> Shape:
+        shape, taps = super().infer(), {tap for n, tap in zip(self.lhs_loops, self.taps) if n not in self.rhs_loops}
+        require(any(n >= shape.rank and n not in taps for n in self.rhs_loops), "needs features to sum over")
+        return shape
 
 
 class StencilOp(WindowProductOp, name="xla.stencil"):
@@ -242,6 +248,5 @@ class StencilOp(WindowProductOp, name="xla.stencil"):
     def infer(self) -> Shape:
         shape = super().infer()
         require({x.dtype for x in self.shapes} == {F32} and shape.kind == "f", "needs f32 operands and a float result")
-        along_lanes = (n for number, n in zip(self.lhs_loops, self.strides) if number == shape.rank - 1)
-        require(shape.rank and next(along_lanes, 1) == 1, "needs a last dimension without a stride")
+        require(shape.rank, "needs a dimension for the lanes")
         return shape

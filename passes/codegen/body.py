@@ -5,10 +5,11 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, SSAValue, Use
 
-from ...analysis.index_maps import followed_dims, source_dims
+from ...analysis.index_maps import followed_dims, loop_nest, source_dims
 from ...analysis.kernel_effects import loops_around
+from ...cost.feeds import OperandLoops
 from ...cost.stages import KernelStages
 from ...dialects import tpu, xla
 from ...dialects.locations import error_at
@@ -32,6 +33,14 @@ _INDEX_ARITHMETIC = (xla.AddOp, xla.SubtractOp, xla.MultiplyOp, xla.MinimumOp, x
 
 PRIMITIVES: dict[type[Operation], Callable[["Body", Any, int | None], list[VmemArray]]] = {}
 """The function for each op that is a stage of its own. It computes into VMEM, given the wanted lane dimension."""
+
+
+def _pushes_whole_words(use: Use, row: int | None) -> bool:
+    """Whether a matmul uses the value, and no window moves along its rows."""
+    if not isinstance(op := use.operation, xla.ContractionOp) or row is None:
+        return False
+    nest = loop_nest(op)
+    return not any(map(OperandLoops(nest, use.index, nest.sizes).slides, nest.maps[use.index][row].variables))
 
 
 class Body:
@@ -299,10 +308,13 @@ class Body:
 
     def home_for(self, op: xla.Op, lane: int | None, row: int | None, replicated: bool = True) -> VmemArray:
         """Allocates a temporary for the result. It is packed for dots, unless that would round what another op sees."""
-        dots = [isinstance(use.operation, xla.DotOp) for use in op.result.uses]
+        dots = [_pushes_whole_words(use, row) for use in op.result.uses]
         is_rounded = isinstance(op, xla.ConvertOp) and not op.may_stay_wide
         for_dots = op.shape.dtype == BF16 and (any if is_rounded else all)(dots)
-        if for_dots and row is not None and lane is not None:
+        # A convolution's sums cross the lanes twice as fast once they are packed.
+        are_moved = lane != op.shape.rank - 1 or all(isinstance(x.operation, xla.ShapingOp) for x in op.result.uses)
+        for_lanes = op.shape.dtype == BF16 and isinstance(op, xla.ConvolutionOp | xla.WindowDotOp) and are_moved
+        if (for_dots or for_lanes) and row is not None and lane is not None:
             return self.arena.allocate(op.shape, lane, row, packed=2)
         return self.temporary(op.shape, lane, row, replicated)
 

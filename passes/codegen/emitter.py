@@ -242,7 +242,8 @@ class Emitter:
 
     def address(self, x: Affine, base: Register | None = None, **rest: Any) -> Address:
         """Builds an address. Its fastest-changing term stays in the instruction, and the others leave the loop."""
-        *outer, (index, scale) = self._by_depth(self._rejoined(x)) or [(None, 1)]
+        x = self._rejoined(x)
+        *outer, (index, scale) = self._by_depth(x) or [(None, 1)]
         for register, factor in outer:
             base = self.pure("lea", Address(0, base, register, factor))
         return Address(x.constant, base, index, scale, **rest)

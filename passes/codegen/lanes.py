@@ -47,15 +47,21 @@ def narrowed(e: Emitter, spot: Spot, dims: Sequence[int]) -> Spot:
 
 def from_panels(e: Emitter, spot: Spot, dims: Sequence[int], fetch: Callable[[Spot], Word]) -> Word:
     """Builds a register from whole panels that `fetch` gives. It merges two first, so one rotation is enough."""
+    word, shift = merged_panels(e, spot, dims, fetch)
+    return word if shift == Affine() else _lanes_moved(e, "vrot.lane", e.vector(word), e.word(shift * -1 + LANES))
+
+
+def merged_panels(e: Emitter, spot: Spot, dims: Sequence[int], fetch: Callable[[Spot], Word]) -> tuple[Word, Affine]:
+    """Gives a register with the spot's elements, each in its own lane, and the lane of the first."""
     if (d := spot.lane) is None:
-        return fetch(spot)
+        return fetch(spot), Affine()
     panel, shift = panel_and_lane(e, spot.start[d])
 
     def whole(number: Affine) -> Word:
         return fetch(spot.at(d, clamped(e, number, (dims[d] - 1) // LANES) * LANES)._replace(lanes=ALL_LANES))
 
     if shift == Affine():
-        return whole(panel)
+        return whole(panel), shift
     first, end = narrowed(e, spot, dims).lanes
     if end + last_place(spot.start[d], LANES) <= LANES:
         word = whole(panel)
@@ -64,7 +70,7 @@ def from_panels(e: Emitter, spot: Spot, dims: Sequence[int], fetch: Callable[[Sp
     else:
         low, high = whole(panel), whole(panel + 1)
         word = low if low == high else e.pure("vsel", e.pure("vlti", e.pure("vlaneid"), e.word(shift)), high, low)
-    return _lanes_moved(e, "vrot.lane", e.vector(word), e.word(shift * -1 + LANES))
+    return word, shift
 
 
 def strided(e: Emitter, spot: Spot, step: int, dims: Sequence[int], fetch: Callable[[Spot], Word]) -> Word:

@@ -19,6 +19,7 @@ from .body import Body
 from .cones import dependents, elementwise_cone, users_of
 from .elementwise import MAGNITUDE_BITS, integer
 from .emitter import Word
+from .lanes import from_panels
 from .packed_operands import PackedOperands
 from .pushes import as_pushed
 from .riding_reductions import ColumnReduction, RowReduction, is_column_reduction, is_row_reduction
@@ -253,7 +254,8 @@ class Operands:
             part = e.between(e.pure("sand", e.pure("sshr", table, e.word(point[_PASS] * 4)), 3), 0, 3)
         else:
             part = Affine(self.passes[point[_PASS].constant][side])
-        return self.parts[side].load(e, _with_part(spot, part))
+        parts = self.parts[side]
+        return from_panels(e, _with_part(spot, part), parts.shape.dims, partial(parts.load, e))
 
     def _split(self, value: SSAValue, wanted: Spot) -> VmemArray:
         """Splits an operand into bf16 parts along a new last dimension. It truncates, as rounding could overflow."""

@@ -19,6 +19,7 @@ from .cones import dependents, elementwise_cone, evaluate_through, users_of
 from .elementwise import integer
 from .emitter import Word
 from .flat_loops import digits_of
+from .lanes import merged_panels
 from .pushes import as_bf16, as_pushed
 from .sweep import Point, SweepAxis, longest_innermost, plan_axes, sweep
 from .unfolding import OperandReader
@@ -134,31 +135,32 @@ class PackedOperands:
 
     def _repeated(self, x: OperandReader, sublane: int | None, point: Point) -> Word:
         key, depth = (x.value, f"{x.name} repeated"), self.roles.depth
-        spot = x.spot(
-            point | {depth: Affine()}, None if sublane is None or self.nest.sizes[sublane] == 1 else sublane, depth
-        )
+        spot = x.in_copy(point | {depth: Affine()}, sublane, depth)
         if not self.body.holds(key):
             with self.body.stage(x.value, lasting=True):
-                self.body.keep(key, self._repeat(x, spot.sublane, is_packed=not x.loops.slides(sublane)))
+                self.body.keep(key, self._repeat(x, None if x.loops.slides(sublane) else spot.sublane))
         return self.body.load(key, spot)
 
-    def _repeat(self, x: OperandReader, row: int | None, is_packed: bool) -> VmemArray:
+    def _repeat(self, x: OperandReader, packed_row: int | None) -> VmemArray:
         """Copies the operand so that each slot of its lanes holds the depth. Two registers are permuted as one."""
-        body, e, dims, width = self.body, self.e, x.shape.dims, self.packing.width
-        lane, inline = x.loops.dim_of[self.roles.depth], self._inline(x)
-        is_packed, row = is_packed and row is not None, widest_but(lane, dims) if row is None else row
+        body, e, depth, width = self.body, self.e, self.roles.depth, self.packing.width
+        dims, lane = x.loops.unfolded_dims(x.shape.dims, depth), x.loops.dim_of[depth]
+        natural, is_packed = body.natural_axes(x.value)[0], packed_row is not None
+        row = packed_row if is_packed else widest_but(lane, x.shape.dims) if natural in (None, lane) else natural
         shape = Shape(tuple(LANES if d == lane else n for d, n in enumerate(dims)), BF16 if is_packed else F32)
         array = body.arena.allocate(shape, lane, row, packed=1 + is_packed)
         slot = e.pure("vshr", e.pure("vmuli", e.pure("vlaneid"), ceil_div(1 << 16, width)), 16)
         source = e.pure("vsubi", e.pure("vlaneid"), e.pure("vmuli", slot, width))
+        fetch = partial(evaluate_through, body, self._inline(x), x.value)
         axes = plan_axes(range(len(dims)), dims, row, lane, _PERMUTED_AT_ONCE, 2 * SUBLANES)
         with sweep(e, longest_innermost(axes)) as points:
-            for point in points:
-                first = Spot.of(dims, point, row, lane)
-                parts = [first.moved(first.sublane, n) for n in (0, SUBLANES)[: 1 + (dims[row or 0] > SUBLANES)]]
-                parts = parts if first.sublane is not None else [first]
-                word = as_bf16(e, [evaluate_through(body, inline, x.value, part) for part in parts])
-                word = e.pure("vperm", word, source)
+            for first in (Spot.of(dims, point, row, lane) for point in points):
+                rows = 1 if first.sublane is None else dims[first.sublane]
+                parts = [first.moved(first.sublane, n) for n in (0, SUBLANES) if n < rows]
+                spots = (x.in_operand(part, depth)._replace(lanes=(0, dims[lane])) for part in parts)
+                words, (shift, *_) = zip(*(merged_panels(e, spot, x.shape.dims, fetch) for spot in spots))
+                sources = source if shift == Affine() else e.pure("vaddi", source, e.word(shift))
+                word = e.pure("vperm", as_bf16(e, words), sources)
                 word = word if dims[lane] == width else e.pure("vsel", e.pure("vlti", source, dims[lane]), word, 0)
                 if is_packed:
                     array.store_words(e, first, word)

@@ -183,12 +183,15 @@ def lower_contraction(body: Body, op: xla.ContractionOp, lane: int | None) -> li
 def lower_reduce(body: Body, op: xla.ReduceOp, lane: int | None) -> list[VmemArray]:
     value, last = op.inputs[0], op.shapes[0].rank - 1
     may_ride = is_row_reduction(body, op, last) or any(is_column_reduction(body, op, d, last) for d in op.dims)
-    if body.stages.has_contractions and may_ride:
-        dot = _carrier(body, [value], op)
-        if dot is not None and _fits(body, op, roles := choose_roles(body, dot, None, last)):
+    if (dot := _carrier(body, [value], op)) is not None:
+        roles = choose_roles(body, dot, None, last)
+        if may_ride and _fits(body, op, roles):
             _Epilogue(body, dot, roles, [value], [op]).emit()
-        elif dot is None and (later := _later_dot(body, op)) is not None:
-            lower_contraction(body, later, later.shape.rank - 1)
+        elif roles.column == last and value is not dot.result:  # the drain can still compute what is reduced
+            with body.stage(value):
+                _Epilogue(body, dot, roles, [value], ()).emit()
+    elif body.stages.has_contractions and may_ride and (later := _later_dot(body, op)) is not None:
+        lower_contraction(body, later, later.shape.rank - 1)
     if body.holds(op.results[0]):
         return []
     with body.stage(op.results[0], lasting=True):

@@ -7,8 +7,8 @@ from ...targets.chip import LANES, SUBLANES
 from .arrays import Spot, VmemArray
 from .body import Body
 from .emitter import Word
-from .reduction import operand_spot
 from .sweep import Point, SweepAxis, longest_innermost, sweep
+from .unfolding import OperandReader
 
 
 def lower_stencil(body: Body, op: xla.StencilOp, _lane: int | None) -> list[VmemArray]:
@@ -20,10 +20,10 @@ def lower_stencil(body: Body, op: xla.StencilOp, _lane: int | None) -> list[Vmem
     ]
     outer, inner = longest_innermost(loops[: nest.kept]), longest_innermost(loops[nest.kept :])
     is_rolled, crosses = any(axis.trips > 1 for axis in inner), sublane in nest.reduced
+    readers = [OperandReader(body, op, nest, number) for number in range(2)]
 
     def product(point: Point) -> Word:
-        spots = (operand_spot(nest, side, x.dims, point, sublane, lane) for side, x in enumerate(op.shapes))
-        word = e.pure("vmul", *map(body.evaluate, op.operands, spots))
+        word = e.pure("vmul", *(reader.read(point, sublane, lane) for reader in readers))
         mask = body.inside(point[sublane], nest.sizes[sublane], on_lanes=False) if sublane in nest.reduced else None
         return word if mask is None else e.pure("vsel", mask, word, 0)
 

@@ -1,4 +1,4 @@
-"""Reads a contraction's operand by its loops. A window that slides along the lanes is unfolded into a copy first."""
+"""Reads a product's operand by its loops. A window that slides along the lanes is unfolded into a copy first."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,6 @@ from xdsl.ir import SSAValue
 
 from ...cost.feeds import OperandLoops
 from ...dialects import xla
-from ...support.affine import Affine
 from ...support.shapes import BF16
 from ...targets.chip import SUBLANES
 from .arrays import Spot, widest_but
@@ -20,7 +19,7 @@ _UNROLLED = 8
 
 
 class OperandReader:
-    def __init__(self, body: Body, op: xla.ContractionOp, nest: xla.Indexing, number: int) -> None:
+    def __init__(self, body: Body, op: xla.ProductOp, nest: xla.Indexing, number: int) -> None:
         self.body, self.nest, self.number = body, nest, number
         self.value: SSAValue = op.operands[number]
         self.shape, self.loops = op.shapes[number], OperandLoops(nest, number, nest.sizes)
@@ -38,20 +37,27 @@ class OperandReader:
             lane = None if lane is None or self.nest.sizes[lane] == 1 else lane
             sublane = None if sublane is None or self.nest.sizes[sublane] == 1 else sublane
             return evaluate_through(body, inline, self.value, self.spot(point, sublane, lane))
-        key, d, (_, *others) = (
-            (self.value, f"{self.name} unfolded along {lane}"),
-            loops.dim_of[lane],
-            loops.unfolded(lane),
-        )
-        dims = loops.unfolded_dims(self.shape.dims, lane)
+        key, spot = (self.value, f"{self.name} unfolded along {lane}"), self.in_copy(point, sublane, lane)
+        if not body.holds(key):
+            self._unfold(key, lane, spot.sublane)
+        return body.load(key, spot)
+
+    def in_copy(self, point: Point, sublane: int | None, lane: int) -> Spot:
+        """Gives a register's place in a copy that is unfolded along `lane`."""
+        loops, d, (_, *others) = self.loops, self.loops.dim_of[lane], self.loops.unfolded(lane)
         start = [point[lane] if n == d else index.substitute(point) for n, index in enumerate(loops.maps)]
-        if sublane in others:
+        if sublane is not None and sublane in others:
             row, step = self.shape.rank + others.index(sublane), 1
         else:
             row, step = (usual := self.spot(point, sublane, None)).sublane, usual.step
-        if not body.holds(key):
-            self._unfold(key, lane, row)
-        return body.load(key, Spot.of(dims, start + [point[n] for n in others], row, d, step))
+        return Spot.of(loops.unfolded_dims(self.shape.dims, lane), start + [point[n] for n in others], row, d, step)
+
+    def in_operand(self, spot: Spot, loop: int) -> Spot:
+        """Gives the operand's register for one of a copy that is unfolded along `loop`."""
+        dims, d = self.shape.dims, self.loops.dim_of[loop]
+        index, start = self.loops.maps[d], list(spot.start[: len(dims)])
+        start[d] = index.substitute(dict(zip(self.loops.unfolded(loop), (spot.start[d], *spot.start[len(dims) :]))))
+        return Spot.of(dims, start, spot.sublane, spot.lane, dict(index.terms)[loop] if spot.sublane == d else 1)
 
     def _unfold(self, key: tuple[SSAValue, str], loop: int, wanted_row: int | None) -> None:
         body, loops, dims = self.body, self.loops, self.shape.dims
@@ -61,12 +67,6 @@ class OperandReader:
         other_row = widest_but(d, dims) if natural_row in (None, d) else natural_row
         row = other_row if lane == d else d
 
-        def element(spot: Spot) -> Word:
-            places = dict(zip(loops.unfolded(loop), (spot.start[d], *spot.start[len(dims) :])))
-            start: list[Affine] = list(spot.start[: len(dims)])
-            start[d], step = loops.maps[d].substitute(places), dict(loops.maps[d].terms)[loop]
-            return body.evaluate(self.value, Spot.of(dims, start, spot.sublane, spot.lane, step if row == d else 1))
-
         with body.stage(self.value, lasting=True):
             # Only a packed copy is transposed in pairs of tiles, but its rows cannot be read at any offset.
             is_packed = shape.dtype == BF16 and row is not None and (lane != d or row == wanted_row)
@@ -75,5 +75,5 @@ class OperandReader:
             with sweep(body.e, longest_innermost(axes)) as points:
                 for point in points:
                     parts = array.parts(Spot.of(shape.dims, point, row, lane))
-                    array.store(body.e, parts[0], [element(part) for part in parts])
+                    array.store(body.e, parts[0], [body.evaluate(self.value, self.in_operand(x, loop)) for x in parts])
             body.keep(key, array)

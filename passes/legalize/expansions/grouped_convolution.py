@@ -5,7 +5,7 @@ import numpy as np
 from ....dialects import xla
 from ....dialects.builder import Builder
 from ....dialects.tensor import Tensor
-from ....dialects.windows import Label, WindowProduct
+from ....dialects.windows import Label, Window, WindowProduct
 from ....support.shapes import BF16, F32, I32
 from ....targets.chip import LANES
 from ...lowerings import Lowering, cheapest
@@ -30,7 +30,12 @@ def _in_groups(product: WindowProduct, dim: int, groups: int) -> WindowProduct:
 
 
 def _group_by_group(product: WindowProduct, dim: int, groups: int) -> Tensor:
-    return _in_groups(product, dim, groups).on_matrix_unit().reshape(product.result.values())
+    """Multiplies each group on the matrix unit. A group's features are a window, so the input is read as it lies."""
+    grouped, feature = _in_groups(product, dim, groups), product.lhs_labels[dim]
+    if feature not in product.result:
+        windows = {**product.windows, _GROUP: Window(feature, product.lhs.dims[dim] // groups, 1)}
+        grouped = grouped._replace(lhs=product.lhs, lhs_labels=(*product.lhs_labels[:dim], _GROUP), windows=windows)
+    return grouped.on_matrix_unit().reshape(product.result.values())
 
 
 def _channel_by_channel(product: WindowProduct, dim: int, groups: int) -> Tensor:
