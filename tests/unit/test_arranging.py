@@ -1,14 +1,17 @@
 """`xla-arrange`: any choice of arrangements keeps the values, and the chosen ones are quick."""
 
+import math
 import random
 from itertools import combinations
 
+import numpy as np
 import pytest
+from memory_programs import donate
 from random_programs import RandomProgram
 from test_properties import assert_same, seeds
 from tpu_opt import api
 from tpu_opt.api.compiler import retarget
-from tpu_opt.dialects import tpu
+from tpu_opt.dialects import tpu, xla
 from tpu_opt.dialects.modules import entry_function, new_context
 from tpu_opt.dialects.verifier import verify
 from tpu_opt.passes.layout.arranging.arrange import rearrange
@@ -76,3 +79,60 @@ def test_the_best_subset_is_the_best_of_all():
             )
 
         assert worth(best_subset(gains, links)) == max(worth(x) for n in range(7) for x in combinations(range(6), n))
+
+
+def built(function, *dims, dtype="f32"):
+    graph = api.Graph()
+    return graph.finish(function(*(graph.argument(each, dtype) for each in dims)))
+
+
+def checked(module):
+    """Compares the simulator with the interpreter, and gives the statistics."""
+    rng, shapes = np.random.default_rng(0), map(xla.shape_of, entry_function(module).args)
+    inputs = [rng.integers(-3, 4, shape.dims).astype(shape.dtype) for shape in shapes]
+    expected, run = api.interpret(module, *inputs), api.compile(module, jobs=1).run(*inputs)
+    np.testing.assert_allclose(run.outputs[0].astype("f4"), expected[0].astype("f4"), rtol=1e-5, atol=1e-2)
+    return run.stats
+
+
+def reversing_loop(x):
+    (y,) = x.builder.for_loop(3, [x.reshape([4096, 8, 2])], lambda _, y: [y + y.reverse([0])])
+    return y.reshape([65536])
+
+
+def group_norm_between_matmuls(x, weights):
+    channels_first = x.dot(weights, ([3], [0])).transpose([0, 3, 1, 2])
+    groups = channels_first.reshape([2 * 32, 4 * 16 * 16])
+    centred = groups - groups.sum(1, keepdims=True) / 1024
+    return centred.reshape(channels_first.dims).transpose([0, 2, 3, 1]).dot(weights, ([3], [0]), precision="highest")
+
+
+def windows_of_seven(x, weights):
+    windows = x.reshape([16, 2, 7, 2, 7, 128]).transpose([0, 1, 3, 2, 4, 5]).reshape([64, 49, 128])
+    return (windows @ weights).reshape([16, 2, 2, 7, 7, 128]).transpose([0, 1, 3, 2, 4, 5]).reshape(x.dims) + x
+
+
+@pytest.mark.parametrize(
+    ("function", "dims", "microseconds"),
+    [
+        (reversing_loop, [[65536]], 25),
+        (lambda x: x - x.sum(1, keepdims=True), [[32768, 3]], 6),
+        (lambda x: x * x, [[16, 16, 16, 16, 3]], 8),
+        (lambda x, y: x @ y, [[4096, 3, 3], [4096, 3, 3]], 6),
+        (group_norm_between_matmuls, [[2, 16, 16, 128], [128, 128]], 20),
+        (windows_of_seven, [[16, 14, 14, 128], [128, 128]], 10),
+    ],
+)
+def test_awkward_dimensions_cost_little(function, dims, microseconds):
+    module = built(function, *dims)
+    stats, unpadded = checked(module), 4 * sum(map(math.prod, dims))
+    assert stats["microseconds"] < microseconds
+    assert stats["hbm_bytes"] < 3 * unpadded
+
+
+def test_a_donated_argument_shares_its_order_with_the_result():
+    module = built(lambda x, y: x - y, [128, 128, 3, 3], [128, 128, 3, 3])
+    donate(module, [0])
+    stats = checked(module)
+    assert stats["hbm_bytes"] == 3 * 128 * 128 * 9 * 4
+    assert stats["temp_bytes"] == 0

@@ -68,3 +68,13 @@ func.func @arguments_and_results_keep_their_tiles(%x: tensor<16x128xf32>) -> ten
   %y = xla.reshape %x : tensor<16x128xf32> -> tensor<8x256xf32>
   func.return %y : tensor<8x256xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @an_argument_that_is_padded_in_every_order_is_linear
+// CHECK-SAME:    tensor<32x32x32x3xf32, #tpu.storage<linear>>) -> tensor<768x128xf32> {
+func.func @an_argument_that_is_padded_in_every_order_is_linear(%x: tensor<32x32x32x3xf32>) -> tensor<768x128xf32> {
+  %a = xla.reshape %x : tensor<32x32x32x3xf32> -> tensor<768x128xf32>
+  %y = xla.tanh %a : tensor<768x128xf32>
+  func.return %y : tensor<768x128xf32>
+}
