@@ -82,6 +82,7 @@ def test_rounds_between_kernels_give_the_same_values_sooner(tmp_path):
         return total, w
 
     options = {"target": chip_file(tmp_path, SLOW_TORUS + "dma_latency_us = 10"), "topology": "4", "fusion": False}
+    options["memory_optimization"] = False  # each kernel then waits for HBM, which leaves time to hide the rounds in
     module = on_each_chip(program, x, w)
     overlapped, blocking = (api.compile(module, opt_level=1, latency_hiding=on, **options) for on in (True, False))
     assert overlapped.assembly().count("call @collectives.overlapped") > 2

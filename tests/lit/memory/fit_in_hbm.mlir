@@ -23,7 +23,7 @@
 func.func @main(%x: tensor<2048x128xf32>) -> tensor<2048x128xf32> {
   %a = xla.tanh %x : tensor<2048x128xf32>
   %b = xla.reverse %a, dims = [0] : tensor<2048x128xf32>
-  %c = xla.reverse %b, dims = [1] : tensor<2048x128xf32>
+  %c = xla.reverse %b, dims = [0] : tensor<2048x128xf32>
   %d = xla.reverse %c, dims = [0] : tensor<2048x128xf32>
   %e = xla.add %a, %d : tensor<2048x128xf32>
   func.return %e : tensor<2048x128xf32>
