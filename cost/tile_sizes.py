@@ -81,11 +81,12 @@ def choose_tile(model: FusionModel, vmem_bytes: int = 0) -> Tile | None:
     if cost_of(model, space.sizes).vmem_bytes <= min(budget, _SMALL_BYTES):
         return space.sizes
     aligned = list(map(_candidates, space.sizes, _granules(probe), space.exact))
+    if space.crosswise and cost_of(model, tuple(sizes[-1] for sizes in aligned)).vmem_bytes > budget / 2:
+        held = set[int]().union(*space.held_along.values())  # each further head would add a whole sum to what is held
+        aligned = [x if n in held else _candidates(x[0], space.units[n], False) for n, x in enumerate(aligned)]
     starts = [aligned]
     if live_blocks(space):  # little is skipped until tiles are short, so a descent would not get there
-        capped = [
-            [[n for n in sizes if n <= most] or sizes[-1:] for sizes in aligned] for most in (1024, 512, 256, 128)
-        ]
+        capped = [[[n for n in sizes if n <= most] or sizes[-1:] for sizes in aligned] for most in (1024, 256)]
         starts += capped + [[*candidates[:-1], aligned[-1][:1]] for candidates in capped]
     _, tile = min((_descend(model, candidates, budget) for candidates in starts), key=lambda found: found[0])
     if tile is None:  # tiles that cut through the layout's own make for slow DMA, so they are a last resort

@@ -23,7 +23,8 @@ LARGEST = float(np.finfo(np.float32).max)
 _WITH_A_CONSTANT = {
     ("maximum", xla.MaximumOp): (-LARGEST, "floored"),
     ("floored", xla.MinimumOp): (LARGEST, "clamped"),
-    ("factor", xla.SelectOp): (0, "factor"),
+    ("factor", xla.SelectOp): (0, "gated"),
+    ("gated", xla.SelectOp): (0, "gated"),
 }
 """For a value's role and an op that uses it: the constant that the op must have, and the role of its result."""
 
@@ -34,6 +35,8 @@ class OnlineSoftmax(NamedTuple):
     """How the maximum spreads over the result of each sum that is scaled."""
     is_clamped: bool
     """Whether the maximum is clamped to the finite numbers before it is subtracted, so that it gives no NaN."""
+    gated: frozenset[xla.Op]
+    """The sums whose weights a select may replace with zero, even those of a row that has no key."""
 
 
 def find_online_softmax(space: "Space") -> OnlineSoftmax | None:
@@ -81,7 +84,7 @@ def _following(maximum: xla.ReduceOp, space: "Space") -> OnlineSoftmax | None:
     kept = [d for d in range(maximum.shapes[0].rank) if d not in maximum.dims]
     in_scores = tuple(None if d is None else kept[d] for d in own)
     roles: dict[SSAValue, tuple[str, Rows]] = {maximum.result: ("maximum", own)}
-    final_sums, subtracted = dict[xla.Op, Rows](), set[str]()
+    final_sums, subtracted, gated = dict[xla.Op, Rows](), set[str](), set[xla.Op]()
     for op in space.ops:
         places = [place for place, operand in enumerate(op.operands) if operand in roles]
         if op not in needed or not places:
@@ -100,16 +103,21 @@ def _following(maximum: xla.ReduceOp, space: "Space") -> OnlineSoftmax | None:
         ):
             roles[op.result] = "exponent", rows
             subtracted.add(role)
-        elif (role, type(op)) in (("exponent", xla.ExponentialOp), ("factor", xla.MultiplyOp)):
+        elif role == "exponent" and isinstance(op, xla.ExponentialOp):
             roles[op.result] = "factor", rows
-        elif role == "factor" and op in space.final_sums and is_a_sum(op):
+        elif role in ("factor", "gated") and isinstance(op, xla.MultiplyOp):
+            roles[op.result] = role, rows
+        elif role in ("factor", "gated") and op in space.final_sums and is_a_sum(op):
             nest = space.nests[op]
+            gated.update([op] if role == "gated" else [])
             final_sums[op] = tuple(None if d is None else nest.maps[places[0]][d].variables[0] for d in rows)
             if any(loop in nest.reduced for loop in final_sums[op]):
                 return None
         else:
             return None
-    return OnlineSoftmax(maximum, final_sums, "clamped" in subtracted) if final_sums and len(subtracted) == 1 else None
+    if not final_sums or len(subtracted) != 1:
+        return None
+    return OnlineSoftmax(maximum, final_sums, "clamped" in subtracted, frozenset(gated))
 
 
 def is_a_sum(op: xla.Op) -> bool:

@@ -26,8 +26,7 @@ class _Fit(NamedTuple):
     repeats: int
     """How many matmuls a step would compute for a further box."""
     least_tile: int
-    held: int
-    """The elements of crosswise sums that the smallest tile holds."""
+    """The elements of the smallest tile, with those of the crosswise sums that it holds."""
 
 
 class Space:
@@ -152,12 +151,15 @@ class Space:
         for root, core in cores.items():
             order = root.owner.dims if isinstance(root.owner, xla.TransposeOp) and root is not core else None
             self.maps[root] = tuple(by_core[core][d] for d in order) if order else by_core[core]
-        if self.crosswise or any(map(self.is_streamed, self.maps)):  # the maximum would not yet be final for them
+        streamed = self.before(filter(self.is_streamed, self.maps))
+        if self.crosswise or (self.online and self.online.maximum in streamed):  # it would not yet be final for them
             self.online = None
         probe = self._probe() if follow else probe
         held = sum(math.prod(box_sizes(box)) for op in self.crosswise for box in probe.boxes[op.result])
         products = sum(isinstance(op, xla.ContractionOp) for op, _, _ in probe.work)
-        return _Fit(products - sum(isinstance(op, xla.ContractionOp) for op in self.nests), math.prod(self.units), held)
+        return _Fit(
+            products - sum(isinstance(op, xla.ContractionOp) for op in self.nests), math.prod(self.units) + held
+        )
 
     def _start(self, leaders: list[SSAValue]) -> Demand:
         self.maps = {leader: tuple(range(len(self.dims))) for leader in leaders}

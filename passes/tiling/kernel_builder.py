@@ -126,7 +126,8 @@ class KernelBuilder(Blocks):
                     if online and total.op in online.rows:
                         (maximum,) = self._load(running[0])
                         value = skipped.added(total.op, total.box, value, maximum) if skipped else value
-                        if not online.is_clamped:  # a row with no key is NaN, as -inf - -inf would have made it
+                        if not (online.is_clamped or total.op in online.gated):
+                            # A row with no key is NaN, as -inf - -inf would have made it.
                             value = spread(maximum.eq(-np.inf), online.rows[total.op], value).select(np.nan, value)
                     self.known[result, total.box] = value.astype(xla.shape_of(result).dtype)
             self._write_results(x for x in space.roots if not space.is_streamed(x) and x.owner not in space.held_along)

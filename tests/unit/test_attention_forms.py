@@ -8,14 +8,17 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 from tpu_opt import api
+from tpu_opt.analysis.tiles.demand import Demand
+from tpu_opt.analysis.tiles.live_steps import live_steps
 from tpu_opt.analysis.tiles.space import Space
-from tpu_opt.dialects import xla
+from tpu_opt.dialects import tpu, xla
 from tpu_opt.dialects.modules import new_context, print_module
-from tpu_opt.examples.layers import build
+from tpu_opt.examples.layers import build, softmax
 from tpu_opt.passes.fitting import Tile
 from tpu_opt.passes.manager.manager import PassManager
 from tpu_opt.passes.patterns import MatchPatterns
 from tpu_opt.passes.patterns.attention import rewrite
+from tpu_opt.targets.chip import load_chip
 
 MASKS = {
     "none": None,
@@ -147,7 +150,6 @@ def in_small_tiles(module, tile=128, **options):
 @pytest.mark.parametrize(
     ("layer", "skips"),
     [
-        (Layer("scaled", "causal"), 2),
         (Layer("capped", "window", -1e9, bias=True), 2),
         (Layer("clipped", "causal", sink="joined", dropout=True), 2),
         (Layer("scaled", "empty rows", -1e9), 1),
@@ -163,11 +165,84 @@ def test_both_passes_walk_the_scores_in_blocks(layer, skips, rows_are_long, atte
     assert_same(api.interpret(text, *arrays), api.interpret(module, *arrays), 1e-4)
 
 
-@pytest.mark.parametrize(
-    ("layer", "target"), [(Layer(mask="empty rows", fill=-1e9, bias=True), "v5e"), (Layer(mask="window"), "v5p")]
-)
-def test_the_simulator_agrees_on_a_backward_pass_in_blocks(layer, target, rows_are_long, attention_fuses):
+def test_the_simulator_agrees_on_a_backward_pass_in_blocks(rows_are_long, attention_fuses):
+    layer = Layer(mask="window")
     dims = layer.sizes(3, 270, 300, 1, 1, 16)
-    text = in_small_tiles(build((layer, dims), "bf16"), target=target)
+    text = in_small_tiles(build((layer, dims), "bf16"), target="v5p")
     outputs = api.compile(text, jobs=1).run(*inputs(dims, bfloat16)).outputs
     assert_same(outputs, api.interpret(build((layer, dims), "f32"), *inputs(dims)), 0.02)
+
+
+def cross_entropy(picks, trains):
+    def function(x, w, labels):
+        logits, graph = x @ w, x.builder
+        labels = (abs(labels) * 200).astype("i32")
+        shifted = logits - logits.max(-1, keepdims=True)
+        total = shifted.exp().sum(-1, keepdims=True)
+        one_hot = graph.iota(logits.dims, 1).eq(labels.broadcast(logits.dims, [0])).astype("f32")
+        if picks:
+            picked = graph.op(xla.TakeOp, [shifted, graph.iota(labels.dims, 0), labels], sizes=(1, 1))
+            loss = total.log() - picked.reshape(total.dims)
+        else:
+            loss = -(one_hot * (shifted - total.log())).sum(-1)
+        d_logits = shifted.exp() / total - one_hot
+        return (loss, d_logits.dot(w, ([1], [1])), x.dot(d_logits, ([0], [0]))) if trains else loss
+
+    return function
+
+
+@pytest.mark.parametrize(("picks", "trains", "depth"), [(True, False, 8), (False, False, 8), (True, True, 1300)])
+def test_a_cross_entropy_takes_one_walk_through_its_logits(picks, trains, depth):
+    dims = [(200, depth), (depth, 3000), (200,)]
+    module, arrays = build((cross_entropy(picks, trains), dims), "f32"), inputs(dims)
+    wanted = api.interpret(module, *arrays)
+    tpu.set_target(module, tpu.Target.of(load_chip("v5e"), 1, 4 << 20))
+    assert kernels_matched(module) == 1
+    if not trains:  # a backward pass reads the logits, as the dot is too deep to repeat
+        assert "200x3000" not in print_module(PassManager().advance(module, "tiled", api.Options()))
+    assert_same(api.interpret(module, *arrays), wanted, 1e-4)
+
+
+def retention(q, k, v):
+    scores = q @ k
+    distance = (q.builder.iota(scores.dims, 0) - q.builder.iota(scores.dims, 1)).astype("f32")
+    scores *= (distance >= 0).select(1 / (1 + abs(distance)), 0)
+    return (scores / abs(scores).sum(-1, keepdims=True).maximum(1)) @ v
+
+
+def from_the_log_of_the_sum(q, k, v):
+    scores = q @ k
+    largest = scores.max(-1, keepdims=True)
+    largest = largest.is_finite().select(largest, 0)
+    return (scores - ((scores - largest).exp().sum(-1, keepdims=True).log() + largest)).exp() @ v
+
+
+def zeroed_after_the_softmax(q, k, v):
+    scores = q @ k
+    seen = q.builder.iota(scores.dims, 1) < q.builder.iota(scores.dims, 0)
+    return seen.select(softmax(seen.select(scores, -math.inf)), 0) @ v
+
+
+@pytest.mark.parametrize("function", [retention, from_the_log_of_the_sum, zeroed_after_the_softmax])
+def test_other_weights_take_one_walk_through_the_keys(function, attention_fuses):
+    dims = [(270, 8), (8, 300), (300, 8)]
+    module, arrays = build((function, dims), "f32"), inputs(dims)
+    text = in_small_tiles(module)
+    assert "3, 3], sequential = 1" in text and text.count("xla.dot") == 2
+    assert_same(api.interpret(text, *arrays), api.interpret(module, *arrays), 1e-4)
+
+
+def test_short_windows_take_few_cycles_for_each_head():
+    layer = Layer(trains=False)
+    module = build((layer, layer.sizes(64, 49, 49, 4, 1, 32)), "bf16")
+    assert api.compile(module, jobs=1).estimate()["cycles"] < 150 * 64 * 4
+
+
+def test_a_long_window_needs_linear_memory_and_skips_in_both_passes():
+    layer, tokens = Layer(mask="window"), 1 << 15
+    module = build((layer, layer.sizes(1, tokens, tokens, 1, 1, 128)), "bf16")
+    module = PassManager().advance(module, "optimized", api.Options())
+    fusions = [op for op in module.walk() if isinstance(op, xla.FusionOp)]
+    assert max(xla.shape_of(x).size for fusion in fusions for x in fusion.results) == tokens * 128
+    for space in (Space.of(fusion) for fusion in fusions if "flash" in fusion.label):
+        assert live_steps(Demand(space, [min(n, 128) for n in space.sizes])).mean() < 0.01

@@ -30,9 +30,9 @@ class Emission:
         self._builder: Builder
 
     @property
-    def kernels(self) -> list[list[xla.Op]]:
+    def kernels(self) -> dict[Hashable, list[xla.Op]]:
         """Each kernel's ops: the masks, the dots, and all that follows from those in the same kernel."""
-        return [[op for op in ops if isinstance(op, xla.Op)] for ops in self._ops.values() if ops]
+        return {name: [op for op in ops if isinstance(op, xla.Op)] for name, ops in self._ops.items() if ops}
 
     def value(self, term: Term, kernel: Hashable, before: Operation, shape: Shape, labels: Labels) -> SSAValue:
         """Computes the term just before an op, as a value of this shape."""

@@ -13,7 +13,7 @@ from ....support.graphs import reachable
 from ....support.shapes import BF16, F32
 from .. import dataflow
 from .axes import Axes, Axis, Labels, Unfit, finest, flat, labels_after, labels_before, loop_labels, operand_labels
-from .region import Region
+from .region import Region, is_cheap_to_repeat
 from .terms import Term, Terms
 
 _WITH_STEPS = (xla.FloorOp, xla.CeilOp, xla.RoundNearestEvenOp, xla.RoundNearestAfzOp, xla.RemainderOp)
@@ -178,7 +178,7 @@ class Lifting:
         sides = [self._side(x, operand_labels(op, place, loops), summed) for place, x in enumerate(op.operands)]
         queries, keys = sorted(sides, key=lambda side: self._has_key(side.axes))
         self.terms.location = op.location
-        return self.terms.dot(queries, keys, summed, op.precision, F32)
+        return self.terms.dot(queries, keys, summed, op.precision, F32 if is_cheap_to_repeat(op) else op.shape.dtype)
 
     def _product(self, op: xla.DotOp) -> Term:
         """Lifts a dot that sums the scores away. They come first."""

@@ -10,6 +10,7 @@ from ....cost import rates
 from ....cost.ops import matrix_cycles
 from ....dialects import tpu, xla
 from ....support.graphs import reachable
+from ....support.shapes import F32
 from .. import dataflow
 
 _MOST_OPS = 150
@@ -85,7 +86,12 @@ class Region:
 def is_cheap_to_repeat(dot: xla.DotOp) -> bool:
     """Whether computing the dot again takes less time than storing its result in f32 and loading it."""
     target = tpu.target_of(dot)
-    return matrix_cycles(dot, target) / dot.passes < rates.hbm(target.chip, 2 * 4 * dot.shape.size)
+    return matrix_cycles(dot, target) / dot.passes < rates.hbm(target.chip, 2 * F32.itemsize * dot.shape.size)
+
+
+def is_too_large_to_keep(dot: xla.DotOp) -> bool:
+    """Whether the dot's result, in f32, would have to pass through HBM."""
+    return F32.itemsize * dot.shape.size > tpu.target_of(dot).vmem_bytes // 2
 
 
 def followers(first: xla.Op) -> set[xla.Op] | None:

@@ -1,7 +1,8 @@
 """Shares attention's work among kernels, each of which computes the scores for itself.
 
 The forward kernel has the sums over the keys that need nothing but the scores. The rest, such as a backward pass, goes
-to later kernels, which read each row's maximum and sum.
+to later kernels, which read each row's maximum and sum. A deep dot, as before a cross entropy, is not repeated: the
+forward kernel stores its result, and the rest is left to fusion.
 """
 
 import math
@@ -13,6 +14,7 @@ from xdsl.ir import Operation, SSAValue
 from ....dialects import tpu, xla
 from ....dialects.nesting import values_read
 from ....dialects.rules import erase_unused
+from ....support.shapes import F32
 from ...remarks import remark
 from ..matcher import Match
 from .algebra import Algebra
@@ -20,12 +22,15 @@ from .axes import Axis, Labels, Refined, Unfit, labels_after, sizes
 from .emission import Emission, queries_suit_the_lanes
 from .joined_keys import separate_joined_keys
 from .lifting import Lifting
-from .region import Region, is_cheap_to_repeat
+from .picks import sum_instead_of_picking
+from .region import Region, is_cheap_to_repeat, is_too_large_to_keep
 from .terms import Term
 
 _FORWARD = 0
 _SHORT_ROW = 1024
 """A backward kernel takes up to this many keys at once, and so can sum along them by itself."""
+_STORED_SHARE = 2
+"""Scores that take long to compute are stored for the backward pass, if they fit in one part in this many of HBM."""
 _HELD_SHARE = 3
 """The sums that a backward kernel holds while it walks the scores may take one part in this many of VMEM."""
 _HELD_BYTES = 8
@@ -35,6 +40,7 @@ _HELD_BYTES = 8
 def rewrite_attention(match: Match) -> list[list[xla.Op]]:
     """Rewrites all that follows from the dot named `scores`, if that is attention, and returns each kernel's ops."""
     separate_joined_keys(first := match.op("scores"))
+    sum_instead_of_picking(first)
     if (region := Region.of(first)) is None or not region.sums:
         return []
     ordered, axes = region.in_order(), [Axis(size) for size in region.first.shape.dims]
@@ -64,15 +70,18 @@ class _Attention:
 
         # A dot that is tiled another way rounds another way, so then no score need equal a stored maximum.
         compares = any(part.kind is xla.CompareOp and all(x.has_dot for x in part.operands) for part in parts)
-        walks_keys = self.key.size > _SHORT_ROW and not compares
+        self._walks_keys = self.key.size > _SHORT_ROW and not compares
         self.views = {op: _last_view(op.result, lifting.labels[op.result]) for op in exits}
-        algebra = Algebra(lifting.terms, self.key, walks_keys)
+        algebra = Algebra(lifting.terms, self.key, self._walks_keys)
         self.exits = {op: algebra.exit(term, lifting.terms.given(*self.views[op])) for op, term in exits.items()}
         self._after: dict[SSAValue, int] = defaultdict(int)
         """How many rounds of kernels must have run before a value is there."""
         self.kernels: dict[xla.Op, Hashable] = dict(self._rounds(ordered))
-        self._shares = not compares and (walks_keys or _FORWARD in self.kernels.values())
-        if len({*self.kernels.values(), *[_FORWARD] * self._shares}) > 1 and not is_cheap_to_repeat(region.first):
+        self._shares = not compares and (self._walks_keys or _FORWARD in self.kernels.values())
+        has_several = len({*self.kernels.values(), *[_FORWARD] * self._shares}) > 1
+        has_room = _STORED_SHARE * F32.itemsize * region.first.shape.size <= self.target.hbm_bytes
+        self._stores_scores = has_several and has_room and not is_cheap_to_repeat(region.first)
+        if self._stores_scores and not (self._shares and is_too_large_to_keep(region.first)):
             raise Unfit("storing the scores is quicker than computing them again")
         for number in set(self.kernels.values()) - {_FORWARD}:
             self._divide([op for op, kernel in self.kernels.items() if kernel == number], number)
@@ -85,7 +94,7 @@ class _Attention:
         if any(part.kind is xla.ReduceOp and part.summed != (self.key,) for x in inner for part in x.parts):
             raise Unfit("the softmax does not run along the keys alone")
         if not self.products:
-            if not self.region.has_softmax or 4 * self.region.first.shape.size <= self.target.vmem_bytes // 2:
+            if not self.region.has_softmax or not is_too_large_to_keep(self.region.first):
                 raise Unfit("no dot sums the weights")
         elif not any(
             x.summed == (self.key,) and size & set(x.operands[1].axes) <= set(keys.axes) for x in self.products
@@ -103,9 +112,12 @@ class _Attention:
         )
 
     def _is_forward(self, term: Term) -> bool:
+        """Whether the first walk through the keys can give the term."""
         sums = [part for part in term.parts if part.summed and part not in self._forward_dots]
         is_early = not any(self._after[value] for value in term.given)
-        return is_early and all(part.summed == (self.key,) for part in sums)
+        inner = (x for part in sums for x in part.operands[0].parts if x.kind is xla.ReduceOp)
+        waits = self._walks_keys and any(x.detail is not xla.MaximumOp for x in inner)
+        return is_early and not waits and all(part.summed == (self.key,) for part in sums)
 
     def _rounds(self, ordered: Sequence[Operation]) -> dict[xla.Op, int]:
         """Puts each exit in the earliest round of kernels that follows all those whose results it needs."""
@@ -136,11 +148,15 @@ class _Attention:
 
     def _home(self, term: Term, kernel: Hashable) -> Hashable:
         is_shared = self._shares and term.summed == (self.key,) and self._is_forward(term)
-        return _FORWARD if is_shared else kernel
+        return _FORWARD if is_shared or (self._stores_scores and term is self.scores) else kernel
 
     def replace(self) -> list[list[xla.Op]]:
         queries = self.query.size if self.query else 1
-        turns = queries_suit_the_lanes(queries, self.key.size) and bool(self.products)
+        turns = (
+            queries_suit_the_lanes(queries, self.key.size)
+            and bool(self.products)
+            and is_cheap_to_repeat(self.region.first)
+        )
         emission = Emission(self.scores, self.key, self.query, turns, self._home)
         new = {
             old: emission.value(self.exits[op], self.kernels[op], op, xla.shape_of(old), labels)
@@ -149,7 +165,7 @@ class _Attention:
         for old, value in new.items():
             old.replace_all_uses_with(value)
         erase_unused(list(new))  # or another of the old dots would be taken for attention too
-        return emission.kernels
+        return [ops for kernel, ops in emission.kernels.items() if kernel == _FORWARD or not self._stores_scores]
 
 
 def _last_view(value: SSAValue, labels: Labels) -> tuple[SSAValue, Labels]:
