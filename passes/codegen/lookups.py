@@ -6,11 +6,13 @@ from functools import partial
 
 from xdsl.ir import SSAValue
 
+from ...analysis.vmem import registers
+from ...cost import rates
 from ...cost.lookups import plan_lookup
 from ...dialects import xla
 from ...support.affine import Affine
 from ...support.shapes import BF16, ceil_div
-from ...targets.chip import LANES, SUBLANES
+from ...targets.chip import LANES, SUBLANES, Chip
 from ...targets.layout import Stride
 from .arrays import Spot, VmemArray
 from .body import Body
@@ -21,6 +23,8 @@ from .sweep import longest_innermost, plan_axes, sweep, unroll_budget
 
 _PANEL_BITS = LANES.bit_length() - 1
 _MOST_UNROLLED_PANELS = 8
+_SWEEP_WORK = 40
+"""A sweep for one panel counts as this much work, which keeps its iterations short enough to pipeline."""
 _IN_FLIGHT = 16
 """A loop over a long table starts this many permutations at once, which hides the latency of the cross-lane unit."""
 
@@ -36,11 +40,19 @@ def lower_lookup(body: Body, op: xla.LookupOp, lane: int | None) -> list[VmemArr
         body.fill(result, partial(_selected, body, op), work + 2 * entries)
     elif panels == 1 and op.shape.dtype == BF16 and result.sublane not in (None, *op.index_dims):
         _permute_in_pairs(body, op, result)
+    elif panels > 1 and _lacks_registers(body.e.chip, registers(op.shape.dims, plan.lane)):
+        _permute_panel_by_panel(body, op, result)
     elif panels <= _MOST_UNROLLED_PANELS:
         body.fill(result, partial(_permuted, body, op), work + 4 * panels)
     else:
         _permute_in_a_loop(body, op, result)
     return [result]
+
+
+def _lacks_registers(chip: Chip, count: float) -> bool:
+    """Whether a sweep of `count` registers can fill the cross-lane unit, and the results in it take most registers."""
+    in_flight = chip.xlu_latency / rates.transposing(chip, 1)
+    return count >= 2 * in_flight > chip.vector_registers
 
 
 def _index_spot(op: xla.LookupOp, spot: Spot) -> Spot:
@@ -90,6 +102,25 @@ def _permute_in_pairs(body: Body, op: xla.LookupOp, result: VmemArray) -> None:
             words = e.pure("vperm", entries, body.evaluate(op.indices, _index_spot(op, first)))
             for part, spot in enumerate(spots):
                 result.store(e, spot, [e.pure("vunpack.bf16", words, part)])
+
+
+def _permute_panel_by_panel(body: Body, op: xla.LookupOp, result: VmemArray) -> None:
+    """Sweeps over the result once for each panel. That needs few registers besides those in the cross-lane unit."""
+    e = body.e
+
+    def index(spot: Spot) -> Word:
+        return body.load(op.indices, _index_spot(op, spot))
+
+    body.fill(result, lambda spot: _from_panel(body, op, spot, Affine(), index(spot)), _SWEEP_WORK)
+    with e.scope(sealed=True), e.loop(ceil_div(op.shapes[0].dims[op.dim], LANES) - 1) as before:
+
+        def updated(spot: Spot) -> Word:
+            is_here_or_later = integer(e, "sle", e.word((before + 1) * LANES), index(spot))
+            return e.pure(
+                "vsel", is_here_or_later, _from_panel(body, op, spot, before + 1, index(spot)), result.reload(e, spot)
+            )
+
+        body.fill(result, updated, _SWEEP_WORK)
 
 
 def _permute_in_a_loop(body: Body, op: xla.LookupOp, result: VmemArray) -> None:

@@ -49,6 +49,14 @@ def test_lookup(table, indices, dtype):
     check(lambda g, *xs: g.op(xla.LookupOp, xs, **fields), [x, at], expected, vmem_bytes=1 << 20)
 
 
+def test_a_lookup_in_several_panels_is_quick_with_few_registers():
+    x, at = table_of((4000,), bfloat16), integers(0, 4000, 520, 250)
+    module = graph(lambda g, *xs: [g.op(xla.LookupOp, xs, dim=0, dims=[], index_dims=[0, 1])], [x, at])
+    run = api.compile(module, target="v4", num_cores=1).run(x, at)
+    assert_equal(run.outputs, [x[at].astype(np.float32)])
+    assert run.stats["cycles"] < 70_000
+
+
 @pytest.mark.parametrize(
     ("dims", "dim", "result", "kept", "start", "steps"),
     [
