@@ -19,6 +19,8 @@ TRANSCENDENTAL = (xla.ExponentialOp, xla.LogOp, xla.TanhOp, xla.RsqrtOp, xla.Rec
 MOST_STEPS_UNROLLED = 3
 _STEP_OVERHEAD, _SLICE_OVERHEAD = 16, 32
 """Cycles for the addresses, the branches and the latencies of one step's pushes, and of one slice of a drain."""
+_LOOPING = 12
+"""Cycles for the branches around a step in a loop over the steps."""
 _DISPATCH = 30
 """Cycles for the branches that choose a slice and a set of accumulators at run time."""
 _RAMP = 14
@@ -158,7 +160,7 @@ def _plan(product: Product, chip: Chip, across: int, down: int) -> ProductPlan:
     drain, step = results * max(product.epilogue, 1 / chip.pop_slots), max(hold, push)
     floor = rates.hbm(chip, results * VREG_BYTES / product.packed) * product.leaves_chip
     latency, operand_sets = hold + chip.mxu_latency, 2 if chip.tiles_per_mxu >= 5 else 1
-    step = step if operand_sets > 1 else hold + push
+    step = max(step, push + _LOOPING * (steps > MOST_STEPS_UNROLLED)) if operand_sets > 1 else hold + push
 
     pieces = batched * points * across
 

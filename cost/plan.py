@@ -124,6 +124,7 @@ class KernelPlan:
             busy[space == "cmem"] += (cycles := max(cycles, rates.row_copies(chip, copies, 0)))
             return cycles
 
+        bursts: list[tuple[float, float]] = []
         for window in self.windows:
             count = max(window.positions * (share if window.period == 1 else 1), 1)
             if (access := window.access(spaces)) == "copy":
@@ -133,12 +134,16 @@ class KernelPlan:
                 compute += _WINDOW_CYCLES * steps * share
                 filling += once * (window.mode in ("read", "read_write"))
                 draining += once * (window.mode != "read")
+                bursts += [(steps / window.period - 1, once)] * (1 < window.period < steps)
         for argument, size in self.gathered.items():
             transfer(argument, size)
         copying, queued = max(busy), sum(w.copies for w in self.windows if w.period == 1 and w.access(spaces) == "dma")
         compute += copying * max(1 - chip.dma_in_flight / max(queued, 1), 0)  # the core waits for room in the queue
         step = compute / steps
         ends = sum(latency + cycles for cycles in (filling, draining) if cycles)
+        # A window that seldom moves is copied all at once, and the steps under way hide only so much of that.
+        spare = (depth - 1) * max(step - copying / steps, 0)
+        ends += sum(moves * max(cycles - spare, 0) for moves, cycles in bursts)
         # A slot is free again only after its latency, its copy and its step.
         round_trips = (share * steps * latency + copying + compute) / depth if copying else 0
         cycles = rates.launch(chip) + max(compute + ends, copying + latency * bool(copying) + step, round_trips)

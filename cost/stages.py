@@ -132,6 +132,22 @@ class KernelStages(Stages):
         return periods
 
 
+def as_popped(op: xla.ContractionOp) -> xla.Op:
+    """The op whose result a matmul's registers are. A transpose that keeps the lanes only gives them other names."""
+    user = op.result.get_user_of_unique_use()
+    is_free = isinstance(user, xla.TransposeOp) and user.dims[-1] == op.shape.rank - 1 and user.parent is op.parent
+    return user if isinstance(user, xla.TransposeOp) and is_free else op
+
+
+def reduced_lane(op: xla.ReductionOp, dims: Sequence[int], natural: int | None) -> int | None:
+    """The dimension that a reduction's input has on the lanes, if it comes with the `natural` one.
+
+    Turning a short row costs no more than summing across it, and leaves the results dense."""
+    last = len(dims) - 1
+    is_short = isinstance(op, xla.ReduceOp) and natural in op.dims and dims[natural] <= LANES
+    return last if is_short and last not in op.dims and dims[last] >= LANES else natural
+
+
 def rows_together(work: int, results: int, chip: Chip) -> int:
     """How many registers of rows one iteration reduces along the lanes, if each takes `work` instructions.
 

@@ -24,7 +24,7 @@ from .lookups import combining_cycles, plan_lookup
 from .matmul import plan_product, transposing_cycles
 from .product import Contraction
 from .scans import plan_scan
-from .stages import Stages
+from .stages import Stages, as_popped, reduced_lane, rows_together
 from .stencil import stencil_axes
 
 _SLOTS = {
@@ -32,7 +32,8 @@ _SLOTS = {
     **dict.fromkeys((xla.ExponentialOp, xla.LogOp, xla.TanhOp, xla.RsqrtOp, xla.ReciprocalOp), 6),
     **dict.fromkeys((xla.DivideOp, xla.LogisticOp), 8),
     **dict.fromkeys((xla.ErfOp, xla.LogPlusOneOp, xla.ExponentialMinusOneOp, xla.Log2Op), 14),
-    **dict.fromkeys((xla.ErfcOp, xla.SqrtOp), 22),
+    xla.ErfcOp: 18,
+    xla.SqrtOp: 22,
     **dict.fromkeys((xla.SineOp, xla.CosineOp, xla.TanOp, xla.PowerOp, xla.RemainderOp, xla.ErfInvOp, xla.FmaOp), 60),
 }
 _SLOTS_FILLED = 0.8
@@ -98,7 +99,7 @@ def _on_the_drain(ops: Sequence[xla.Op]) -> dict[object, Place]:
     for op in ops:
         makers = [operand.owner for operand in op.operands]
         if isinstance(op, xla.ContractionOp):
-            found[op] = op, _EPILOGUE
+            found[op] = found[as_popped(op)] = op, _EPILOGUE
             continue
         carriers = [found[maker] for maker in makers if maker in found]
         if carriers and isinstance(op, xla.ElementwiseOp | xla.ReduceOp) and too_late.isdisjoint(makers):
@@ -171,6 +172,7 @@ class StepModel:
             return next((lane for lane in lanes if lane is not None), None)
         if isinstance(op, xla.ReduceOp):
             lane = op.shapes[0].rank - 1 if (lane := next(lanes)) is None else lane
+            lane = reduced_lane(op, op.shapes[0].dims, lane) or 0
             return None if lane in op.dims else lane - sum(d < lane for d in op.dims)
         if op in self.follows:
             lane = None if (old := next(lanes)) is None or old < 0 else self.follows[op][old]
@@ -200,6 +202,8 @@ class _Step:
         self.matrix = self.cross_lane = self.gathering = self.vmem = 0.0
         self.sweeps: dict[Hashable, list[float]] = defaultdict(lambda: [0, 0, 0, 0])
         """Each stage's runs, and its vector instructions, loads and stores in all of them."""
+        self.hidden: dict[Hashable, float] = {}
+        """The cycles of the cross-lane unit that run beside each stage's other work."""
         self.wanted: dict[object, dict[int | None, None]] = defaultdict(dict)
         """The dimensions that each op's users want on the lanes."""
         self.turned: set[Hashable] = set()
@@ -212,9 +216,9 @@ class _Step:
 
     def work(self) -> Work:
         chip, vector = self.chip, 0.0
-        for runs, instructions, loads, stores in self.sweeps.values():
+        for stage, (runs, instructions, loads, stores) in self.sweeps.items():
             busiest = max(rates.vector(chip, instructions), loads / chip.load_slots, stores / chip.store_slots)
-            vector += runs * _STAGE_CYCLES + busiest / _SLOTS_FILLED
+            vector += runs * _STAGE_CYCLES + max(busiest / _SLOTS_FILLED, self.hidden.get(stage, 0))
         return Work(self.matrix, vector, self.cross_lane, self.gathering)
 
     def _rides(self, op: object, runs: float) -> bool:
@@ -377,7 +381,7 @@ class _Step:
     def _reduce(self, block: Block) -> None:
         (op, dims, (sizes, *_), reduced, runs), chip = block, self.chip
         source = op.operands[0]
-        lane = self._lane(source, sizes)
+        lane = reduced_lane(op, sizes, self._lane(source, sizes))
         across_lanes = isinstance(op, xla.ReduceOp) and lane in op.dims
         rides = isinstance(op, xla.ReduceOp) and (self._rides(op, runs) or self._rides(source.owner, runs))
         results = registers(dims, None if across_lanes else _spread(dims, self.model.lane_of(op.results[0])))
@@ -385,7 +389,11 @@ class _Step:
         # Each register of results is stored, and first crosses the lanes, or the sublanes in three rotations.
         crossing = 0 if across_lanes or not isinstance(op, xla.ReduceOp) else 6 * results
         self._sweep(op, runs, (combined + crossing) * (len(list(op.body.ops)) - 1), results * len(op.results))
-        self.cross_lane += runs * across_lanes * (chip.xlu_latency + rates.transposing(chip, results * len(op.results)))
+        crossings = runs * across_lanes * rates.transposing(chip, results * len(op.results))
+        work = self.model.lengths[op] * registers(sizes, lane) / results
+        if not rides and rows_together(math.ceil(work), len(op.results), chip):
+            self.hidden[op], crossings = crossings, 0
+        self.cross_lane += runs * across_lanes * chip.xlu_latency + crossings
         self.vmem += 3 * len(op.results) * results * VREG_BYTES
         for value in op.operands[: len(op.results)]:
             self._read(value, sizes, lane, runs, () if rides else (op,))

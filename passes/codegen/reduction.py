@@ -6,7 +6,7 @@ from functools import partial
 
 from ...analysis.index_maps import loop_nest
 from ...analysis.vmem import widest
-from ...cost.stages import rows_together
+from ...cost.stages import reduced_lane, rows_together
 from ...dialects import xla
 from ...dialects.tensor import identity
 from ...support.affine import Affine
@@ -36,6 +36,8 @@ def operand_spot(
 def _choose_axes(body: Body, op: xla.ReductionOp, nest: xla.Indexing) -> tuple[int | None, int | None]:
     """The loops to spread over sublanes and lanes. A window can slide along neither the lanes nor its own taps."""
     natural = body.natural_axes(op.inputs[0])
+    if (turned := reduced_lane(op, op.shapes[0].dims, natural[1])) != natural[1]:
+        natural = natural[1], turned
     sublane, lane = (None if d is None else min(nest.maps[0][d].variables) for d in natural)
     loops = range(nest.kept if isinstance(op, xla.ReduceWindowOp) else len(nest.sizes))
     if lane is not None and nest.slides(lane):

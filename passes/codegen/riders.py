@@ -13,9 +13,10 @@ from ...analysis.legality import HEAVY
 from ...analysis.windows import access_of, may_share_with_an_input
 from ...cost.matmul import vector_cycles
 from ...cost.product import Contraction, OperandBlock, Roles
+from ...cost.stages import as_popped
 from ...dialects import tpu, xla
 from ...support.affine import Affine
-from .arrays import VmemArray
+from .arrays import Spot, VmemArray
 from .body import Body
 from .cones import dependents, elementwise_cone, evaluate_through, pending_ops, users_of
 from .matmul import Matmul, Popped
@@ -35,27 +36,43 @@ def choose_roles(body: Body, op: xla.ContractionOp, sublane: int | None, lane: i
     return contraction.roles(contraction.nest.sizes, list(map(described, op.operands)), sublane, lane, body.e.chip)
 
 
+class _Product:
+    """A product as its epilogue sees it: the dot itself, or a transpose of it, with the dimensions of that."""
+
+    def __init__(self, body: Body, dot: xla.ContractionOp, op: xla.Op, sublane: int | None, lane: int | None) -> None:
+        """`sublane` and `lane` are the dimensions of `op` that are wanted there."""
+        self.dot, self.op = dot, op
+        self._order = op.dims if isinstance(op, xla.TransposeOp) else tuple(range(op.shape.rank))
+        self.roles = choose_roles(body, dot, *map(dict[int | None, int](enumerate(self._order)).get, (sublane, lane)))
+        self.row, self.column = self._dim(self.roles.row), self._dim(self.roles.column)
+
+    def _dim(self, loop: int | None) -> int | None:
+        return None if loop is None else self._order.index(loop)
+
+    def spot(self, of_dot: Spot) -> Spot:
+        return Spot(tuple([of_dot.start[d] for d in self._order]), self._dim(of_dot.sublane), self._dim(of_dot.lane))
+
+
 class _Epilogue:
     """Serves some writes or a reduction, and keeps in VMEM the values on the way that something else needs."""
 
-    def __init__(
-        self, body: Body, dot: xla.ContractionOp, roles: Roles, values: Sequence[SSAValue], served: Sequence[Operation]
-    ) -> None:
-        self.body, self.dot, self.roles, chip = body, dot, roles, body.e.chip
+    def __init__(self, body: Body, product: _Product, values: Sequence[SSAValue], served: Sequence[Operation]) -> None:
+        self.body, self.product, chip = body, product, body.e.chip
+        dot, row, column = product.op, product.row, product.column
         cone = elementwise_cone(body, values)
         path = dependents(cone, [dot])
         self.stored = [op for op in path if op in body.stages.stored]
         inside = {*path, *served}
         needed = [op for op in (dot, *path) if not inside.issuperset(users_of([op]))]
         needed = needed if len(needed) <= _MOST_KEPT or not served else [dot]
-        self.kept = [(op.result, body.home_for(op, roles.column, roles.row, replicated=False)) for op in needed]
+        self.kept = [(op.result, body.home_for(op, column, row, replicated=False)) for op in needed]
         self.targets = [(op.value, body.refs[op.ref]) for op in served if isinstance(op, tpu.WriteOp)]
         reductions = [op for op in served if isinstance(op, xla.ReduceOp)]
-        self.of_rows = [RowReduction(body, op, roles.row) for op in reductions if roles.column in op.dims]
+        self.of_rows = [RowReduction(body, op, row) for op in reductions if column in op.dims]
         self.of_columns = [
-            ColumnReduction(body, op, roles.row, roles.column)
+            ColumnReduction(body, op, row, column)
             for op in reductions
-            if roles.row is not None and roles.column is not None and roles.column not in op.dims
+            if row is not None and column is not None and column not in op.dims
         ]
 
         arrays = [array for _, array in self.targets + self.kept]
@@ -70,9 +87,10 @@ class _Epilogue:
 
     def take(self, popped: Popped, is_new: Callable[[], Affine]) -> None:
         body, e = self.body, self.body.e
+        popped = [[(self.product.spot(spot), word) for spot, word in run] for run in popped]
         for run in popped:
             for spot, word in run:
-                e.remember((self.dot.result, spot), word)
+                e.remember((self.product.op.result, spot), word)
             # All are computed before any is stored, as a write may replace what another reads.
             stores = [
                 (array, [evaluate_through(body, self.stored, value, spot) for spot, _ in run])
@@ -97,10 +115,10 @@ class _Epilogue:
             reduction.flush()
 
     def emit(self) -> None:
-        body = self.body
-        _lower_earlier_products(body, self.dot)
-        with body.e.located(self.dot.location):
-            matmul, body.beside_matmuls = Matmul(body, self.dot, self.roles, self), True
+        body, dot = self.body, self.product.dot
+        _lower_earlier_products(body, dot)
+        with body.e.located(dot.location):
+            matmul, body.beside_matmuls = Matmul(body, dot, self.product.roles, self), True
             matmul.emit()
             body.beside_matmuls = False
         for value, array in self.kept:
@@ -124,9 +142,9 @@ def _lower_earlier_products(body: Body, dot: xla.ContractionOp) -> None:
     """Lowers an operand that is computed from another product as that product's epilogue."""
     for operand in dot.operands:
         if (earlier := _carrier(body, [operand], operand.owner)) is not None:
-            roles = choose_roles(body, earlier, None, earlier.shape.rank - 1)
+            product = _Product(body, earlier, as_popped(earlier), None, earlier.shape.rank - 1)
             with body.stage(operand):
-                _Epilogue(body, earlier, roles, [operand], ()).emit()
+                _Epilogue(body, product, [operand], ()).emit()
 
 
 def _inputs_of(cone: Sequence[xla.Op], values: Sequence[SSAValue]) -> list[SSAValue]:
@@ -140,9 +158,10 @@ def _carrier(body: Body, values: Sequence[SSAValue], place: object) -> xla.Contr
     _lower_earlier_reductions(body, values)
     inputs = _inputs_of(elementwise_cone(body, values), values)
     for op in reversed(pending_ops(body, inputs)):
-        if not (isinstance(op, xla.ContractionOp) and op.result in inputs and loops_around(op) == loops_around(place)):
+        if not (isinstance(op, xla.ContractionOp) and loops_around(op) == loops_around(place)):
             continue
-        if op not in pending_ops(body, [value for value in inputs if value is not op.result]):
+        others = [value for value in inputs if value is not as_popped(op).result]
+        if len(others) < len(inputs) and op not in pending_ops(body, others):
             return op
     return None
 
@@ -152,31 +171,31 @@ def write_from_matmul(body: Body, writes: Sequence[tpu.WriteOp]) -> bool:
     values, arrays = [op.value for op in writes], [body.refs[op.ref] for op in writes]
     if (dot := _carrier(body, values, writes[0])) is None:
         return False
-    roles = choose_roles(body, dot, max(arrays, key=lambda array: array.packed).sublane, arrays[0].lane)
-    if not all(roles.column == x.lane is not None and (x.packed == 1 or roles.row == x.row) for x in arrays):
+    product = _Product(body, dot, as_popped(dot), max(arrays, key=lambda array: array.packed).sublane, arrays[0].lane)
+    if not all(product.column == x.lane is not None and (x.packed == 1 or product.row == x.row) for x in arrays):
         return False
-    reductions = [op for op in body.stages.ops if isinstance(op, xla.ReduceOp) and _can_ride(body, op, dot, roles)]
-    _Epilogue(body, dot, roles, values + [op.inputs[0] for op in reductions], [*writes, *reductions]).emit()
+    reductions = [op for op in body.stages.ops if isinstance(op, xla.ReduceOp) and _can_ride(body, op, product)]
+    _Epilogue(body, product, values + [op.inputs[0] for op in reductions], [*writes, *reductions]).emit()
     return True
 
 
-def _fits(body: Body, op: xla.ReduceOp, roles: Roles) -> bool:
-    return is_row_reduction(body, op, roles.column) or is_column_reduction(body, op, roles.row, roles.column)
+def _fits(body: Body, op: xla.ReduceOp, product: _Product) -> bool:
+    return is_row_reduction(body, op, product.column) or is_column_reduction(body, op, product.row, product.column)
 
 
-def _can_ride(body: Body, op: xla.ReduceOp, dot: xla.ContractionOp, roles: Roles) -> bool:
+def _can_ride(body: Body, op: xla.ReduceOp, product: _Product) -> bool:
     """Whether a later reduction needs no pending stage or read other than this product."""
-    if op.parent is not dot.parent or not _fits(body, op, roles):
+    if op.parent is not product.dot.parent or not _fits(body, op, product):
         return False
     inputs = _inputs_of(elementwise_cone(body, op.inputs), op.inputs)
-    others = pending_ops(body, [value for value in inputs if value is not dot.result])
-    return dot.result in inputs and not any(isinstance(other, (*HEAVY, tpu.ReadOp)) for other in others)
+    others = pending_ops(body, [value for value in inputs if value is not product.op.result])
+    return product.op.result in inputs and not any(isinstance(other, (*HEAVY, tpu.ReadOp)) for other in others)
 
 
 def lower_contraction(body: Body, op: xla.ContractionOp, lane: int | None) -> list[VmemArray]:
     """Lowers a contraction. It returns no arrays, as it keeps its result and those of its riders in the body."""
     _lower_earlier_reductions(body, op.operands)
-    _Epilogue(body, op, choose_roles(body, op, None, lane), [op.result], ()).emit()
+    _Epilogue(body, _Product(body, op, op, None, lane), [op.result], ()).emit()
     return []
 
 
@@ -184,12 +203,12 @@ def lower_reduce(body: Body, op: xla.ReduceOp, lane: int | None) -> list[VmemArr
     value, last = op.inputs[0], op.shapes[0].rank - 1
     may_ride = is_row_reduction(body, op, last) or any(is_column_reduction(body, op, d, last) for d in op.dims)
     if (dot := _carrier(body, [value], op)) is not None:
-        roles = choose_roles(body, dot, None, last)
-        if may_ride and _fits(body, op, roles):
-            _Epilogue(body, dot, roles, [value], [op]).emit()
-        elif roles.column == last and value is not dot.result:  # the drain can still compute what is reduced
+        product = _Product(body, dot, as_popped(dot), None, last)
+        if may_ride and _fits(body, op, product):
+            _Epilogue(body, product, [value], [op]).emit()
+        elif product.column == last and value is not product.op.result:  # the drain can still compute what is reduced
             with body.stage(value):
-                _Epilogue(body, dot, roles, [value], ()).emit()
+                _Epilogue(body, product, [value], ()).emit()
     elif body.stages.has_contractions and may_ride and (later := _later_dot(body, op)) is not None:
         lower_contraction(body, later, later.shape.rank - 1)
     if body.holds(op.results[0]):
@@ -205,6 +224,7 @@ def _later_dot(body: Body, reduction: xla.ReduceOp) -> xla.DotOp | None:
         return None
     for op in body.stages.ops:
         is_due = isinstance(op, xla.DotOp) and op.parent is reduction.parent and not body.holds(op.result)
+        is_due = is_due and not body.holds(as_popped(op).result)
         if isinstance(op, xla.DotOp) and is_due and source.owner in elementwise_cone(body, [op.operands[side]]):
             before = pending_ops(body, op.operands)
             if reduction not in before and not any(isinstance(other, tpu.ReadOp) for other in before):

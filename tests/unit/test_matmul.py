@@ -93,6 +93,19 @@ def write_and_column_sums(batch, m, k, n):
     return kernel
 
 
+def transposed_result(batch, m, k, n):
+    """The epilogues and the sums see the products through transposes. The scale is one number for each row."""
+    kernel = Kernel((m, k), (batch, k, n), (m, 1), (k, m), dtype="bf16")
+    x, w, scale, second = kernel.inputs
+    y = x.dot(w, ((1,), (1,)), dtype="f32").transpose([1, 0, 2])
+    y = (y * scale.astype("f32").broadcast(y.dims)).maximum(0).minimum(7)
+    kernel.output(y.sum([2]))
+    z = second.dot(y.astype("bf16"), ((1,), (1,)), dtype="f32").transpose([1, 0, 2]) + 1
+    kernel.output(z)
+    kernel.output(z.max([0, 1]))
+    return kernel
+
+
 def keys_along_the_rows(keys, queries, size):
     """The maximum rides on the first dot's drain, and the sum on the pushes of the second one's weights."""
     kernel = Kernel((2, keys, size), (2, queries, size), (2, keys, size), dtype="bf16")
@@ -141,6 +154,7 @@ def check(kernel, target, tolerance=0.0):
         (product, (520, 640, 600, long_epilogue), "v5e"),
         (product, (700, 1300, 300, long_epilogue), "v6e"),
         (write_and_column_sums, (2, 330, 900, 130), "v3"),
+        (transposed_result, (3, 150, 40, 260), "v5e"),
         (convolution, (5, 7, 130, 20), "v2"),
         (accumulation, (300, 400, 130), "v2"),
         (heads_side_by_side, (20, 5, 32), "v3"),

@@ -62,11 +62,22 @@ def _erfc_over_inverse(inverse: float) -> float:
 _ROUGH_SCALED_ERFC = Fit(_erfc_over_inverse, 1 / (_ERFC_IS_SUBNORMAL + _ROUGH_SHIFT), 1 / _ROUGH_SHIFT, degree=3)
 
 
+def _is_squared_elsewhere(x: Tensor) -> bool:
+    source = x.value.owner.operand if isinstance(x.value.owner, xla.ConvertOp) else x.value
+    return any(isinstance(use.operation, xla.MultiplyOp) for use in source.uses)
+
+
 @recipe(xla.ErfcOp, rough=True)
 def _rough_erfc(x: Tensor) -> Tensor:
-    """A gradient needs the same exponential, and so shares it."""
     inverse = (abs(x) + _ROUGH_SHIFT).reciprocal()
-    tail = _ROUGH_SCALED_ERFC(inverse) * inverse * (-(x * x)).exp()
+    if _is_squared_elsewhere(x):  # a gradient needs the same exponential, and so shares it
+        tail = _ROUGH_SCALED_ERFC(inverse) * inverse * (-(x * x)).exp()
+    else:  # the leading coefficient moves into the exponent, where it costs nothing
+        *others, leading = _ROUGH_SCALED_ERFC.coefficients
+        tail = inverse
+        for coefficient in reversed(others):
+            tail = (tail + coefficient / leading) * inverse
+        tail = tail * (math.log(leading) - x * x).exp()
     return (x < 0).select(2 - tail, tail)
 
 
