@@ -1,5 +1,6 @@
 """The reshapes and transposes that take a value from one flat arrangement to another, and their price."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise, takewhile
@@ -11,7 +12,7 @@ from ....cost import rates
 from ....cost.matmul import transposing_cycles
 from ....dialects import tpu
 from ....dialects.tensor import Tensor
-from ....support.shapes import DType, Shape, ceil_div
+from ....support.shapes import F32, DType, Shape, ceil_div
 from ....targets.chip import LANES, SUBLANES, Chip
 from ....targets.layout import Layout
 from .arrangements import Arrangement, Axis, Digit, Dims, cut, sizes_of, squeezed
@@ -60,9 +61,12 @@ def _conversion(old: Arrangement, new: Arrangement, dtype: DType, chip: Chip, co
     if old == new:
         return Conversion(0, ())
     shape = Shape(sizes_of(old), dtype)
-    routes = [_simplified(shape.dims, steps) for steps in _routes(old, new)]
-    cycles, steps = min(((_price(shape, steps, chip, cores), steps) for steps in routes), key=lambda found: found[0])
     ends = [[axis[-1].stride for axis in axes[-2:]] for axes in (old, new)]
+    keeps_rows = ends[0] == ends[1]
+    routes = [_simplified(shape.dims, steps) for steps in _routes(old, new)]
+    cycles, steps = min(
+        ((_price(shape, steps, keeps_rows, chip, cores), steps) for steps in routes), key=lambda found: found[0]
+    )
     if set(ends[0]) != set(ends[1]):
         cycles += max(across_rows(x, chip) for x in (shape, shape.with_dims(sizes_of(new)))) / cores
     return Conversion(cycles + _ANY_CONVERSION, steps)
@@ -132,13 +136,14 @@ def _simplified(dims: Dims, steps: Sequence[Step]) -> tuple[Step, ...]:
     return tuple(kept)
 
 
-def _price(shape: Shape, steps: Sequence[Step], chip: Chip, cores: int) -> float:
+def _price(shape: Shape, steps: Sequence[Step], keeps_rows: bool, chip: Chip, cores: int) -> float:
     cycles, last = 0.0, shape
     for step in steps:
-        before, last = last, shape.with_dims(step.dims)
+        before, last = last, last.with_dims(step.dims)
         if step.order:
-            turning = transposing_cycles(before, before.rank - 1, step.order[-1], chip)
-            cycles += turning and (turning + _THROUGH_VMEM * registers_of(last)) / cores
+            if turning := transposing_cycles(before, before.rank - 1, step.order[-1], chip):
+                cycles += (turning + _THROUGH_VMEM * registers_of(last)) / cores
+                last = last.with_dtype(F32)  # what a kernel has turned is no longer packed
         elif Layout.of(before).has_same_bytes(Layout.of(last)):
             continue
         elif not reshapes_blocks(before.dims, last.dims):  # both sides then lie linear in memory
@@ -146,12 +151,16 @@ def _price(shape: Shape, steps: Sequence[Step], chip: Chip, cores: int) -> float
         elif before.dims[-1] == last.dims[-1]:
             cycles += across_rows(max(before, last, key=registers_of), chip) / cores
         else:
-            cycles += _cutting_lanes(*sorted((before, last), key=lambda x: x.dims[-1]), chip) / cores
+            cycles += _regrouping_lanes(before, last, keeps_rows, chip) / cores
     return cycles
 
 
-def _cutting_lanes(narrow: Shape, wide: Shape, chip: Chip) -> float:
+def _regrouping_lanes(before: Shape, after: Shape, keeps_rows: bool, chip: Chip) -> float:
     """Prices a reshape between short and long rows. Each row of a register comes from another long row."""
-    run, long_rows = narrow.dims[-1], wide.size // wide.dims[-1]
-    count = narrow.size // run * ceil_div(run, LANES) / min(long_rows, SUBLANES)
-    return 2 * (count * _THROUGH_VMEM + rates.transposing(chip, count)) if run % LANES else count
+    run, long = sorted((before.dims[-1], after.dims[-1]))
+    count = before.size // run * ceil_div(run, LANES) / min(before.size // long, SUBLANES)
+    if run % LANES == 0:
+        return count
+    if keeps_rows:
+        return count + rates.transposing(chip, count * (1 - math.gcd(run, LANES) / LANES))
+    return 2 * (count * _THROUGH_VMEM + rates.transposing(chip, count))
