@@ -27,7 +27,7 @@ from .region import Region, is_cheap_to_repeat, is_too_large_to_keep
 from .terms import Term
 
 _FORWARD = 0
-_SHORT_ROW = 1024
+_SHORT_ROW = 512
 """A backward kernel takes up to this many keys at once, and so can sum along them by itself."""
 _STORED_SHARE = 2
 """Scores that take long to compute are stored for the backward pass, if they fit in one part in this many of HBM."""
