@@ -26,7 +26,7 @@ test-torch: $(INSTALLED)-dev
 # The property tests, on many more seeds than `make test` takes.
 fuzz: $(INSTALLED)-dev
 	TPU_OPT_SEEDS=$(SEEDS) $(BIN)/python -m pytest --numprocesses=auto tests/unit/test_properties.py tests/unit/test_read_back.py \
-		tests/unit/test_gathers.py tests/unit/test_fusion.py tests/unit/test_memory.py tests/unit/test_back_end.py
+		tests/unit/test_gathers.py tests/unit/test_fusion.py tests/unit/test_memory.py tests/unit/test_back_end.py tests/unit/test_spellings.py
 
 lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .
