@@ -6,6 +6,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
+from ...analysis.legality import MOST_OPS
 from ...analysis.program import device_ops
 from ...analysis.trip_counts import Counted, counted
 from ...dialects import tpu, xla
@@ -13,6 +14,8 @@ from ...dialects.builder import Builder, inline_in_place
 from ...dialects.modules import functions_of
 from ...dialects.rules import remove_dead_code
 from ..remarks import remark
+
+_MOST_UNROLLED = 8
 
 
 def _loops(module: ModuleOp) -> list[tuple[str, xla.WhileOp]]:
@@ -28,7 +31,7 @@ def unplanned_loops(module: ModuleOp) -> list[xla.WhileOp]:
 
 @dataclass(frozen=True)
 class SimplifyLoops(ModulePass):
-    """Drops loops that never run and inlines those that run once.
+    """Drops loops that never run, inlines those that run once, and unrolls short ones that pass on a constant table.
 
     In the other counted loops, it settles the comparisons, selects and clamps that the counters' ranges decide. After
     such a loop, its counters are constants.
@@ -52,10 +55,31 @@ def _simplify(found: Counted) -> None:
         else:
             Rewriter.replace_op(loop, [], loop.operands)
         return
+    if _rotates_a_table(found):
+        remark(loop, "applied", f"unrolled a loop of {found.trips} trips, so that the table that it carries folds away")
+        builder = Builder.at(loop)
+        carried = builder.wrap(loop.operands)
+        for _ in range(found.trips):
+            carried = builder.inline(loop.body, carried)
+        Rewriter.replace_op(loop, [], [x.value for x in carried])
+        return
     for inner in list(device_ops(loop)):
         if (settled := _settled(inner, found)) is not None:
             Rewriter.replace_op(inner, [], [settled])
     fix_final_counters(found)
+
+
+def _rotates_a_table(found: Counted) -> bool:
+    """Whether a few trips of light work take their constants from a table that they pass on, as Threefry's rounds do."""
+    *ops, _ = found.loop.body.ops
+    light = (xla.ElementwiseOp, xla.RearrangingOp, xla.ReshapeOp, xla.ConcatenateOp, xla.ConstantOp)
+    if not all(isinstance(op, light) for op in ops):
+        return False
+    on_arrays = sum(isinstance(op, xla.ElementwiseOp) and op.shape.rank > 0 for op in ops)
+    carried = zip(found.loop.operands, found.loop.body.args, xla.yielded(found.loop.body))
+    tables = [arg for first, arg, then in carried if isinstance(first.owner, xla.ConstantOp) and then is not arg]
+    is_read = any(isinstance(use.operation, xla.SliceOp) for table in tables for use in table.uses)
+    return is_read and found.trips * max(on_arrays, 1) <= MOST_OPS and found.trips <= _MOST_UNROLLED
 
 
 def fix_final_counters(found: Counted) -> None:

@@ -88,3 +88,39 @@ func.func @wraps() -> tensor<i8> {
   }
   func.return %n : tensor<i8>
 }
+
+// The first loop's table folds away once it is unrolled. The second loop's does not change, so nothing is gained.
+// CHECK-LABEL: @rotates_a_table(
+// CHECK-COUNT-2: xla.multiply
+// CHECK:         xla.while
+// CHECK:           xla.multiply
+func.func @rotates_a_table(%x: tensor<1xi32>) -> tensor<1xi32> {
+  %zero = xla.constant dense<0> : tensor<i32>
+  %one = xla.constant dense<1> : tensor<i32>
+  %two = xla.constant dense<2> : tensor<i32>
+  %table = xla.constant dense<[3, 5]> : tensor<2xi32>
+  %other = xla.constant dense<[7, 9]> : tensor<2xi32>
+  %n, %y, %t, %u = xla.while %zero, %x, %table, %other : tensor<i32>, tensor<1xi32>, tensor<2xi32>, tensor<2xi32> -> tensor<i32>, tensor<1xi32>, tensor<2xi32>, tensor<2xi32> {
+  ^bb0(%i: tensor<i32>, %a: tensor<1xi32>, %b: tensor<2xi32>, %c: tensor<2xi32>):
+    %go = xla.compare %i, %two, direction = LT : tensor<i32>, tensor<i32> -> tensor<i1>
+    xla.yield %go : tensor<i1>
+  } {
+  ^bb1(%j: tensor<i32>, %d: tensor<1xi32>, %now: tensor<2xi32>, %next: tensor<2xi32>):
+    %factor = xla.slice %now, starts = [0], limits = [1], strides = [1] : tensor<2xi32> -> tensor<1xi32>
+    %e = xla.multiply %d, %factor : tensor<1xi32>
+    %k = xla.add %j, %one : tensor<i32>
+    xla.yield %k, %e, %next, %now : tensor<i32>, tensor<1xi32>, tensor<2xi32>, tensor<2xi32>
+  }
+  %m, %z, %v = xla.while %zero, %y, %table : tensor<i32>, tensor<1xi32>, tensor<2xi32> -> tensor<i32>, tensor<1xi32>, tensor<2xi32> {
+  ^bb0(%i: tensor<i32>, %a: tensor<1xi32>, %b: tensor<2xi32>):
+    %go = xla.compare %i, %two, direction = LT : tensor<i32>, tensor<i32> -> tensor<i1>
+    xla.yield %go : tensor<i1>
+  } {
+  ^bb1(%j: tensor<i32>, %d: tensor<1xi32>, %same: tensor<2xi32>):
+    %factor = xla.slice %same, starts = [0], limits = [1], strides = [1] : tensor<2xi32> -> tensor<1xi32>
+    %e = xla.multiply %d, %factor : tensor<1xi32>
+    %k = xla.add %j, %one : tensor<i32>
+    xla.yield %k, %e, %same : tensor<i32>, tensor<1xi32>, tensor<2xi32>
+  }
+  func.return %z : tensor<1xi32>
+}
