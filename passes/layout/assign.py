@@ -103,7 +103,7 @@ def _make_linear(family: list[Reshape]) -> None:
 def _fold_ends(function: FuncOp) -> None:
     """Makes an argument or a result linear if it is reshaped anyway, and no order would spare it its padding."""
     for arg in function.args:
-        chain = [arg]
+        chain: list[SSAValue] = [arg]
         while (user := chain[-1].get_user_of_unique_use()) and _is_ordered_view(user):
             chain.append(user.results[0])
         _fold(chain, user)

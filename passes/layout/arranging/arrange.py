@@ -39,7 +39,8 @@ def rearrange(function: FuncOp, graph: Graph, choice: Mapping[Node, Arrangement]
     for node in graph.nodes:
         if isinstance(node, Elementwise) and node in rewrite.changed:
             old, new = ("x".join(map(str, sizes_of(axes))) for axes in (node.start, choice[node]))
-            remark(node.ops[0], "applied", f"values of {old} are computed as {new}")
+            how = "in another order" if new == old else f"as {new}"
+            remark(node.ops[0], "applied", f"values of {old} are computed {how}")
     rewrite.block(function.body.block)
     rewrite.finish()
     remove_dead_code(function)

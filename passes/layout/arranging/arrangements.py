@@ -105,7 +105,7 @@ def separated(arrangement: Iterable[Axis], kind: Callable[[int], Hashable]) -> A
 
 def with_own_axes(arrangement: Arrangement, whole: Collection[int], dims: Dims) -> Arrangement:
     """Gives each of the `whole` dimensions an axis of its own, where its least significant digit was."""
-    axes = [(Digit(d, 1, 1),) for d in sorted(whole) if dims[d] == 1]
+    axes: list[Axis] = [(Digit(d, 1, 1),) for d in sorted(whole) if dims[d] == 1]
     for axis in separated(arrangement, lambda d: d in whole and d + 1):
         if (d := axis[0].dim) not in whole:
             axes.append(axis)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue, Use
@@ -82,12 +83,12 @@ class Graph:
         for arg in function.args:
             key = xla.shape_of(arg) if is_donated(function, arg.index) else arg
             view = arg.get_user_of_unique_use()
-            values[key].append(view.results[0] if view and _only_retypes(view) else arg)
+            values[key].append(view.result if _only_retypes(view) else arg)
             ends[key].append(arg)
         for place, result in enumerate(end.operands):
             key = xla.shape_of(result) if xla.shape_of(result) in shared else place
-            is_retyped = isinstance(maker := result.owner, Operation) and _only_retypes(maker) and result.has_one_use()
-            uses[key].append(Use(maker, 0) if is_retyped else Use(end, place))
+            maker = result.owner
+            uses[key].append(Use(maker, 0) if _only_retypes(maker) and result.has_one_use() else Use(end, place))
             ends[key].append(result)
         for key in (key for key in ends if _are_free(ends[key])):
             self._add(End(uses[key][0].operation if uses[key] else function, values[key], uses[key], self.target), 1)
@@ -158,7 +159,7 @@ class Graph:
                     yield Edge(producer, value, consumer, use, spread, not spread and _takes_a_copy(value, use))
 
 
-def _only_retypes(op: object) -> bool:
+def _only_retypes(op: object) -> TypeGuard[xla.ReinterpretOp]:
     return isinstance(op, xla.ReinterpretOp) and op.keeps_dims
 
 

@@ -64,7 +64,8 @@ class Moving(InStep):
             axes = resized(arrangement, self.whole, shape.dims)
             last = [indices[d] if (d := axis[0].dim) in self.moved else None for axis in squeezed(axes)[-2:]]
             smaller = min(result, result.with_dims(sizes_of(axes)), key=lambda x: x.size)
-            cycles += displaced(smaller, *[None, None, *last][-2:], self.chip)
+            *_, rows, lanes = (None, None, *last)
+            cycles += displaced(smaller, rows, lanes, self.chip)
             cycles += rates.vector(self.chip, registers_of(smaller))
         is_computed = isinstance(self.op, xla.ConcatenateOp | xla.ReductionOp)
         return cycles / self.target.cores + is_computed * self.storing(result.dims)
