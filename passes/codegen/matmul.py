@@ -170,7 +170,8 @@ class Matmul:
         e, is_due = self.e, self._is_due(due, trip) if due else Affine()
         if not due or not merged or Affine() in (exists, is_due):
             self._if(exists, push)
-            self._if(is_due, partial(self._drain_due, due, trip, turn))
+            if due:
+                self._if(is_due, partial(self._drain_due, due, trip, turn))
         elif is_due == Affine(1):
             self._drain_due(due, trip, turn, push)
         else:

@@ -87,33 +87,39 @@ def lower_reduction(body: Body, op: xla.ReductionOp, _lane: int | None) -> list[
     rolled = any(axis.trips > 1 for axis in inner)
     # Long rows leave their partial results in VMEM, rather than wait for the cross-lane unit a few at a time.
     crosses_later = neutral is not None and has_rows and rolled and any(axis.trips > 1 for axis in outer)
+    needs_init = (inits != fills) if neutral is not None else not rolled
     if crosses_later:
-        parts = body.temporary(op.shape.with_dims((*op.shape.dims, LANES)), nest.kept, kept_sublane)
+        results = _Parts(body, op, kept_sublane, inits[0] if needs_init else None)
     else:
-        results = _Results(body, op, kept_sublane, kept_lane)
+        crossed = sublane in nest.reduced, lane in nest.reduced
+        results = _Results(body, op, (kept_sublane, kept_lane), crossed, inits if needs_init else None)
     with (flat_sweep if has_rows and not rolled else sweep)(e, outer) as places:
-        totals: list[Words] = [[e.variable("v", fill) for fill in fills] if rolled else [] for _ in places]
-
-        def finish(place: Point, total: Words) -> None:
-            if crosses_later:
-                spot = Spot.of(parts.shape.dims, place | {nest.kept: Affine()}, kept_sublane, nest.kept)
-                return parts.store(e, spot, total)
-            total = _across(e, op, total, sublane in nest.reduced, lane in nest.reduced)
-            needs_init = (inits != fills) if neutral is not None else not rolled
-            results.store(place, combine(inits, total) if needs_init else total)
-
+        totals = [[e.variable("v", fill) for fill in fills] for _ in places if rolled]
         with sweep(e, inner) as steps:
-            for place, total in zip(places, totals):
+            for number, place in enumerate(places):
                 part = tree(combine, [partial(elements, place | step) for step in steps])
                 if rolled:
-                    e.assign_all(total, combine(total, part))
+                    e.assign_all(totals[number], combine(totals[number], part))
                 else:
-                    finish(place, part)
-        for place, total in zip(places, totals) if rolled else ():
-            finish(place, total)
-    if crosses_later:
-        return [finished(body, op, parts, [nest.kept], parts.sublane, None if inits == fills else inits[0])]
+                    results.store(place, part)
+        for place, total in zip(places, totals):
+            results.store(place, total)
     return results.finish()
+
+
+class _Parts:
+    """Stores a register of partial results for each 8 rows, which cross their lanes afterwards."""
+
+    def __init__(self, body: Body, op: xla.ReductionOp, sublane: int | None, init: Word | None) -> None:
+        self.body, self.op, self.sublane, self.init, self.lane = body, op, sublane, init, op.shape.rank
+        self.array = body.temporary(op.shape.with_dims((*op.shape.dims, LANES)), self.lane, sublane)
+
+    def store(self, index: Point, words: Words) -> None:
+        spot = Spot.of(self.array.shape.dims, index | {self.lane: Affine()}, self.sublane, self.lane)
+        self.array.store(self.body.e, spot, words)
+
+    def finish(self) -> list[VmemArray]:
+        return [finished(self.body, self.op, self.array, [self.lane], self.array.sublane, self.init)]
 
 
 class _Results:
@@ -121,14 +127,20 @@ class _Results:
 
     The vector slots are mostly free while results cross the lanes, so those values cost little there."""
 
-    def __init__(self, body: Body, op: xla.ReductionOp, sublane: int | None, lane: int | None) -> None:
-        self.body, self.op, self.sublane, self.lane = body, op, sublane, lane
+    def __init__(
+        self, body: Body, op: xla.ReductionOp, axes: Sequence[int | None], crossed: Sequence[bool], inits: Words | None
+    ) -> None:
+        """`axes` are the results' sublane and lane dimensions, and `crossed` says which of the two are reduced."""
+        self.body, self.op, self.axes, self.crossed, self.inits = body, op, axes, crossed, inits
+        sublane, lane = axes
         self.arrays = [body.temporary(xla.shape_of(result), lane, sublane) for result in op.results]
         followers = [x for x, reduction in body.stages.followed.items() if reduction is op and not body.holds(x.result)]
         self.followers = {x: body.temporary(x.shape, lane, sublane) for x in followers}
 
     def store(self, index: Point | Sequence[Affine], words: Words) -> None:
-        body, e, spot = self.body, self.body.e, Spot.of(self.op.shape.dims, index, self.sublane, self.lane)
+        body, e, spot = self.body, self.body.e, Spot.of(self.op.shape.dims, index, self.axes[0], self.axes[1])
+        words = _across(e, self.op, words, *self.crossed)
+        words = words if self.inits is None else combined(e, self.op, self.inits, words)
         for result, array, word in zip(self.op.results, self.arrays, words):
             array.store(e, spot, [word])
             e.remember((result, spot), word)
@@ -147,13 +159,13 @@ def finished(
     """Reduces partial results across their lanes or sublanes, in a loop of its own so that many are under way."""
     e, dims, lane = body.e, parts.shape.dims, parts.lane
     kept = [d for d in range(len(dims)) if d not in reduced]
-    results = _Results(body, op, *(kept.index(d) if d in kept else None for d in (sublane, lane)))
+    axes = [kept.index(d) if d in kept else None for d in (sublane, lane)]
+    results = _Results(body, op, axes, (sublane in reduced, lane in reduced), None if init is None else [init])
     at_once = e.chip.vector_registers // 4 if lane in reduced else SUBLANES
     with flat_sweep(e, plan_axes(kept, dims, sublane, lane, at_once)) as points:
         for point in points:
             spot = Spot.of(dims, point | dict.fromkeys(reduced, Affine()), sublane, lane)
-            total = _across(e, op, [parts.load(e, spot)], sublane in reduced, lane in reduced)
-            results.store([point[d] for d in kept], total if init is None else combined(e, op, [init], total))
+            results.store([point[d] for d in kept], [parts.load(e, spot)])
     return results.finish()[0]
 
 

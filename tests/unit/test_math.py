@@ -107,6 +107,17 @@ def test_short_recipes_give_a_neighbour_of_the_nearest_bf16_at_worst():
     assert mismatches(["erf", "erfc", "log_plus_one"], [normal], 2.0**-7) == {}
 
 
+@pytest.mark.parametrize("shares_its_square", [False, True])
+def test_the_short_erfc_is_good_to_12_bits(shares_its_square):
+    """The factors put the exact result just below and just above the tie between 1 and the next bf16."""
+    x, graph = np.tile(np.linspace(-4, 9, 4096, dtype=np.float32), (2, 1)), api.Graph()
+    z, factor = graph.argument(x.shape, "f32"), graph.argument(x.shape, "f32")
+    module = graph.finish((graph.op(xla.ErfcOp, [z]) * factor).astype("bf16"), *[z * z] * shares_its_square)
+    factors = (1 + 2.0**-8) * (1 + np.array([[-1], [1]]) * 2.0**-12) / np.vectorize(math.erfc)(x.astype(np.float64))
+    result = api.compile(module).run(x, factors.astype(np.float32)).outputs[0].astype(np.float32)
+    np.testing.assert_array_equal(result, np.broadcast_to([[1], [1 + 2.0**-7]], x.shape))
+
+
 def test_steps_see_bf16_rounded_inside_a_fusion():
     graph = api.Graph()
     total = graph.argument([128], "bf16") + 2.5
