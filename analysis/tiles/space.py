@@ -143,6 +143,8 @@ class Space:
         for core, loops in self.maps.items():
             if core.owner not in self.held_along:
                 self._hold_whole(self._loops_that_would_repeat(core, loops))
+        if self._compares_products():  # a dot that is cut another way may round another way
+            self._compute_dots_once()
         if self.online:  # cutting a head's features would compute its scores again
             followed = {index.place for box in probe.boxes[self.online.maximum.result] for index in box_variables(box)}
             self._hold_whole(n for n, size in enumerate(dims) if n not in followed and size <= _WIDEST_HEAD)
@@ -200,14 +202,22 @@ class Space:
             for loop, n in zip(found, sizes)
         )
 
+    def _compute_dots_once(self) -> None:
+        """Holds whole the loops along which a step needs a dot in several boxes, as a reduction of whole rows does."""
+        probe = self._probe()
+        differing = (
+            spans for op in self._dots for spans in zip(*probe.boxes.get(op.result, ())) if len(set(spans)) > 1
+        )
+        self._hold_whole([loop for spans in differing for span in spans if (loop := self._loop_of(span)) is not None])
+
+    def _compares_products(self) -> bool:
+        """Whether a dot's elements are compared with each other, as the gradient of their maximum does."""
+        comparisons = (op for op in self.ops if isinstance(op, xla.CompareOp) and op.lhs is not op.rhs and self._dots)
+        return any(not (self.before([op.lhs]) & self.before([op.rhs])).isdisjoint(self._dots) for op in comparisons)
+
     def _find_crosswise_sums(self, maps: dict[SSAValue, LoopMap]) -> None:
         """Finds the other sinks that end in a sum along a loop of the leader, and takes those loops from their maps."""
-        probe = self._probe()
-        for boxes in (probe.boxes.get(op.result, ()) for op in self._dots):
-            for spans in zip(*boxes):  # a reduction in between needs whole rows, which should be computed only once
-                self._hold_whole(
-                    loop for span in spans if len(set(spans)) > 1 and (loop := self._loop_of(span)) is not None
-                )
+        self._compute_dots_once()
         probe, sums = self._probe(), dict[SSAValue, tuple[xla.Op, LoopMap]]()
         is_cut = [unit < size for unit, size in zip(self.units, self.sizes)]
         for sink in (sink for sink in maps if sink not in self.maps):

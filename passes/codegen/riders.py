@@ -189,7 +189,8 @@ def _can_ride(body: Body, op: xla.ReduceOp, product: _Product) -> bool:
         return False
     inputs = _inputs_of(elementwise_cone(body, op.inputs), op.inputs)
     others = pending_ops(body, [value for value in inputs if value is not product.op.result])
-    return product.op.result in inputs and not any(isinstance(other, (*HEAVY, tpu.ReadOp)) for other in others)
+    is_beside = product.op.result in inputs or op.shapes[0].dims == product.op.shape.dims
+    return is_beside and not any(isinstance(other, (*HEAVY, tpu.ReadOp)) for other in others)
 
 
 def lower_contraction(body: Body, op: xla.ContractionOp, lane: int | None) -> list[VmemArray]:
@@ -205,7 +206,9 @@ def lower_reduce(body: Body, op: xla.ReduceOp, lane: int | None) -> list[VmemArr
     if (dot := _carrier(body, [value], op)) is not None:
         product = _Product(body, dot, as_popped(dot), None, last)
         if may_ride and _fits(body, op, product):
-            _Epilogue(body, product, [value], [op]).emit()
+            others = (x for x in body.stages.ops if isinstance(x, xla.ReduceOp) and x is not op)
+            riders = [op, *(x for x in others if _can_ride(body, x, product))]
+            _Epilogue(body, product, [x.inputs[0] for x in riders], riders).emit()
         elif product.column == last and value is not product.op.result:  # the drain can still compute what is reduced
             with body.stage(value):
                 _Epilogue(body, product, [value], ()).emit()

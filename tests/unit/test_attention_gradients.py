@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 from tpu_opt import api
+from tpu_opt.analysis.tiles.space import Space
 from tpu_opt.dialects import xla
-from tpu_opt.dialects.modules import new_context
+from tpu_opt.dialects.modules import entry_function, new_context
 from tpu_opt.examples.layers import build
 from tpu_opt.passes.patterns import MatchPatterns
 
@@ -115,3 +116,12 @@ def test_the_maximum_is_found_among_scores_that_are_computed_again():
     )
     for got, wanted in zip(executable.run(*arrays).outputs, expected, strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-3)
+
+
+def test_scores_that_are_compared_with_their_maximum_are_computed_in_one_piece():
+    def function(q, k):
+        scores = q @ k
+        return scores.eq(scores.max(-1, keepdims=True)).astype("f32").sum(-1)
+
+    block = entry_function(build((function, [(300, 8), (8, 400)]), "f32")).body.block
+    assert Space(list(block.ops)[:-1], xla.yielded(block), block.args).units == [1, 400]

@@ -67,8 +67,8 @@ class Lifting:
         return tuple(completed)
 
     def _key(self) -> Axis:
-        """Finds the axis that the first reduction runs along, or else the first dot."""
-        first = min(self.sums, key=lambda op: isinstance(op, xla.DotOp))
+        """Finds the axis that the first sum runs along."""
+        first = self.sums[0]
         if len(summed := flat(self._loops(first)[1][first.shape.rank :])) != 1:
             raise Unfit("the softmax does not run along the keys alone")
         return summed[0]
