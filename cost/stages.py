@@ -164,8 +164,12 @@ def _own_work(op: Operation) -> int:
 
 def _burdens_a_stencil(op: Operation, consumers: Iterable[Operation]) -> bool:
     """Whether a stencil would compute the op for each tap. Widening a stage's result takes no instruction."""
-    is_free = isinstance(op, xla.ConvertOp) and not _own_work(op) and isinstance(op.operand.owner, HEAVY)
-    return not is_free and any(isinstance(user, xla.StencilOp) for user in consumers)
+    if not any(isinstance(user, xla.StencilOp) for user in consumers):
+        return False
+    source = op.operand.owner if isinstance(op, xla.ConvertOp) and not _own_work(op) else None
+    while isinstance(source, xla.TransposeOp):
+        source = source.operand.owner
+    return not isinstance(source, HEAVY)
 
 
 def _reads_many_times(op: Operation) -> bool:

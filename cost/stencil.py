@@ -52,7 +52,7 @@ def stencil_unrolling(nest: xla.Indexing, axes: StencilAxes, chip: Chip) -> tupl
         if len(chosen) == len(counts):
             yield chosen
             return
-        most = max(chip.vector_registers // 4, 1) if len(chosen) < kept else _MOST_PRODUCTS
+        most = max(chip.vector_registers // 7, 1) if len(chosen) < kept else _MOST_PRODUCTS
         for n in range(1, min(counts[len(chosen)], most // math.prod(chosen)) + 1):
             yield from () if counts[len(chosen)] % n else choices((*chosen, n))
 

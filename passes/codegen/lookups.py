@@ -19,7 +19,7 @@ from .body import Body
 from .elementwise import integer
 from .emitter import Word, as_affine
 from .pushes import as_bf16
-from .sweep import longest_innermost, plan_axes, sweep, unroll_budget
+from .sweep import flat_sweep, longest_innermost, plan_axes, sweep, unroll_budget
 
 _PANEL_BITS = LANES.bit_length() - 1
 _MOST_UNROLLED_PANELS = 8
@@ -95,7 +95,7 @@ def _permute_in_pairs(body: Body, op: xla.LookupOp, result: VmemArray) -> None:
     """Permutes two registers of bf16 as one, since all their rows have the same indices."""
     e, dims, sublane = body.e, op.shape.dims, result.sublane
     axes = plan_axes(range(len(dims)), dims, sublane, result.lane, _IN_FLIGHT, 2 * SUBLANES)
-    with sweep(e, longest_innermost(axes)) as points:
+    with flat_sweep(e, axes) as points:
         for first in (Spot.of(dims, point, sublane, result.lane) for point in points):
             spots = [first, first.moved(sublane, SUBLANES)][: 1 + (dims[sublane or 0] > SUBLANES)]
             entries = as_bf16(e, [body.evaluate(op.operand, _table_spot(op, x, Affine(), op.dim)) for x in spots])

@@ -21,10 +21,10 @@ from .emitter import Word
 from .flat_loops import digits_of
 from .lanes import merged_panels
 from .pushes import as_bf16, as_pushed
-from .sweep import Point, SweepAxis, longest_innermost, plan_axes, sweep
+from .sweep import Point, SweepAxis, flat_sweep, longest_innermost, plan_axes, sweep
 from .unfolding import OperandReader
 
-_PERMUTED_AT_ONCE = 8
+_PERMUTED_AT_ONCE = 16
 _PANEL = -1
 """The number of the loop over the panels of a gathered copy."""
 
@@ -152,19 +152,24 @@ class PackedOperands:
         slot = e.pure("vshr", e.pure("vmuli", e.pure("vlaneid"), ceil_div(1 << 16, width)), 16)
         source = e.pure("vsubi", e.pure("vlaneid"), e.pure("vmuli", slot, width))
         fetch = partial(evaluate_through, body, self._inline(x), x.value)
-        axes = plan_axes(range(len(dims)), dims, row, lane, _PERMUTED_AT_ONCE, 2 * SUBLANES)
-        with sweep(e, longest_innermost(axes)) as points:
-            for first in (Spot.of(dims, point, row, lane) for point in points):
-                rows = 1 if first.sublane is None else dims[first.sublane]
-                parts = [first.moved(first.sublane, n) for n in (0, SUBLANES) if n < rows]
-                spots = (x.in_operand(part, depth)._replace(lanes=(0, dims[lane])) for part in parts)
-                words, (shift, *_) = zip(*(merged_panels(e, spot, x.shape.dims, fetch) for spot in spots))
-                sources = source if shift == Affine() else e.pure("vaddi", source, e.word(shift))
-                word = e.pure("vperm", as_bf16(e, words), sources)
+
+        def parts(first: Spot) -> list[Spot]:
+            rows = 1 if first.sublane is None else dims[first.sublane]
+            return [first.moved(first.sublane, n) for n in (0, SUBLANES) if n < rows]
+
+        def permuted(first: Spot) -> Register:
+            spots = (x.in_operand(part, depth)._replace(lanes=(0, dims[lane])) for part in parts(first))
+            words, (shift, *_) = zip(*(merged_panels(e, spot, x.shape.dims, fetch) for spot in spots))
+            return e.pure("vperm", as_bf16(e, words), e.pure("vaddi", source, e.word(shift)))
+
+        with flat_sweep(e, plan_axes(range(len(dims)), dims, row, lane, _PERMUTED_AT_ONCE, 2 * SUBLANES)) as points:
+            firsts = [Spot.of(dims, point, row, lane) for point in points]
+            # All are under way before the first is awaited.
+            for first, word in zip(firsts, list(map(permuted, firsts))):
                 word = word if dims[lane] == width else e.pure("vsel", e.pure("vlti", source, dims[lane]), word, 0)
                 if is_packed:
                     array.store_words(e, first, word)
-                for n, part in enumerate(() if is_packed else parts):
+                for n, part in enumerate(() if is_packed else parts(first)):
                     array.store(e, part, [e.pure("vunpack.bf16", word, n)])
         return array
 

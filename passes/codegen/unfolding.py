@@ -13,9 +13,9 @@ from .body import Body
 from .cones import evaluate_through
 from .emitter import Word
 from .reduction import operand_spot
-from .sweep import Point, longest_innermost, plan_axes, sweep
+from .sweep import Point, flat_sweep, plan_axes
 
-_UNROLLED = 8
+_UNROLLED = 16
 
 
 class OperandReader:
@@ -72,8 +72,9 @@ class OperandReader:
             is_packed = shape.dtype == BF16 and row is not None and (lane != d or row == wanted_row)
             array = body.arena.allocate(shape, lane, row, packed=2) if is_packed else body.temporary(shape, lane, row)
             axes = plan_axes(range(shape.rank), shape.dims, row, lane, _UNROLLED, SUBLANES * array.packed)
-            with sweep(body.e, longest_innermost(axes)) as points:
-                for point in points:
-                    parts = array.parts(Spot.of(shape.dims, point, row, lane))
-                    array.store(body.e, parts[0], [body.evaluate(self.value, self.in_operand(x, loop)) for x in parts])
+            with flat_sweep(body.e, axes) as points:
+                spots = [array.parts(Spot.of(shape.dims, point, row, lane)) for point in points]
+                words = [[body.evaluate(self.value, self.in_operand(x, loop)) for x in parts] for parts in spots]
+                for parts, values in zip(spots, words):
+                    array.store(body.e, parts[0], values)
             body.keep(key, array)
