@@ -24,7 +24,7 @@ from .pushes import as_bf16, as_pushed
 from .sweep import Point, SweepAxis, flat_sweep, longest_innermost, plan_axes, sweep
 from .unfolding import OperandReader
 
-_PERMUTED_AT_ONCE = 16
+_PERMUTED_AT_ONCE = 8
 _PANEL = -1
 """The number of the loop over the panels of a gathered copy."""
 
@@ -151,7 +151,8 @@ class PackedOperands:
         array = body.arena.allocate(shape, lane, row, packed=1 + is_packed)
         slot = e.pure("vshr", e.pure("vmuli", e.pure("vlaneid"), ceil_div(1 << 16, width)), 16)
         source = e.pure("vsubi", e.pure("vlaneid"), e.pure("vmuli", slot, width))
-        fetch = partial(evaluate_through, body, self._inline(x), x.value)
+        # Rows that must first be gathered take too many registers beside the permutations in flight.
+        fetch = partial(evaluate_through, body, self._inline(x) if row == natural else [], x.value)
 
         def parts(first: Spot) -> list[Spot]:
             rows = 1 if first.sublane is None else dims[first.sublane]
