@@ -18,6 +18,7 @@ from .kernel import FusionModel, windows
 Tile = tuple[int, ...]
 _SMALL_BYTES = 1 << 18
 """A fusion that needs less VMEM than this is over before a pipeline would fill."""
+_TINY_SHARE = 1e-4
 _CHANCE_ON_CHIP = 0.5
 """How likely planning is to keep a kernel's arrays in VMEM. No copies then hide the overhead of short steps."""
 _PRICE_OF_VMEM = 0.2
@@ -43,9 +44,14 @@ def cost_of(model: FusionModel, tile: Tile) -> Cost:
 
 
 def _granules(probe: Demand) -> list[int]:
-    """Returns for each loop the multiple that keeps every window on whole tiles."""
-    granules = list(probe.tile)
-    for array, box, _ in windows(probe):
+    """Returns for each loop the multiple that keeps the windows on whole tiles.
+
+    A convolution's tiny result, such as a pooled one, is left out. It would force thin tiles that are mostly halo."""
+    granules, windowed = list(probe.tile), (xla.ConvolutionOp, xla.WindowProductOp)
+    tiny = _TINY_SHARE * max((op.shape.size for op in probe.space.nests if isinstance(op, windowed)), default=0)
+    for array, box, mode in windows(probe):
+        if mode == "write" and xla.shape_of(array).size < tiny:
+            continue
         for span, granule in zip(reversed(box), (LANES, SUBLANES * rows_per_word(xla.shape_of(array)))):
             for index, factor in span.start.terms:
                 if not index.is_dynamic:

@@ -39,7 +39,7 @@ class OperandReader:
             return evaluate_through(body, inline, self.value, self.spot(point, sublane, lane))
         key, spot = (self.value, f"{self.name} unfolded along {lane}"), self.in_copy(point, sublane, lane)
         if not body.holds(key):
-            self._unfold(key, lane)
+            self._unfold(key, lane, spot.sublane)
         return body.load(key, spot)
 
     def in_copy(self, point: Point, sublane: int | None, lane: int) -> Spot:
@@ -59,7 +59,7 @@ class OperandReader:
         start[d] = index.substitute(dict(zip(self.loops.unfolded(loop), (spot.start[d], *spot.start[len(dims) :]))))
         return Spot.of(dims, start, spot.sublane, spot.lane, dict(index.terms)[loop] if spot.sublane == d else 1)
 
-    def _unfold(self, key: tuple[SSAValue, str], loop: int) -> None:
+    def _unfold(self, key: tuple[SSAValue, str], loop: int, wanted_row: int | None) -> None:
         body, loops, dims = self.body, self.loops, self.shape.dims
         d, shape = loops.dim_of[loop], self.shape.with_dims(loops.unfolded_dims(dims, loop))
         natural_row, natural_lane = body.natural_axes(self.value)
@@ -68,7 +68,8 @@ class OperandReader:
         row = other_row if lane == d else d
 
         with body.stage(self.value, lasting=True):
-            is_packed = shape.dtype == BF16 and row is not None
+            # A packed copy is transposed in pairs of tiles, but it is slower to read across its rows.
+            is_packed = shape.dtype == BF16 and row is not None and (lane != d or row == wanted_row)
             array = body.arena.allocate(shape, lane, row, packed=2) if is_packed else body.temporary(shape, lane, row)
             # Unrolled taps share their loads, and the first needs no rotation.
             taps = plan_axes(range(len(dims), shape.rank), shape.dims, None, None, _UNROLLED)

@@ -94,6 +94,9 @@ def _contractions(e: Evidence) -> Iterator[Advice]:
 def _matrix_sizes(op: xla.ContractionOp) -> tuple[int, int]:
     """Returns the contraction's depth and its number of columns."""
     lhs, rhs = op.shapes
+    if isinstance(op, xla.WindowDotOp):
+        columns = (n for number, n in zip(op.rhs_loops, rhs.dims) if number < op.shape.rank)
+        return math.prod(op.summed_sizes), max(columns, default=1)
     if not isinstance(op, xla.DotOp):
         return rhs.dims[-2], rhs.dims[-1]
     return math.prod(lhs.dims[d] for d in op.lhs_contract), math.prod(rhs.dims[d] for d in op.rhs_free)
