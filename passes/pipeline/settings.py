@@ -76,7 +76,7 @@ class Settings:
     layout_optimization: bool = option(True, bool, "choose the dimension orders of arguments, results and temporaries")
     memory_optimization: bool = option(True, bool, "reorder, recompute and keep values on chip to save memory traffic")
     pipelining: bool = option(True, bool, "overlap loop iterations, and fetch ahead across kernels")
-    mxu_optimization: bool = option(True, bool, "reshape dots and convolutions to fill the matrix units")
+    mxu_optimization: bool = option(True, bool, "move dots that would not fill the matrix units to the vector unit")
     dump_dir: str | None = option(None, str, "a folder for the IR after each pass", affects_code=False)
     profile: bool = option(False, bool, "measure the time, memory and op counts of each pass", affects_code=False)
     timeout: float = option(

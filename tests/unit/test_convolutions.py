@@ -144,3 +144,34 @@ def test_any_roles_give_the_same_values(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(product, "_WORTH_CHANGING", math.inf)
     case = RandomCase(1000 + seed)
     case.check(case.convolution(), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("image", "kernel", "fields", "most_microseconds"),
+    [
+        ([16, 28, 28, 128], [7, 7, 1, 128], {"padding": 3, "feature_groups": 128}, 46),
+        ([128, 28, 28, 16], [28, 28, 16, 128], {"padding": 1, "batch_groups": 128}, 17),
+        ([16, 28, 28, 128], [3, 3, 4, 128], {"padding": 1, "feature_groups": 32}, 48),
+        ([16, 28, 28, 64], [3, 3, 64, 64], {"padding": 1}, 24),
+        ([64, 28, 28, 16], [28, 28, 16, 64], {"padding": 1}, 31),
+        ([8, 224, 224, 3], [7, 7, 3, 64], {"padding": 3, "strides": 2}, 80),
+        ([16, 14, 14, 256], [4, 4, 256, 128], {"padding": 2, "lhs_dilation": 2}, 42),
+    ],
+    ids=["depthwise", "depthwise gradient", "narrow groups", "64 channels", "gradient", "stem", "transposed"],
+)
+def test_typical_convolutions_keep_their_speed(image, kernel, fields, most_microseconds):
+    graph = api.Graph()
+    result = convolve(graph.argument(image, "bf16"), graph.argument(kernel, "bf16"), **fields).astype("bf16")
+    assert api.compile(graph.finish(result), jobs=1).estimate()["microseconds"] < most_microseconds
+
+
+def test_optimized_convolutions_are_exported_as_standard_ones():
+    case = RandomCase(0)
+    x = case.argument([2, 9, 96])
+    results = [convolve(x, case.argument([3, 96 // n, 96]), 1, feature_groups=n) for n in (96, 24, 2)]
+    module = case.graph.finish(*results)
+    expected = api.interpret(module, *case.inputs)
+    Expand().apply(Context(), module)
+    assert "xla.stencil" in str(module) and "xla.window_dot" in str(module)
+    for form in (module, api.export(module, "stablehlo")):
+        assert_same(api.interpret(form, *case.inputs), expected)
