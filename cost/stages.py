@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
+from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
@@ -35,27 +36,39 @@ class Stages:
             op: [use.operation for result in op.results for use in result.uses if use.operation in self.places]
             for op in ops
         }
+        self._results, self._constants = list(results), set[object]()
         self.stored: set[Operation] = set()
-        self.users: dict[object, set[Hashable]] = defaultdict(set)
+        self.users: dict[object, set[Hashable]] = {}
         """The stages that each op is computed in, or read by."""
-        for value in results:
+        self._read_often: set[Operation] = set()
+        work = self._work(lambda *_: False)
+        self._store({op for op in ops if work[op] >= _WORTH_STORING or _burdens_a_stencil(op, self.consumers[op])})
+        # What follows from a stored value in a step or two is cheaper to compute again from there.
+        left = self._work(self._stays_stored)
+        if (kept := {op for op in self.stored if self._stays_stored(op, left[op])}) != self.stored:
+            self._store(kept)
+
+    def _store(self, costly: Container[Operation]) -> None:
+        """Stores the costly ops that are used again, and finds the stages of all ops."""
+        self.stored, self.users, repeated = set(), defaultdict(set), set[Operation]()
+        for value in self._results:
             self.users[value.owner].add(xla.shape_of(value).dims)
-        self._constants: set[object] = set()
-        work = self._work(limit=_WORTH_STORING)
-        repeated: set[Operation] = set()
-        for op in reversed(ops):
+        for op in reversed(self.ops):
             consumers, loops = self.consumers[op], len(loops_around(op))
             self.users[op].update(stage for user in consumers for stage in self._stages_of(user))
             if any(
                 user in repeated or _reads_many_times(user) or len(loops_around(user)) > loops for user in consumers
             ):
                 repeated.add(op)
+                self._read_often.add(op)
             used_again = len(self.users[op]) > 1 or op in repeated
-            is_costly = work[op] >= _WORTH_STORING or _burdens_a_stencil(op, consumers)
-            if isinstance(op, xla.ElementwiseOp) and used_again and is_costly and op.shape.size > 1:
+            if isinstance(op, xla.ElementwiseOp) and used_again and op in costly and op.shape.size > 1:
                 self.stored.add(op)
             if self.is_stage(op):
                 repeated.discard(op)
+
+    def _stays_stored(self, op: Operation, work: int) -> bool:
+        return op in self.stored and (op in self._read_often or work * (len(self.users[op]) - 1) >= _WORTH_STORING)
 
     def is_stage(self, op: Operation) -> bool:
         return op in self.stored or isinstance(op, HEAVY) or not op.results
@@ -63,16 +76,19 @@ class Stages:
     def _stages_of(self, op: Operation) -> set[Hashable]:
         return {self.groups.get(op, [op])[-1]} if self.is_stage(op) else self.users[op]
 
-    def _work(self, limit: int) -> dict[object, int]:
+    def _work(self, is_stored: Callable[[Operation, int], bool]) -> dict[object, int]:
+        """Counts the instructions that compute each op from reads and stored values, as far as that matters."""
         work: dict[object, int] = {}
+        stored: set[object] = set()
         constant = self._constants
         for op in self.ops:
             from_constants = isinstance(op, xla.ElementwiseOp) and all(x.owner in constant for x in op.operands)
             if from_constants or isinstance(op, xla.ConstantOp):
                 constant.add(op)  # it is computed once, outside the loops
             own = 0 if op in constant else _own_work(op)
-            before = sum(work.get(operand.owner, 0) for operand in op.operands)
-            work[op] = min(own + before, limit) if own or isinstance(op, _PASS_WORK_ON) else 0
+            before = sum(work.get(operand.owner, 0) for operand in op.operands if operand.owner not in stored)
+            work[op] = min(own + before, _WORTH_STORING) if own or isinstance(op, _PASS_WORK_ON) else 0
+            stored.update([op] * is_stored(op, work[op]))
         return work
 
     def inline_ops(self, value: SSAValue) -> list[Operation]:
@@ -87,7 +103,7 @@ class Stages:
         return [op for op in found if isinstance(op, Operation)]
 
     @cached_property
-    def followed(self) -> dict[xla.Op, xla.ReduceOp]:
+    def followed(self) -> dict[Any, xla.ReduceOp]:
         """Maps, in order, each stored op that needs only the results of one reduction over rows to that reduction."""
         found: dict[object, xla.ReduceOp] = {}
         for op in self.ops:
@@ -132,20 +148,21 @@ class KernelStages(Stages):
         return periods
 
 
-def as_popped(op: xla.ContractionOp) -> xla.Op:
+def as_popped(op: xla.Op) -> xla.Op:
     """The op whose result a matmul's registers are. A transpose that keeps the lanes only gives them other names."""
     user = op.result.get_user_of_unique_use()
     is_free = isinstance(user, xla.TransposeOp) and user.dims[-1] == op.shape.rank - 1 and user.parent is op.parent
     return user if isinstance(user, xla.TransposeOp) and is_free else op
 
 
-def reduced_lane(op: xla.ReductionOp, dims: Sequence[int], natural: int | None) -> int | None:
+def reduced_lane(op: xla.Op, dims: Sequence[int], natural: int | None) -> int | None:
     """The dimension that a reduction's input has on the lanes, if it comes with the `natural` one.
 
     Turning a short row costs no more than summing across it, and leaves the results dense."""
     last = len(dims) - 1
-    is_short = isinstance(op, xla.ReduceOp) and natural in op.dims and dims[natural] <= LANES
-    return last if is_short and last not in op.dims and dims[last] >= LANES else natural
+    if not isinstance(op, xla.ReduceOp) or natural is None or natural not in op.dims or last in op.dims:
+        return natural
+    return last if dims[natural] <= LANES <= dims[last] else natural
 
 
 def rows_together(work: int, results: int, chip: Chip) -> int:
