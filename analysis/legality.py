@@ -20,7 +20,7 @@ _MOST_LIVE_PER_REGISTER = 2
 
 NESTS = (xla.ContractionOp, xla.StencilOp, xla.ReduceOp, xla.ReduceWindowOp, xla.ReduceSegmentsOp)
 """These ops are loop nests that sum or combine along some of their loops."""
-HEAVY = (*NESTS, xla.TakeOp, xla.LookupOp, xla.ScanOp)
+HEAVY = (*NESTS, xla.TakeOp, xla.LookupOp, xla.ScanOp, xla.BitonicSortOp)
 INDEXED = (xla.TakeOp, xla.DynamicSliceOp, xla.InPlaceOp)
 
 

@@ -24,6 +24,7 @@ from .lookups import combining_cycles, plan_lookup
 from .matmul import plan_product, transposing_cycles
 from .product import Contraction
 from .scans import plan_scan
+from .sorts import plan_sort
 from .stages import Stages, as_popped, reduced_lane, rows_together
 from .stencil import stencil_axes
 
@@ -270,6 +271,8 @@ class _Step:
             self._combine_rows(block, op)
         elif isinstance(op, xla.LookupOp):
             self._look_up(block, op)
+        elif isinstance(op, xla.BitonicSortOp):
+            self._sort(block, op)
         elif isinstance(op, xla.ScanOp):
             self._scan(block, op)
         elif isinstance(op, xla.ReductionOp):
@@ -372,11 +375,21 @@ class _Step:
         dims, runs = block.dims, block.runs
         plan = plan_scan(dims, op.dim, self._lane(op.inputs[0], dims), self.chip)
         self._sweep(op, runs, plan.combinations * sum(map(vector_slots, op.body.ops)), plan.registers * len(op.results))
-        for value, result in zip(op.inputs, op.results):
-            self._read(value, dims, plan.lane, runs, (op,))
-            self.vmem += plan.registers * VREG_BYTES
-            for lane in self.wanted[op]:
-                self._turn(result, Shape(tuple(dims), F32), plan.lane, _spread(dims, lane), runs)
+        self._in_own_layout(block, plan.lane, plan.registers)
+
+    def _sort(self, block: Block, op: xla.BitonicSortOp) -> None:
+        plan = plan_sort(op, block.dims, self.chip)
+        self._sweep(op, block.runs, plan.cycles * self.chip.vector_slots * _SLOTS_FILLED, 0)
+        self._in_own_layout(block, plan.lane, plan.registers)
+
+    def _in_own_layout(self, block: Block, lane: int | None, count: float) -> None:
+        """Prices the way in and out of a stage that keeps `count` registers of each operand, with its own lanes."""
+        op, dims, _, _, runs = block
+        for value, result in zip(op.operands, op.results):
+            self._read(value, dims, lane, runs, (op,))
+            self.vmem += count * VREG_BYTES
+            for wanted in self.wanted[op]:
+                self._turn(result, Shape(tuple(dims), F32), lane, _spread(dims, wanted), runs)
 
     def _reduce(self, block: Block) -> None:
         (op, dims, (sizes, *_), reduced, runs), chip = block, self.chip

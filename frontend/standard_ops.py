@@ -8,7 +8,7 @@ from ..dialects.builder import Builder
 from ..dialects.rules import PLUG_IN_LOWERINGS, Rules
 from ..dialects.tensor import Tensor
 from ..dialects.windows import WindowProduct
-from ..support.shapes import I32
+from ..support.shapes import I32, inverse
 
 RULES = Rules(PLUG_IN_LOWERINGS)
 
@@ -84,6 +84,14 @@ def _reduce_segments(op: xla.ReduceSegmentsOp, b: Builder, rows: Tensor, init: T
 @RULES.on(xla.ScanOp)
 def _scan(op: xla.ScanOp, b: Builder, *operands: Tensor) -> list[Tensor]:
     return b.ops(xla.ReduceWindowOp, operands, regions=[op.regions[0].clone()], **op.window_fields)
+
+
+@RULES.on(xla.BitonicSortOp)
+def _bitonic_sort(op: xla.BitonicSortOp, b: Builder, *operands: Tensor) -> list[Tensor]:
+    dims, kept = [op.shape.dims[d] for d in op.rows_last], op.shape.rank - len(op.dims)
+    rows = [x.transpose(op.rows_last).reshape((*dims[:kept], math.prod(dims[kept:]))) for x in operands]
+    ordered = b.sort(rows, kept, lambda x, y, i, j, *_: x.eq(y).select(i < j, x < y))
+    return [x.reshape(dims).transpose(inverse(op.rows_last)) for x in ordered]
 
 
 def _is_zero(x: Tensor) -> bool:

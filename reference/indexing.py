@@ -96,6 +96,14 @@ def _sort(op: xla.SortOp | xla.ApproxTopKOp, *operands: Array) -> list[Array]:
     return [np.moveaxis(np.take_along_axis(x, order, -1), -1, op.dim) for x in rows]
 
 
+@meaning(xla.BitonicSortOp)
+def _bitonic_sort(op: xla.BitonicSortOp, *operands: Array) -> list[Array]:
+    dims = [op.shape.dims[d] for d in op.rows_last]
+    rows = [x.transpose(op.rows_last).reshape(-1, math.prod(dims[-len(op.dims) :])) for x in operands]
+    order = np.lexsort(rows[1::-1])
+    return [np.take_along_axis(x, order, -1).reshape(dims).transpose(np.argsort(op.rows_last)) for x in rows]
+
+
 def _total_order(x: Array, largest: bool) -> Array:
     """The places of each row's elements, from the largest or the smallest. Equal ones keep their order."""
     keys = x

@@ -242,9 +242,10 @@ class Demand:
             case xla.LookupOp():
                 table = _picked(op, box, Span.whole(op.shapes[0].dims[op.dim]))
                 return [table, tuple([box[d] for d in op.index_dims])]
-            case xla.ScanOp():
-                if box[op.dim] != Span.whole(n := op.shape.dims[op.dim]):
-                    raise Untileable(op, "a tile would cut the dimension that is scanned", box[op.dim], n)
+            case xla.ScanOp() | xla.BitonicSortOp():
+                for d in [op.dim] if isinstance(op, xla.ScanOp) else op.dims:
+                    if box[d] != Span.whole(n := op.shape.dims[d]):
+                        raise Untileable(op, f"a tile would cut a dimension that '{op.name}' works along", box[d], n)
                 return [box if shape.rank else () for shape in op.shapes]
             case xla.SlideOp():
                 return [_picked(op, box, _slid(op, box))]

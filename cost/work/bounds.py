@@ -36,6 +36,8 @@ def _vector_instructions(op: xla.Op) -> float:
     """Counts instructions as if each computed one element."""
     if isinstance(op, xla.ReductionOp):
         return flops(op) * sum(map(vector_slots, op.body.ops))
+    if isinstance(op, xla.BitonicSortOp):
+        return op.shape.size * op.rounds * (2 + len(op.operands))
     if isinstance(op, xla.StencilOp):
         return flops(op)
     return op.shape.size * vector_slots(op) if isinstance(op, xla.ElementwiseOp) else 0

@@ -175,6 +175,46 @@ class SortOp(Op, name="xla.sort"):
         return Indexing.in_step(self.shape, self.shapes, [self.dim])
 
 
+def bitonic_rounds(length: int) -> int:
+    levels = (length - 1).bit_length()
+    return levels * (levels + 1) // 2
+
+
+class BitonicSortOp(Op, name="xla.bitonic_sort"):
+    """Sorts the operands together by the first one, and by the second among equals. No two such pairs may be equal.
+
+    The elements of all `dims` are sorted as one row, in which the last of these dimensions varies fastest.
+    """
+
+    keys = operand_def(TENSOR)
+    ties = operand_def(TENSOR)
+    others = var_operand_def(TENSOR)
+    dims = integers()
+
+    def infer(self) -> list[Shape]:
+        shapes = self.shapes
+        _require_one_size(shapes, "operands")
+        require(shapes[0].dtype == shapes[1].dtype == I32, "needs two i32 operands first")
+        require_dims(self.dims, shapes[0].rank, "dims")
+        sizes = [shapes[0].dims[d] for d in self.dims]
+        require(all(n > 1 and n & n - 1 == 0 for n in sizes), "needs dimensions whose sizes are powers of two")
+        fit = 1 <= len(sizes) <= 3 and all(n <= most for n, most in zip(sizes[:-1], (128, 8)))
+        require(fit, "needs one dimension of any length, after at most one of up to 128 and then one of up to 8")
+        return shapes
+
+    def indexing(self) -> Indexing:
+        return Indexing.in_step(self.shape, self.shapes, self.dims)
+
+    @property
+    def rounds(self) -> int:
+        return bitonic_rounds(math.prod(self.shape.dims[d] for d in self.dims))
+
+    @property
+    def rows_last(self) -> list[int]:
+        """The order of dimensions that puts the sorted ones last."""
+        return [*(d for d in range(self.shape.rank) if d not in self.dims), *self.dims]
+
+
 class TopKOp(Op, name="xla.top_k"):
     """The k largest elements along the last dimension, in order, and their indices.
 

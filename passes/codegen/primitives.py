@@ -22,6 +22,7 @@ from .reduction import lower_reduction
 from .riders import lower_contraction, lower_reduce, write_from_matmul
 from .scans import lower_scan
 from .segment_sums import lower_reduce_segments
+from .sorts import lower_sort
 from .stencils import lower_stencil
 from .stores import fill_together
 from .sweep import plan_axes, sweep
@@ -102,6 +103,7 @@ PRIMITIVES.update({
     xla.StencilOp: lower_stencil,
     xla.ReduceSegmentsOp: lower_reduce_segments,
     xla.ScanOp: lower_scan,
+    xla.BitonicSortOp: lower_sort,
     xla.LookupOp: lower_lookup,
     xla.TakeOp: _lower_take,
     tpu.PutOp: _lower_put,

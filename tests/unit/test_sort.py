@@ -138,3 +138,17 @@ def test_long_rows_are_not_sorted_to_find_a_few_elements():
     ]
     for program in programs:
         assert api.compile(graph(program, [x]), jobs=1, opt_level=1).estimate()["microseconds"] < 100
+
+
+@pytest.mark.parametrize(
+    ("rows", "n", "way"),
+    [(512, 100, "in one lane"), (8, 1500, "across the lanes"), (1, 9000, "across whole registers")],
+)
+def test_a_kernel_sorts_whole_rows_and_keeps_ties_in_order(rows, n, way):
+    x = integers(-30, 30, rows, n)
+    x[:, ::9] = np.iinfo(np.int32).max  # the key of the padding
+    weights, order = random(rows, n), np.argsort(x, kind="stable")
+    module = graph(lambda g, *xs: g.sort([*xs, g.iota(x.shape, 1)], 1, ascending), [x, weights])
+    with api.collect_remarks() as remarks:
+        check(module, [x, weights], [*(np.take_along_axis(each, order, 1) for each in (x, weights)), order])
+    assert any(f"uses one kernel, with each row {way}" in each.message for each in remarks)

@@ -1,24 +1,27 @@
 """Sorts, and exact and approximate top-k. Where only the first few elements are used, the rest are not sorted."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
 
+from ....analysis.program import DEVICE_TYPES
 from ....cost.expansions import ExpansionCosts
 from ....dialects import xla
 from ....dialects.builder import Builder
 from ....dialects.tensor import Tensor, extremes
-from ....support.shapes import I32, DType, Shape, kind
-from ....targets.chip import LANES
+from ....support.shapes import I32, U32, DType, Shape, kind
+from ....targets.chip import LANES, SUBLANES
 from ...lowerings import Lowering, cheapest
 from .selection import best_of_bins, plan_selection
-from .sort import sorted_whole
+from .sort import sort_cycles, sorted_in_vmem, sorted_whole
 from .table import RULES
 
 _MOST_ALWAYS_EXTRACTED = 4
 """Up to this many are taken from a short row one by one, which `moe_topk_gating` can make a single kernel."""
+_SPREADS = {"in one lane": (), "across the lanes": (LANES,), "across whole registers": (LANES, SUBLANES)}
 
 
 def _mirrored(bits: Tensor) -> Tensor:
@@ -95,9 +98,13 @@ def _from_the_end(x: Tensor, dim: int) -> Tensor:
     return x.transpose([*range(dim), x.rank - 1, *range(dim, x.rank - 1)])
 
 
+def _is_place(x: Tensor, dim: int) -> bool:
+    return isinstance(iota := x.value.owner, xla.IotaOp) and iota.dim == dim
+
+
 def _picked(x: Tensor, dim: int, places: Tensor) -> Tensor:
     """Takes the elements at these places along `dim`. The places have that dimension last."""
-    if isinstance(iota := x.value.owner, xla.IotaOp) and iota.dim == dim:
+    if _is_place(x, dim):
         return _from_the_end(places.astype(x.dtype), dim)
     last = x.rank - 1
     picked = x.builder.op(
@@ -165,14 +172,33 @@ def _ends_used(op: xla.SortOp) -> tuple[int, int]:
 
 
 @RULES.on(xla.SortOp)
-def _sort(op: xla.SortOp, _: Builder, *operands: Tensor) -> Sequence[Tensor]:
-    return _one_end(op, operands) or sorted_whole(op, operands)
+def _sort(op: xla.SortOp, builder: Builder, *operands: Tensor) -> Sequence[Tensor] | None:
+    n, keys = op.shape.dims[op.dim], _sort_keys(op, operands[0])
+    if keys is None or n <= 2:
+        return sorted_whole(op, operands)
+    if selected := _one_end(op, keys, operands):
+        return selected
+    in_passes = sort_cycles(ExpansionCosts(op), op.shape, op.dim, len(operands))
+    offers = [Lowering("passes over the rows", partial(sorted_whole, op, operands), in_passes)]
+    for name, spread in _SPREADS.items():
+        if math.prod(spread) < n:
+            offers.append(Lowering(f"one kernel, with each row {name}", partial(_in_vmem, op, spread, keys, operands)))
+    return cheapest(op, builder, offers)
 
 
-def _one_end(op: xla.SortOp, operands: Sequence[Tensor]) -> Sequence[Tensor] | None:
+def _in_vmem(op: xla.SortOp, spread: Sequence[int], keys: Tensor, operands: Sequence[Tensor]) -> list[Tensor] | None:
+    carried = [x for x in operands if not _is_place(x, op.dim)]
+    if keys.dtype.itemsize > 4 or any(x.dtype not in DEVICE_TYPES for x in carried):
+        return None
+    keys = (keys ^ 1 << 31).bitcast(I32) if keys.dtype == U32 else keys.astype(I32)
+    places, *ordered = sorted_in_vmem(spread, _to_the_end(keys, op.dim), [_to_the_end(x, op.dim) for x in carried])
+    return [_from_the_end(places.astype(x.dtype) if _is_place(x, op.dim) else ordered.pop(0), op.dim) for x in operands]
+
+
+def _one_end(op: xla.SortOp, keys: Tensor, operands: Sequence[Tensor]) -> Sequence[Tensor] | None:
     """Selects the end of the order that is used, as in `argsort(x)[:k]`. Zeros stand in for the rest."""
     dim, n, (first, last) = op.dim, op.shape.dims[op.dim], _ends_used(op)
-    if not 0 < (k := min(first, last)) <= n // 4 or (keys := _sort_keys(op, operands[0])) is None:
+    if not 0 < (k := min(first, last)) <= n // 4:
         return None
     keys, end = _to_the_end(keys, dim), op.shape.rank - 1
     plan = plan_selection(ExpansionCosts(op), op.shape.size // n, n, k)

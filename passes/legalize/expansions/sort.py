@@ -1,13 +1,15 @@
 """Sorts. No element is fetched by its index, which would cost a DMA each."""
 
+import math
 from collections.abc import Sequence
 
 from xdsl.ir import Block
 
 from ....cost.expansions import ExpansionCosts
 from ....dialects import xla
-from ....dialects.tensor import Tensor
+from ....dialects.tensor import Tensor, extremes
 from ....support.shapes import I32, Shape, unsigned_like
+from ....targets.chip import SUBLANES
 
 MOST_PAIRS_COUNTED = 1 << 24
 LONGEST_ALWAYS_COUNTED = 32
@@ -18,15 +20,10 @@ def _counts(shape: Shape, dim: int) -> bool:
     return shape.dims[dim] <= LONGEST_ALWAYS_COUNTED or shape.size * shape.dims[dim] <= MOST_PAIRS_COUNTED
 
 
-def _rounds(n: int) -> int:
-    levels = (n - 1).bit_length()
-    return levels * (levels + 1) // 2
-
-
 def sort_cycles(costs: ExpansionCosts, shape: Shape, dim: int, operands: int) -> float:
     if _counts(shape, dim):
         return (2 + operands) * (costs.kernel + costs.computing(shape.size * shape.dims[dim]))
-    return _rounds(shape.dims[dim]) * (3 + 2 * operands) * costs.streaming(shape.size)
+    return xla.bitonic_rounds(shape.dims[dim]) * (3 + 2 * operands) * costs.streaming(shape.size)
 
 
 def _precedes(comparator: Block, ours: Sequence[Tensor], theirs: Sequence[Tensor], came_first: Tensor) -> Tensor:
@@ -93,4 +90,21 @@ def _sort_by_network(op: xla.SortOp, operands: Sequence[Tensor]) -> list[Tensor]
 
     schedule = [builder.constant(value, I32) for value in (top, top, 0, top)]
     carried = [*schedule, *operands, *([builder.iota(dims, dim)] if origin == count else [])]
-    return builder.for_loop(_rounds(n), carried, exchange)[len(schedule) :][:count]
+    return builder.for_loop(xla.bitonic_rounds(n), carried, exchange)[len(schedule) :][:count]
+
+
+def sorted_in_vmem(spread: Sequence[int], keys: Tensor, others: Sequence[Tensor]) -> list[Tensor]:
+    """Sorts rows by their i32 keys in one kernel, and gives each element's old place, then the other rows.
+
+    A row is spread over this many lanes and sublanes. What fills it up to a power of two sorts behind it."""
+    if keys.rank == 2 and not spread and keys.dims[0] % SUBLANES == 0:  # the rows fill lanes and sublanes too
+        keys, *others = (x.reshape((SUBLANES, x.dims[0] // SUBLANES, x.dims[1])) for x in (keys, *others))
+        return [x.reshape((x.shape.size // x.dims[2], x.dims[2])) for x in sorted_in_vmem(spread, keys, others)]
+    builder, (*rows, n), last = keys.builder, keys.dims, keys.rank - 1
+    length = 1 << (n - 1).bit_length()
+    dims, filled = (*rows, length // math.prod(spread), *spread[::-1]), [0] * last + [length - n]
+    places = sum(builder.iota(dims, d) * math.prod(dims[d + 1 :]) for d in range(last, len(dims)))
+    keys, *others = (x.pad(extremes(x.dtype)[1], [0] * x.rank, filled).reshape(dims) for x in (keys, *others))
+    by_weight = range(len(dims) - 1, last - 1, -1)
+    ordered = builder.ops(xla.BitonicSortOp, [keys, places, *others], dims=by_weight)[1:]
+    return [x.transpose([*range(last), *by_weight]).reshape((*rows, length)).slice_in(last, 0, n) for x in ordered]

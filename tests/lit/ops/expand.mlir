@@ -75,17 +75,30 @@ func.func @a_short_sort_counts(%x: tensor<100xi32>) -> tensor<100xi32> {
   func.return %y : tensor<100xi32>
 }
 
-// CHECK-LABEL: @a_long_sort_loops
-// CHECK:         xla.while
-// CHECK:         xla.dynamic_slice
-// CHECK-NOT:     xla.reduce
-func.func @a_long_sort_loops(%x: tensor<5000xi32>) -> tensor<5000xi32> {
+// CHECK-LABEL: @a_long_sort_is_one_kernel
+// CHECK-NOT:     xla.while
+// CHECK:         xla.bitonic_sort
+func.func @a_long_sort_is_one_kernel(%x: tensor<5000xi32>) -> tensor<5000xi32> {
   %y = xla.sort %x, dim = 0 : tensor<5000xi32> {
   ^bb0(%a: tensor<i32>, %b: tensor<i32>):
     %c = xla.compare %a, %b, direction = LT : tensor<i32>, tensor<i32> -> tensor<i1>
     xla.yield %c : tensor<i1>
   }
   func.return %y : tensor<5000xi32>
+}
+
+// Among NaNs, this comparator is no order.
+// CHECK-LABEL: @a_long_sort_without_keys_loops
+// CHECK:         xla.while
+// CHECK:         xla.dynamic_slice
+// CHECK-NOT:     xla.reduce
+func.func @a_long_sort_without_keys_loops(%x: tensor<5000xf32>) -> tensor<5000xf32> {
+  %y = xla.sort %x, dim = 0 : tensor<5000xf32> {
+  ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+    %c = xla.compare %a, %b, direction = LT : tensor<f32>, tensor<f32> -> tensor<i1>
+    xla.yield %c : tensor<i1>
+  }
+  func.return %y : tensor<5000xf32>
 }
 
 // CHECK-LABEL: @a_cumulative_sum_is_a_scan
