@@ -86,7 +86,7 @@ def _along(index: Affine, loops: Sequence[Span], op: xla.Op) -> Span:
 def _joined(spans: Sequence[Span], sizes: Sequence[int], op: xla.Op) -> Span:
     """The elements of a box of several dimensions, in the one dimension that these were split from."""
     start, size, step, stride = Affine(), 1, 1, 1
-    cut = next(((span, n) for span, n in zip(reversed(spans), reversed(sizes)) if span.size < n), ())
+    cut = next(((span, n) for span, n in zip(reversed(spans), reversed(sizes)) if span.size < n), (None, 1))
     for span, n in zip(reversed(spans), reversed(sizes)):
         if span.size > 1 and size > 1 and span.step * stride != size * step:
             raise Untileable(op, "a tile of this reshape is not evenly spaced in its operand", *cut)
