@@ -85,7 +85,7 @@ class OperandLoops:
 
     def slides(self, loop: int | None) -> bool:
         """Whether the loop moves in strides, or is shifted by another."""
-        if loop not in self.dim_of or self.sizes[loop] == 1:
+        if loop is None or loop not in self.dim_of or self.sizes[loop] == 1:
             return False
         return any(step > 1 if n == loop else self.sizes[n] > 1 for n, step in self.maps[self.dim_of[loop]].terms)
 

@@ -24,7 +24,9 @@ def lower_stencil(body: Body, op: xla.StencilOp, _lane: int | None) -> list[Vmem
 
     def product(point: Point) -> Word:
         word = e.pure("vmul", *(reader.read(point, sublane, lane) for reader in readers))
-        mask = body.inside(point[sublane], nest.sizes[sublane], on_lanes=False) if sublane in nest.reduced else None
+        if sublane is None or not crosses:
+            return word
+        mask = body.inside(point[sublane], nest.sizes[sublane], on_lanes=False)
         return word if mask is None else e.pure("vsel", mask, word, 0)
 
     row = None if crosses else sublane

@@ -50,7 +50,7 @@ class RandomCase:
         choice, spatial = self.rng.choice, range(self.rng.choice([1, 2, 2, 2, 3]))
         groups, inputs, outputs = choice([
             (choice([3, 24, 130]), 1, choice([1, 1, 2])),
-            (choice([2, 3, 32]), choice([2, 4, 16, 48]), choice([1, 4, 16, 48])),
+            (choice([2, 3, 32, 96]), width := choice([2, 3, 4, 16, 48]), choice([1, 4, 16, width, width])),
             *[(1, choice([1, 3, 8, 20, 32, 64, 100, 130]), choice([1, 2, 16, 64, 140]))] * 2,
         ])  # fmt: skip
         batch, taps = choice([1, 2, 5, 8, 16]), [choice([1, 2, 3, 3, 4, 7]) for _ in spatial]

@@ -109,7 +109,8 @@ class Windowed(Node):
     def _axes(self, arrangement: Arrangement) -> tuple[int, int, int | None, int]:
         """The operands' dimensions on the lanes, and the result's on the rows and on the lanes."""
         lhs, rhs, result = self._orders(arrangement)
-        return lhs[-1], rhs[-1], result[-2] if len(result) > 1 else None, result[-1]
+        *rows, lane = result
+        return lhs[-1], rhs[-1], rows[-1] if rows else None, lane
 
     def cycles(self, arrangement: Arrangement) -> float:
         order, _, result = self._orders(arrangement)

@@ -6,7 +6,7 @@ from ....dialects import xla
 from ....dialects.builder import Builder
 from ....dialects.tensor import Tensor
 from ....dialects.windows import Label, Window, WindowProduct
-from ....support.shapes import BF16, F32, I32
+from ....support.shapes import BF16, F32, I32, Array
 from ....targets.chip import LANES
 from ...lowerings import Lowering, cheapest
 from .table import RULES
@@ -50,12 +50,30 @@ def _channel_by_channel(product: WindowProduct, dim: int, groups: int) -> Tensor
     order, inner = [*(d for d in range(x.rank) if d != dim), dim], labels[dim]
     product = product._replace(lhs=x.transpose(order), lhs_labels=tuple(labels[d] for d in order))
     parts = product if together == groups else _in_groups(product, x.rank - 1, groups // together)
-    sources = np.arange(together * each) // each * inputs + np.arange(inputs)[:, None]
-    table, indices = parts.lhs, x.builder.constant(sources, I32)
-    places = {"dim": table.rank - 1, "dims": range(1, table.rank), "index_dims": (0, table.rank)}
-    copies = x.builder.op(xla.LookupOp, [table, indices], **places)
-    parts = parts._replace(lhs=copies, lhs_labels=(inner, *parts.lhs_labels[:-1], features))
-    return parts.on_vector_unit().reshape(product.result.values())
+    lanes, copies = np.arange(together * each), np.arange(inputs)[:, None]
+    if inputs != each or inner in product.result:
+        return _on_copies(parts, inner, lanes // each * inputs + copies).reshape(product.result.values())
+    # Square groups can start from each lane's own input, which needs no copy, and then go round.
+    sources, d = (lanes + copies) % inputs, parts.rhs_labels.index(inner)
+    weights = _looked_up(parts.rhs, d, sources, d)
+    own = parts._replace(lhs_labels=(*parts.lhs_labels[:-1], features), rhs=weights.slice_in(d, 0, 1), dtype=F32)
+    others = parts._replace(rhs=weights.slice_in(d, 1, inputs), dtype=F32)
+    total = own.on_vector_unit() + _on_copies(others, inner, (lanes // each * inputs + sources)[1:])
+    return total.astype(product.dtype).reshape(product.result.values())
+
+
+def _looked_up(table: Tensor, dim: int, sources: Array, place: int) -> Tensor:
+    """Picks along `dim` by a matrix of indices. Its rows become dimension `place`, and its columns the last one."""
+    last = table.rank - (dim < table.rank - 1)
+    dims = [d for d in range(last + 1) if d != place][: table.rank - 1]
+    indices = table.builder.constant(sources, I32)
+    return table.builder.op(xla.LookupOp, [table, indices], dim=dim, dims=dims, index_dims=(place, last))
+
+
+def _on_copies(product: WindowProduct, label: Label, sources: Array) -> Tensor:
+    """Makes a stencil on permuted copies of the input. Loop `label` walks the copies, one for each row of `sources`."""
+    copies, labels = _looked_up(product.lhs, product.lhs.rank - 1, sources, 0), product.lhs_labels[:-1]
+    return product._replace(lhs=copies, lhs_labels=(label, *labels, product.rhs_labels[-1])).on_vector_unit()
 
 
 @RULES.on(xla.ConvolutionOp)
