@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 from xdsl.ir import Block
 
@@ -103,7 +104,7 @@ def sorted_in_vmem(spread: Sequence[int], keys: Tensor, others: Sequence[Tensor]
     builder, (*rows, n), last = keys.builder, keys.dims, keys.rank - 1
     length = 1 << (n - 1).bit_length()
     dims, filled = (*rows, length // math.prod(spread), *spread[::-1]), [0] * last + [length - n]
-    places = sum(builder.iota(dims, d) * math.prod(dims[d + 1 :]) for d in range(last, len(dims)))
+    places = reduce(Tensor.__add__, (builder.iota(dims, d) * math.prod(dims[d + 1 :]) for d in range(last, len(dims))))
     keys, *others = (x.pad(extremes(x.dtype)[1], [0] * x.rank, filled).reshape(dims) for x in (keys, *others))
     by_weight = range(len(dims) - 1, last - 1, -1)
     ordered = builder.ops(xla.BitonicSortOp, [keys, places, *others], dims=by_weight)[1:]
