@@ -71,7 +71,7 @@ class Ranges:
         if kind(dtype) in "biu":
             return _whole(dtype)
         # The products of finite queries and keys are taken not to overflow.
-        most = float(np.finfo(F32).max) if isinstance(value.owner, xla.DotOp) else math.inf
+        most = float(np.finfo(np.float32).max) if isinstance(value.owner, xla.DotOp) else math.inf
         return Range.of(-_ORDINARY, _ORDINARY) if self._assumes_ordinary else Range.of(-most, most)
 
     def _range(self, value: SSAValue, index: Index, depth: int) -> Range | None:

@@ -15,12 +15,13 @@ from ...dialects import xla
 from ...dialects.locations import error_at
 from ...dialects.tpu import Span
 from ...support.affine import Affine
+from ...support.graphs import reachable
 from ...support.shapes import BOOL, F32, Array, Shape, ceil_div
 from ...targets.chip import LANES
 from ..index_maps import links, source_dims
 from .demand import Demand, Untileable
 from .online_softmax import has_plain_weights
-from .space import Space
+from .space import LoopMap, Space
 
 LIVE, FILL = "live", "fill"
 _MOST_STEPS = 2048
@@ -43,7 +44,7 @@ class FilledOperand(NamedTuple):
     """Weights `exp(scores - row)` that a dot takes, which repeat along some of its loops where the scores are equal."""
 
     scores: SSAValue
-    loops: tuple[int | None, ...]
+    loops: LoopMap
     """The dot's loop for each dimension of the scores."""
     repeats_along: frozenset[int]
 
@@ -96,18 +97,21 @@ def filled_operand(space: Space, dot: xla.Op) -> FilledOperand | None:
     shifts = [op.operand.owner for op in space.ops if op in before and isinstance(op, xla.ExponentialOp)]
     if not isinstance(dot, xla.DotOp) or len(shifts) != 1 or not isinstance(shifts[0], xla.SubtractOp):
         return None
-    scores, found, varying = shifts[0].lhs, set[tuple[int | None, ...]](), set[int | None]()
-    pending = [(x, tuple(nest.loops_along(place, xla.shape_of(x).dims))) for place, x in enumerate(dot.operands)]
-    while pending:
-        (value, loops), op = pending[-1], pending.pop()[0].owner
+    scores, found, varying = shifts[0].lhs, set[LoopMap](), set[int | None]()
+
+    def operands(use: tuple[SSAValue, LoopMap]) -> list[tuple[SSAValue, LoopMap]]:
+        (value, loops), op = use, use[0].owner
+        if value is scores or value in space.inputs or not isinstance(op, xla.Op):
+            return []
+        is_followed = isinstance(op, xla.ElementwiseOp) or source_dims(op) is not None
+        pairs = zip(op.operands, links(op)) if is_followed else ()
+        return [(x, tuple(None if d is None else loops[d] for d in dims)) for x, dims in pairs]
+
+    starts = [(x, tuple(nest.loops_along(place, xla.shape_of(x).dims))) for place, x in enumerate(dot.operands)]
+    for value, loops in reachable(starts, operands):
         if value is scores:
             found.add(loops)
-        elif value not in space.inputs and (isinstance(op, xla.ElementwiseOp) or source_dims(op) is not None):
-            assert isinstance(op, xla.Op)
-            pending += [
-                (x, tuple(None if d is None else loops[d] for d in dims)) for x, dims in zip(op.operands, links(op))
-            ]
-        elif not xla.is_splat(op):
+        elif not (operands((value, loops)) or xla.is_splat(value.owner)):
             varying.update(loops)
     repeats_along = frozenset(loop for loop in range(nest.kept) if loop not in varying and nest.sizes[loop] > 1)
     return FilledOperand(scores, found.pop(), repeats_along) if len(found) == 1 and repeats_along else None

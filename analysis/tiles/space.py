@@ -63,7 +63,7 @@ class Space:
         """For each loop of a crosswise sum, the loop of the grid that cuts it while the sum is held."""
         self.order: tuple[int, ...] = ()
         """The order that crosswise sums need the loops in, outermost first."""
-        self.held_along: dict[Operation, tuple[int, ...]] = {}
+        self.held_along: dict[object, tuple[int, ...]] = {}
         """For each crosswise sum and each op that follows from it, the loops that it has to wait for."""
         self.online: OnlineSoftmax | None = None
         self.maps: dict[SSAValue, LoopMap] = {}
@@ -253,7 +253,7 @@ class Space:
             (value,) = summed
             if value in self.roots or any(value in other.operands for other in self.ops if other is not op):
                 return None
-        return op if is_a_sum(op) and op.shape.kind == "f" else None
+        return op if isinstance(op, xla.Op) and is_a_sum(op) and op.shape.kind == "f" else None
 
     def _since(self, total: xla.Op) -> list[xla.Op]:
         after = [total]

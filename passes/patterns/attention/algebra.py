@@ -95,7 +95,8 @@ class Algebra:
         terms, (core, rows, _) = self.terms, self._factored(x, takes_scores_apart=True)
         for scores in (each for each, n in core.powers.items() if each.kind is xla.DotOp and n == 1):
             (gradient, values), rest = scores.operands, core.without(_Factors(Counter([scores]), frozenset()))
-            if not (self._walks_keys and +rest.powers) or scores in (weights := self._product(rest)).parts:
+            weights = self._product(rest)
+            if not (self._walks_keys and weights.has_reduction) or scores in weights.parts:
                 continue
             stored, applied = self._attended.get((weights, values), (None, rows))
             if stored and applied in rows:

@@ -94,7 +94,7 @@ class _Attention:
         if any(part.kind is xla.ReduceOp and part.summed != (self.key,) for x in inner for part in x.parts):
             raise Unfit("the softmax does not run along the keys alone")
         if not self.products:
-            if not self.region.has_softmax or not is_too_large_to_keep(self.region.first):
+            if not self.region.has_softmax or self.key.size <= _SHORT_ROW:
                 raise Unfit("no dot sums the weights")
         elif not any(
             x.summed == (self.key,) and size & set(x.operands[1].axes) <= set(keys.axes) for x in self.products
