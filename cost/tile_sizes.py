@@ -144,10 +144,10 @@ def _descend(model: FusionModel, candidates: list[list[int]], budget: int) -> tu
             break
         # While the tile does not fit, saving memory counts too.
         tile = min(smaller, key=lambda t: price(t) * cost(t).vmem_bytes ** (0 if fits else 0.25))
-    # Where VMEM is what bounds the tile, the descent may have shrunk the wrong loop first.
-    while best and cost(best).vmem_bytes > budget / 3:
+    # While nothing fitted, the descent may have shrunk one loop too far. A tile near the limit must trade for it.
+    while best and cost(tuple(sizes[0] for sizes in candidates)).vmem_bytes > budget / 3:
         larger = neighbours(best, -1)
-        traded = [t for grown in larger for t in neighbours(grown, 1)]
+        traded = [t for grown in larger for t in neighbours(grown, 1) if cost(best).vmem_bytes > budget / 3]
         tile = min((t for t in (best, *larger, *traded) if cost(t).vmem_bytes <= budget), key=price)
         if tile == best:
             break
