@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from xdsl.ir import BlockArgument, OpResult, SSAValue
 
 from ..dialects import xla
 from ..reference.registry import evaluate
-from ..support.shapes import Array
+from ..support.shapes import F32, I32, Array
 from .index_maps import source_dims
 
 MASKED = -9e3
@@ -40,6 +40,17 @@ def rearranged(op: xla.Op, array: Array) -> Array | None:
         parts = zip(array.shape, op.starts, op.limits, op.strides)
         return array[tuple(slice(*part) if n > 1 else slice(None) for n, *part in parts)]
     return placed(array, places, op.shape.rank) if op.shape.size and (places := source_dims(op)) is not None else None
+
+
+def _is_running_sum(op: object) -> TypeGuard[xla.ScanOp]:
+    return isinstance(op, xla.ScanOp) and op.combiner is xla.AddOp and not op.reverse and op.shape.dtype in (F32, I32)
+
+
+def _running_count(op: xla.ScanOp, array: Array) -> Array | None:
+    """Sums whole numbers, as models do to number their tokens. Other sums would depend on their order."""
+    array = np.broadcast_to(array, [op.shape.dims[d] if d == op.dim else n for d, n in enumerate(array.shape)])
+    is_exact = (array % 1 == 0).all() and abs(array.astype(np.float64)).sum(op.dim).max(initial=0) < 1 << 24
+    return array.cumsum(op.dim, array.dtype) if is_exact else None
 
 
 class KnownValues:
@@ -90,7 +101,7 @@ class KnownValues:
             op, recipe = value.owner, None
             kinds = (xla.ConstantOp, xla.IotaOp, xla.ElementwiseOp, xla.ShapingOp, xla.SliceOp)
             is_elided = isinstance(op, xla.ConstantOp) and op.literal.elided
-            if depth and not is_elided and isinstance(op, kinds):
+            if depth and not is_elided and (isinstance(op, kinds) or _is_running_sum(op)):
                 operands = tuple(self.recipe(operand, depth - 1) for operand in op.operands)
                 if None not in operands:
                     key = op.name, frozenset(op.properties.items()), op.shape, operands
@@ -108,6 +119,8 @@ class KnownValues:
         operands = [array for operand in op.operands if (array := self.array(operand)) is not None]
         if len(operands) < len(op.operands):
             return None
+        if _is_running_sum(op):
+            return _running_count(op, operands[0])
         if not isinstance(op, xla.ElementwiseOp):
             return rearranged(op, operands[0])
         if math.prod(np.broadcast_shapes(*(x.shape for x in operands))) * op.shape.dtype.itemsize > _MOST_BYTES:

@@ -67,8 +67,9 @@ class Search:
             move = self._merge(*parts)
             if isinstance(ranks := self._judge(move, is_match=True), str):
                 remarks.remark(ops[-1], "missed", f"{pattern} stays {len(parts)} kernels: {ranks}")
-                return
-            parts = self.flow.replace(move.old, move.new, ranks)[:1]
+                parts = [part for part in parts if part.matmuls == move.new[0].matmuls > 1]
+            else:
+                parts = self.flow.replace(move.old, move.new, ranks)[:1]
         for part in parts:
             part.pattern = pattern
 

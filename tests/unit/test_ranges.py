@@ -8,6 +8,7 @@ from tpu_opt import api
 from tpu_opt.analysis import ranges
 from tpu_opt.analysis.known_values import KnownValues
 from tpu_opt.analysis.ranges import Ranges, blocks
+from tpu_opt.dialects import xla
 
 ROWS, COLUMNS, BLOCK = 24, 20, 4
 
@@ -70,3 +71,12 @@ def test_the_usual_masks_are_told_exactly(mask):
     found = of_blocks(x)
     elements = api.interpret(graph.finish(x))[0].reshape(ROWS // BLOCK, BLOCK, -1, BLOCK)
     assert np.array_equal(found.high, elements.max((1, 3)))
+
+
+@pytest.mark.parametrize(("step", "is_known"), [(1, True), (0.1, False)])
+def test_positions_may_be_a_running_count(step, is_known):
+    graph = api.Graph()
+    steps, zero = graph.constant(step, np.float32).broadcast([2, 5]), graph.constant(0, np.float32)
+    add = graph.region([zero.shape] * 2, lambda x, y: x + y)
+    found = KnownValues().array(graph.op(xla.ScanOp, [steps, zero], regions=[add], dim=1).value)
+    assert found.tolist() == [[1, 2, 3, 4, 5]] if is_known else found is None

@@ -109,7 +109,8 @@ class Lifting:
     def _lift(self, value: SSAValue, labels: Labels) -> Term:
         op, terms = value.owner, self.terms
         is_inside = op in self.region.ops
-        if (before := labels_before(op, labels, may_split=is_inside or _repeats(value))) is not None:
+        may_split = is_inside or (_repeats(value) and self._is_large(value))
+        if (before := labels_before(op, labels, may_split)) is not None:
             assert isinstance(op, xla.Op)
             return self._operand(op.operands[0], before)
         if xla.is_splat(op):
@@ -126,12 +127,15 @@ class Lifting:
             return self._product(op) if op in self.region.sums else self._scores(op, labels)
         raise Unfit("the scores' axes are mixed")
 
+    def _is_large(self, value: SSAValue) -> bool:
+        """Whether storing the value would take more memory than the queries or the keys do."""
+        return xla.shape_of(value).size > max(shape.size for shape in self.region.first.shapes)
+
     def _mask(self, value: SSAValue, labels: Labels) -> Term | None:
         """Takes in a large mask or bias that a few cheap ops make from smaller values, so that it is never stored."""
         op, axes = value.owner, flat(labels)
         is_cheap = isinstance(op, xla.ElementwiseOp) and not isinstance(op, TRANSCENDENTAL)
-        is_large = xla.shape_of(value).size > max(shape.size for shape in self.region.first.shapes)
-        if not (isinstance(op, xla.ElementwiseOp) and is_cheap and is_large and self.key in axes):
+        if not (isinstance(op, xla.ElementwiseOp) and is_cheap and self._is_large(value) and self.key in axes):
             return None
         if not _has_few_ops(value):
             return None
