@@ -132,7 +132,10 @@ class Space:
         probe = self._start([leader] if follow else [sink for sink in sinks if xla.shape_of(sink).dims == dims])
         if follow:
             maps = {sink: self._following(sink, probe) for sink in sinks}
-            self._start([sink for sink in sinks if sink is leader or self._leads_too(sink, maps[sink])])
+            sums = self.final_sums
+            probe = self._start([sink for sink in sinks if sink is leader or self._leads_too(sink, maps[sink])])
+            if self.final_sums != sums:  # a further leader has brought other reduced loops
+                maps = {sink: self._following(sink, probe) for sink in sinks}
             self._find_crosswise_sums(maps)
             self.maps = maps | self.maps
             probe = self._probe()
