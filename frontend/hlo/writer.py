@@ -34,8 +34,8 @@ def write_hlo(module: ModuleOp, locations: bool = False) -> str:
     for op in module.walk():
         if op.name.startswith("tpu."):
             raise error_at(op, "kernels and machine code cannot be written as HLO", "stop at --stage=optimized")
-    for op in list((module := module.clone()).walk()):
-        if isinstance(op, xla.Op) and not op.regions:
+    for op in list((module := module.clone()).walk(region_first=True)):  # a rule may copy its op's region
+        if isinstance(op, xla.Op):
             _standardize(op)
     entry, writer = entry_function(module), _HloWriter(functions_of(module), locations, pods.chips_of(module))
     with deep_recursion():

@@ -213,6 +213,19 @@ def test_writes_what_hlo_has_no_instruction_for():
         np.testing.assert_allclose(got, want, rtol=1e-6, strict=True)
 
 
+def test_writes_the_lowerings_that_have_regions():
+    graph, rng = api.Graph(), np.random.default_rng(0)
+    arrays = [rng.integers(0, 200, dims, np.int32) for dims in ((200, 128), (600,), (600, 128))]
+    x, places, rows = (graph.argument(array.shape, "i32") for array in arrays)
+    adding = graph.region([x.shape.with_dims(())] * 2, lambda a, b: a + b)
+    fields = {"update_window_dims": [1], "inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0]}
+    totals = graph.op(xla.ScatterOp, [x, places, rows], regions=[adding], index_vector_dim=1, **fields)
+    module = graph.finish(totals, x.cumulative(xla.AddOp, 0))
+    lowered = PassManager().advance(module.clone(), "optimized", api.Options())
+    assert {xla.ScanOp, xla.ReduceSegmentsOp} <= set(map(type, lowered.walk()))
+    assert_same(api.interpret(write_hlo(lowered), *arrays), api.interpret(module, *arrays))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_random_programs_survive_writing(seed):
     program = RandomProgram(seed)
