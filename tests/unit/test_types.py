@@ -234,3 +234,8 @@ def test_values_cross_to_the_host_and_back_in_a_loop():
 
     grid = np.arange(-6, 6).reshape(3, 4)
     check(function, grid << 33, (grid / 7).astype(F16), grid / 3)
+
+
+def test_fast_math_keeps_the_range_of_f16():
+    x = np.array([300, -300, 200, 3], F16)
+    check(lambda x: [(x * x).is_finite(), (x * x).astype("f32") * 2.0**-20], x, fast_math=True)

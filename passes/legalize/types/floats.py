@@ -53,10 +53,8 @@ class Format:
         exponent = (x.bitcast(U32) & _INFINITY).maximum(_BIAS + 1 - self.bias << _FRACTION)
         step = exponent - (self.fraction << _FRACTION)
         x = (x * ((2 * _BIAS << _FRACTION) - step).bitcast(F32)).round() * step.bitcast(F32)
-        if self.has_infinity:  # what is too large for the type overflows f32 on the way
-            headroom = 2.0 ** (_BIAS - self.bias)
-            return x * headroom * (1 / headroom)
-        x = (abs(x) > self.largest).select(np.nan, x)
+        # Scaling up and down again would overflow as well, but fast math and XLA cancel the two factors.
+        x = (abs(x) > self.largest).select(x * np.inf if self.has_infinity else np.nan, x)
         return x if self.has_negative_zero else x.eq(0).select(0, x)
 
     def as_f32(self, x: Tensor) -> Tensor:
