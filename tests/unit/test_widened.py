@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 from test_properties import assert_same
 from tpu_opt import api
+from tpu_opt.dialects import xla
+from tpu_opt.dialects.modules import entry_function
+from tpu_opt.passes.legalize.types.widened import keep_narrow
 
 THRESHOLDS = [0.1, -0.1, 0.5, 1e300, -1e300, 1e-300, -1e-300, -np.inf, np.nan]
 TENTH, LARGEST = np.float32(0.1), np.finfo(np.float32).max
@@ -29,6 +32,15 @@ def test_comparisons_with_any_number():
         return sum(flag.astype("i32") << place for place, flag in enumerate(flags))
 
     assert host_ops(lambda x: [bits([(x, x.like(c)), (x.like(c), x)]) for c in THRESHOLDS]) == 0
+
+
+def test_a_tiny_threshold_needs_no_subnormal():
+    graph = api.Graph()
+    x = graph.argument([4]).astype("f64")
+    module = graph.finish(x > 1e-300, x < -1e-300)
+    keep_narrow(entry_function(module))
+    constants = [op.literal.elements for op in module.walk() if isinstance(op, xla.ConstantOp)]
+    assert constants and not np.any(np.concatenate(constants))
 
 
 def test_values_that_are_picked_or_rounded_once():

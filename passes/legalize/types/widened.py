@@ -103,7 +103,10 @@ class _Narrower:
 
 
 def _compared_with_constant(x: Tensor, direction: str, threshold: SSAValue) -> Tensor | None:
-    """Compares with an f64 number that f32 does not hold, by way of its two neighbours in f32."""
+    """Compares with an f64 number that f32 does not hold, by way of its neighbour in f32 that is nearer to zero.
+
+    The other neighbour of a tiny number is subnormal, and would equal zero on a machine that flushes those.
+    """
     while isinstance(threshold.owner, xla.ShapingOp):
         threshold = threshold.owner.operand
     if not xla.is_splat(threshold.owner) or threshold.owner.literal.elided:
@@ -111,8 +114,9 @@ def _compared_with_constant(x: Tensor, direction: str, threshold: SSAValue) -> T
     if direction in ("EQ", "NE"):
         return x.builder.full(direction == "NE", x.shape.with_dtype(np.dtype(bool)))
     number = threshold.owner.literal.elements[:1]
-    nearest, outwards = _nearest(number), np.float32(-np.inf if direction in ("LT", "LE") else np.inf)
-    is_beyond = nearest < number if outwards < 0 else nearest > number
+    nearest = _nearest(number)
     with np.errstate(over="ignore", under="ignore"):
-        neighbour = np.where(is_beyond, nearest, np.nextafter(nearest, outwards))[0]
-    return x <= neighbour if outwards < 0 else x >= neighbour
+        neighbour = np.where(abs(nearest) < abs(number), nearest, np.nextafter(nearest, np.float32(0)))[0]
+    if direction in ("LT", "LE"):
+        return x <= neighbour if number[0] > 0 else x < neighbour
+    return x > neighbour if number[0] > 0 else x >= neighbour
