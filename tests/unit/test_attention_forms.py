@@ -206,6 +206,21 @@ def test_a_cross_entropy_takes_one_walk_through_its_logits(picks, trains, depth)
     assert_same(api.interpret(module, *arrays), wanted, 1e-4)
 
 
+def test_a_row_without_a_label_has_no_loss_even_if_its_logits_are_nan():
+    def loss(x, w, labels):
+        logits = x @ w
+        shifted = logits - logits.max(-1, keepdims=True)
+        is_label = x.builder.iota(logits.dims, 1).eq((labels * 50).astype("i32").broadcast(logits.dims, [0]))
+        return is_label.select(shifted - shifted.exp().sum(-1, keepdims=True).log(), 0).sum(-1)
+
+    dims = [(16, 8), (8, 600), (16,)]
+    module, (x, w, labels) = build((loss, dims), "f32"), inputs(dims)
+    x[:2], labels[:2] = np.nan, (-2, 2)
+    (wanted,) = api.interpret(module, x, w, labels)
+    assert wanted[0] == 0 and np.isnan(wanted[1]) and kernels_matched(module) == 1
+    np.testing.assert_allclose(api.interpret(module, x, w, labels)[0], wanted, rtol=1e-4)
+
+
 def retention(q, k, v):
     scores = q @ k
     distance = (q.builder.iota(scores.dims, 0) - q.builder.iota(scores.dims, 1)).astype("f32")

@@ -85,8 +85,11 @@ class Algebra:
         if waits or not any(each.has_reduction for each in (*rows.powers, *(gate.condition for gate in rows.gates))):
             return term
         weights = reduce(terms.converted, [*roundings, x.dtype], self._product(core))
-        total = terms.with_operands(term, [weights, *values])
-        # A row whose gates are all closed gives zero, even if its factors are NaN.
+        return self._scaled(terms.with_operands(term, [weights, *values]), core, rows)
+
+    def _scaled(self, total: Term, core: _Factors, rows: _Factors) -> Term:
+        """Multiplies a sum of `core` by row factors. A row whose gates are all closed gives zero, even for NaN."""
+        terms = self.terms
         is_zero = terms.apply(xla.CompareOp, total, terms.constant(0, total.dtype), dtype=BOOL, direction="EQ")
         return self._product(rows._replace(gates=rows.gates | {_Gate(is_zero, False) for _ in core.gates}), total)
 
@@ -118,8 +121,8 @@ class Algebra:
         if not shifts or not (+labels.powers or labels.gates):
             return None
         total, count = (terms.reduce(xla.AddOp, self._product(labels, each), (self.key,)) for each in (base, None))
-        shifts = [_Shift(kind, terms.apply(xla.MultiplyOp, amount, count)) for kind, amount in shifts]
-        return self._product(rows, self._shifted(total, shifts))
+        shifts = [_Shift(kind, self._scaled(count, core, _Factors(Counter([x]), frozenset()))) for kind, x in shifts]
+        return self._scaled(self._shifted(total, shifts), core, rows)
 
     def _from_the_maximum(self, term: Term) -> Term | None:
         """All of a row's scores are -inf just if their maximum is. PyTorch's softmax then gives zeros."""
