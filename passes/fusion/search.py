@@ -216,7 +216,7 @@ class Search:
             if reason := self._refusals[group, most_matmuls]:
                 return reason
         if not is_match and _burdens_attention(move):
-            return "attention could not skip masked blocks if it also had to write that result"
+            return "attention could not skip masked blocks if it also had to compute that"
         ranks = move.ranks or self.flow.ranks_for(move.new[0], move.old)
         if isinstance(ranks, str) or (_only_appends(move) and not any(map(self._ruling, (*move.old, *move.new)))):
             return ranks
@@ -281,12 +281,13 @@ def _as_cycles(trial: float | str) -> float:
 
 
 def _burdens_attention(move: Move) -> bool:
-    """Whether an attention kernel would get a result that does not follow from its own, which no price shows."""
+    """Whether an attention kernel would get a result or a sum of a mask that needs every block. No price shows that."""
     kernels = [group for group in move.old if group.pattern == "flash_attention" and group.matmuls > 1]
     if not kernels or move.ranks is not None:
         return False
-    others = (x for x in move.old if x not in kernels and x.inputs.keys().isdisjoint(kernels[0].outputs))
-    return any(value in move.new[0].outputs for group in others for value in group.outputs)
+    others = [x for x in move.old if x not in kernels and x.inputs.keys().isdisjoint(kernels[0].outputs)]
+    sums_a_mask = any(isinstance(op, xla.ReduceOp) and op.shape.kind == "b" for x in others for op in x.ops)
+    return sums_a_mask or any(value in move.new[0].outputs for group in others for value in group.outputs)
 
 
 def _only_appends(move: Move) -> bool:

@@ -165,12 +165,31 @@ def test_both_passes_walk_the_scores_in_blocks(layer, skips, rows_are_long, atte
     assert_same(api.interpret(text, *arrays), api.interpret(module, *arrays), 1e-4)
 
 
+@pytest.mark.parametrize("second_mask", [False, True])
+def test_an_empty_row_is_nan_unless_a_select_replaces_all_its_weights(second_mask, attention_fuses):
+    def attention(q, k, v):
+        row, key = (q.builder.iota((200, 300), d) for d in (0, 1))
+        weights = softmax((key < row - 3).select(q.dot(k, ([1], [1])), -math.inf))
+        return (key < row - 3 if second_mask else ((row + key) % 5).ne(0)).select(weights, 0) @ v
+
+    dims = [(200, 8), (300, 8), (300, 8)]
+    module, arrays = build((attention, dims), "f32"), inputs(dims)
+    wanted = api.interpret(module, *arrays)
+    assert np.isnan(wanted[0][:4]).all() != second_mask and "tpu.skip" in (text := in_small_tiles(module))
+    assert_same(api.interpret(text, *arrays), wanted, 1e-4)
+
+
 def test_the_simulator_agrees_on_a_backward_pass_in_blocks(rows_are_long, attention_fuses):
     layer = Layer(mask="window")
     dims = layer.sizes(3, 270, 300, 1, 1, 16)
     text = in_small_tiles(build((layer, dims), "bf16"), target="v5p")
     outputs = api.compile(text, jobs=1).run(*inputs(dims, bfloat16)).outputs
     assert_same(outputs, api.interpret(build((layer, dims), "f32"), *inputs(dims)), 0.02)
+
+
+def test_a_wide_mlp_is_not_taken_for_attention():
+    dims = [(512, 8), (8, 512), (512, 8)]
+    assert kernels_matched(build((lambda x, up, down: (x @ up).tanh() @ down, dims), "f32")) == 0
 
 
 def cross_entropy(picks, trains):

@@ -89,9 +89,18 @@ class Algebra:
 
     def _scaled(self, total: Term, core: _Factors, rows: _Factors) -> Term:
         """Multiplies a sum of `core` by row factors. A row whose gates are all closed gives zero, even for NaN."""
-        terms = self.terms
-        is_zero = terms.apply(xla.CompareOp, total, terms.constant(0, total.dtype), dtype=BOOL, direction="EQ")
-        return self._product(rows._replace(gates=rows.gates | {_Gate(is_zero, False) for _ in core.gates}), total)
+        terms, gates, opened = self.terms, set(rows.gates), list[Term]()
+        has_weights = any(factor.kind is xla.ExponentialOp for factor in core.powers)
+        for condition, is_open_if in sorted(core.gates, key=lambda gate: (gate.condition.number, gate.is_open_if)):
+            if has_weights and not condition.has_dot:  # a row of only -inf sums to zero through open gates too
+                opened.append(condition if is_open_if else terms.apply(xla.NotOp, condition))
+            else:
+                is_zero = terms.apply(xla.CompareOp, total, terms.constant(0, total.dtype), dtype=BOOL, direction="EQ")
+                gates.add(_Gate(is_zero, False))
+        if opened:
+            all_open = reduce(lambda x, y: terms.apply(xla.AndOp, x, y), opened)
+            gates.add(_Gate(terms.reduce(xla.MaximumOp, all_open, (self.key,)), True))
+        return self._product(rows._replace(gates=frozenset(gates)), total)
 
     def _from_the_result(self, x: Term) -> Term | None:
         """Computes a backward pass's `sum(weights * (d_out @ values.T))` as `sum(d_out * (weights @ values))`."""

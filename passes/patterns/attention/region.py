@@ -6,6 +6,7 @@ from itertools import islice
 
 from xdsl.ir import Operation, SSAValue
 
+from ....analysis.known_values import KnownValues
 from ....cost import rates
 from ....cost.ops import matrix_cycles
 from ....dialects import tpu, xla
@@ -43,7 +44,7 @@ class Region:
         if first.shape.kind != "f" or (scores := followers(first)) is None:
             return None
         is_large = all(first.shape.size >= _OUTGROWN * shape.size for shape in first.shapes)
-        return Region(first, scores) if is_large or has_softmax(scores) else None
+        return Region(first, scores) if (is_large and _is_no_mlp(first, scores)) or has_softmax(scores) else None
 
     @property
     def has_softmax(self) -> bool:
@@ -98,6 +99,12 @@ def followers(first: xla.Op) -> set[xla.Op] | None:
     """Gives the op, and the elementwise ops and views that follow from it, or None if they are too many."""
     found = set(islice(reachable([first], _users_of_its_size), _MOST_OPS + 1))
     return found if len(found) <= _MOST_OPS else None
+
+
+def _is_no_mlp(first: xla.DotOp, scores: set[xla.Op]) -> bool:
+    """A hidden layer can be large too, but it has neither heads nor a mask that is made of positions."""
+    computed = (x for op in scores for x in op.operands if isinstance(x.owner, xla.ElementwiseOp))
+    return bool(first.lhs_batch) or any(recipe is not None for recipe in map(KnownValues().recipe, computed))
 
 
 def _users_of_its_size(op: xla.Op) -> list[xla.Op]:

@@ -14,7 +14,7 @@ from xdsl.ir import Operation, SSAValue
 from ....dialects import tpu, xla
 from ....dialects.nesting import values_read
 from ....dialects.rules import erase_unused
-from ....support.shapes import F32
+from ....support.shapes import BOOL, F32
 from ...remarks import remark
 from ..matcher import Match
 from .algebra import Algebra
@@ -27,6 +27,8 @@ from .region import Region, is_cheap_to_repeat, is_too_large_to_keep
 from .terms import Term
 
 _FORWARD = 0
+_OUTSIDE = "outside"
+"""Sums over masks alone are left to fusion, since they would keep attention from skipping blocks."""
 _SHORT_ROW = 512
 """A backward kernel takes up to this many keys at once, and so can sum along them by itself."""
 _STORED_SHARE = 2
@@ -147,6 +149,8 @@ class _Attention:
             self.kernels |= dict.fromkeys(groups.pop(largest), (number, largest))
 
     def _home(self, term: Term, kernel: Hashable) -> Hashable:
+        if term.kind is xla.ReduceOp and term.dtype == BOOL and not term.has_dot:
+            return _OUTSIDE
         is_shared = self._shares and term.summed == (self.key,) and self._is_forward(term)
         return _FORWARD if is_shared or (self._stores_scores and term is self.scores) else kernel
 
@@ -165,7 +169,8 @@ class _Attention:
         for old, value in new.items():
             old.replace_all_uses_with(value)
         erase_unused(list(new))  # or another of the old dots would be taken for attention too
-        return [ops for kernel, ops in emission.kernels.items() if kernel == _FORWARD or not self._stores_scores]
+        kernels = ((kernel, ops) for kernel, ops in emission.kernels.items() if kernel != _OUTSIDE)
+        return [ops for kernel, ops in kernels if kernel == _FORWARD or not self._stores_scores]
 
 
 def _last_view(value: SSAValue, labels: Labels) -> tuple[SSAValue, Labels]:
