@@ -122,7 +122,8 @@ def _benefit(fusion: xla.FusionOp, target: tpu.Target) -> _Benefit | str:
     stored = sum(_bytes(op.shape) for op in {first for op in ops if _is_heavy(op) for first in before[op]})
     ends = max(_bytes(xla.shape_of(value)) for value in (*fusion.operands, *fusion.results))
     scores = [first for dot in dots for first in before[dot] if first in dots and _bytes(first.shape) >= ends]
-    if (size := max((_bytes(op.shape) for op in scores), default=0)) >= _SMALL_BYTES:
+    # The kernel has the scores in f32, whereas the program would store them in the type of the queries.
+    if (size := max((_bytes(op.shape.with_dtype(op.shapes[0].dtype)) for op in scores), default=0)) >= _SMALL_BYTES:
         return _Benefit(f"it keeps a score matrix of {bytes_text(size)} out of HBM", 3 * size)
     if dots and ends >= _SMALL_BYTES and live_blocks(Space.of(fusion)):
         return _Benefit("it skips the blocks that a mask rules out", ends)

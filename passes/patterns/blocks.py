@@ -179,7 +179,7 @@ def batch_norm(x: Matcher) -> Matcher:
 
 
 def rope(x: Matcher) -> Matcher:
-    """Names its input `rotated`. Matches `x cos + rotate_half(x) sin`, or two rotated halves, which may interleave."""
+    """Names its input `rotated`. Matches `x cos + rotate_half(x) sin`, or two rotated halves."""
     whole, part, table = value("rotated") & x, op("slice", value("rotated")), ~uniform
     turned = op("concatenate", op("negate", part) | part * -1, part)
     halves = op("concatenate", op("slice", whole) * table - part * table, part * table + part * table)

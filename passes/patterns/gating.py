@@ -41,6 +41,8 @@ def unroll_top_k(match: Match) -> list[list[xla.Op]]:
 
 def _on_same_rows(chosen: SSAValue) -> list[xla.Op]:
     """The ops that compute from the chosen scores alone, with one number for each of them or for each row."""
+    if isinstance(turned := chosen.get_user_of_unique_use(), xla.TransposeOp):
+        return [turned, *_on_same_rows(turned.result)]
     dims, known = xla.shape_of(chosen).dims, [chosen]
     for op in (use.operation for value in known for use in value.uses):
         if not isinstance(op, _ROW_OPS) or len(op.results) > 1 or op.result in known:

@@ -69,8 +69,10 @@ def test_the_checker_accepts_a_plan_and_rejects_a_buffer_moved_onto_a_live_one(s
         ("bf16", lambda x: x.slice([1, 2, 128], [3, 20, 300]), "direct"),
         ("f32", lambda x: x.slice([0, 1, 0], [3, 21, 300], [2, 3, 1]), "direct"),
         ("bf16", lambda x: x.pad(0, [1, 1, 0], [0, 2, 0]), "copy"),
-        ("i8", lambda x: x.slice([0, 3, 0], [3, 21, 300]), "copy"),
-        ("bf16", lambda x: x.slice([0, 0, 5], [3, 21, 300]), "dma"),
+        ("i8", lambda x: x.slice([0, 3, 0], [3, 21, 300]), "direct"),
+        ("bf16", lambda x: x.slice([0, 0, 5], [3, 21, 300]), "direct"),
+        ("i8", lambda x: x.pad(0, [0, 3, 0], [0, 0, 0]), "copy"),
+        ("bf16", lambda x: x.reverse([0]), "dma"),
     ],
 )
 def test_each_way_to_reach_an_array_in_vmem(dtype, view, access):

@@ -225,10 +225,9 @@ def flax_layer_norm(x, gain):
     return (x - mean) * (((mean_square - mean * mean).maximum(0) + 1e-6).rsqrt() * gain)
 
 
-def interleaved_rope(x, cos, sin):
-    even, odd = (x.slice_in(1, start, 8, 2) for start in (0, 1))
-    pairs = [y.reshape([8, 4, 1]) for y in (even * cos - odd * sin, even * sin + odd * cos)]
-    return x.builder.concatenate(pairs, 2).reshape(x.dims)
+def rope_by_halves(x, cos, sin):
+    low, high = x.slice_in(1, 0, 4), x.slice_in(1, 4, 8)
+    return x.builder.concatenate([low * cos - high * sin, low * sin + high * cos], 1)
 
 
 def packed_swiglu(x, w):
@@ -250,7 +249,7 @@ M = (8, 8)
         (lambda x, y, gain: flax_layer_norm(x + y, gain), [M, M, (8,)], {"residual_layernorm": 1}),
         (lambda x: x / ((x**2).sum(-1, keepdims=True) * 0.125 + 1e-6).sqrt(), [M], {"llama_rmsnorm": 1}),
         (layers.layer_norm, [M, (8,), (8,)], {}),
-        (interleaved_rope, [M, (8, 4), (8, 4)], {"llama_rope": 1}),
+        (rope_by_halves, [M, (8, 4), (8, 4)], {"llama_rope": 1}),
         (packed_swiglu, [M, M], {"llama_swiglu": 1}),
         (gelu_with_given_factors, [M, M, (), ()], {"gemm_gelu": 0.9}),
         (lambda q, k, bias: softmax(q @ k + bias), [(2, 8, 8)] * 2 + [M], {"attention_scores_softmax": 0.9}),
