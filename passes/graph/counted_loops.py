@@ -70,7 +70,7 @@ def _simplify(found: Counted) -> None:
 
 
 def _rotates_a_table(found: Counted) -> bool:
-    """Whether a few trips of light work take their constants from a table that they pass on, as Threefry's rounds do."""
+    """Whether a few light trips take their constants from a table that they pass on, as Threefry's rounds do."""
     *ops, _ = found.loop.body.ops
     light = (xla.ElementwiseOp, xla.RearrangingOp, xla.ReshapeOp, xla.ConcatenateOp, xla.ConstantOp)
     if not all(isinstance(op, light) for op in ops):

@@ -174,8 +174,8 @@ def test_an_empty_row_is_nan_unless_a_select_replaces_all_its_weights(second_mas
 
     dims = [(200, 8), (300, 8), (300, 8)]
     module, arrays = build((attention, dims), "f32"), inputs(dims)
-    wanted = api.interpret(module, *arrays)
-    assert np.isnan(wanted[0][:4]).all() != second_mask and "tpu.skip" in (text := in_small_tiles(module))
+    wanted, text = api.interpret(module, *arrays), in_small_tiles(module)
+    assert np.isnan(wanted[0][:4]).all() != second_mask and "tpu.skip" in text
     assert_same(api.interpret(text, *arrays), wanted, 1e-4)
 
 
