@@ -1,5 +1,6 @@
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
 from indexing_support import assert_equal, check, graph, integers, random
@@ -95,6 +96,19 @@ def test_each_way_drops_what_does_not_fit_and_combines_duplicates_in_order(monke
         [x, indices, updates],
         [scattered(x, indices, updates, fields, combine)],
         simulate=form == "batched" or way == "put_last",
+    )
+
+
+@pytest.mark.parametrize("way", ["reduce_all", "reduce_segments", "sort_and_put"])
+def test_a_maximum_leaves_other_rows_alone_in_a_type_without_infinities(monkeypatch, way):
+    force(monkeypatch, way)
+    x, updates = (random(rows, 3).astype(ml_dtypes.float8_e4m3fn) for rows in (12, 9))
+    indices, fields = integers(0, 5, 9), ([1], [0], [], [], [0], 1)
+    check(
+        lambda g, x, i, u: scatter_op(g, [x], i, [u], fields, api.Tensor.maximum),
+        [x, indices, updates],
+        [scattered(x, indices, updates, fields, np.maximum)],
+        simulate=False,
     )
 
 

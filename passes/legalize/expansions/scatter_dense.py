@@ -26,7 +26,7 @@ def reduce_all(s: Scatter, counts_last: bool = False) -> list[Tensor]:
     """Each element reduces all updates, with the identity in place of those that go elsewhere."""
     builder, combiner, dims = s.builder, s.op.combiner, range(len(s.dims))
     updates = widened(s.spread(s.unmerged_rows[0], s.whole, dims, counts_last))
-    neutral, hits = identity(combiner, updates.dtype), s.hits(s.unmerged_targets, dims, counts_last)
+    neutral, hits = identity(combiner, s.op.shape.dtype), s.hits(s.unmerged_targets, dims, counts_last)
     assert combiner and neutral is not None
     chosen, counts = (
         hits.select(updates, neutral),
@@ -45,9 +45,10 @@ def reduce_all(s: Scatter, counts_last: bool = False) -> list[Tensor]:
 
 def _by_segment(s: Scatter, rows: Tensor, combiner: type[xla.BinaryOp]) -> Tensor:
     """Combines the rows of each target. The result has the batch, the numbered dimensions, and those of a row."""
+    dtype, rows = rows.dtype, widened(rows)  # the identity must survive narrowing, and some f8 types have no infinity
     builder, ids, batch, numbers = s.builder, s.unmerged_targets, len(s.batch), s.sizes(s.numbered)
     segments, row = math.prod(numbers), rows.dims[ids.rank :]
-    neutral = -0.0 if combiner is xla.AddOp and rows.shape.kind == "f" else identity(combiner, rows.dtype)
+    neutral = -0.0 if combiner is xla.AddOp and rows.shape.kind == "f" else identity(combiner, dtype)
     assert neutral is not None
     init = builder.full(neutral, rows.shape.with_dims(()))
     region = builder.region([init.shape] * 2, lambda a, b: builder.op(combiner, [a, b]))
@@ -68,8 +69,8 @@ def _by_segment(s: Scatter, rows: Tensor, combiner: type[xla.BinaryOp]) -> Tenso
 
 def reduce_segments(s: Scatter) -> list[Tensor] | None:
     """Combines the updates of each row in VMEM, and then the totals with the operand."""
-    rows = widened(s.unmerged_rows[0])
-    if rows.dtype not in DEVICE_TYPES or not s.op.combiner:
+    rows = s.unmerged_rows[0]
+    if widened(rows).dtype not in DEVICE_TYPES or not s.op.combiner:
         return None
     totals = s.in_order(_by_segment(s, rows, s.op.combiner), [*s.batching, *s.numbered, *s.whole])
     return s.builder.apply(s.op.body, [s.inputs[0], totals.astype(s.op.shape.dtype)])

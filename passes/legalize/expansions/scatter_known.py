@@ -10,7 +10,7 @@ import numpy as np
 from ....analysis.known_values import KnownValues
 from ....dialects import tpu, xla
 from ....dialects.rules import is_plus_zero, splat_value
-from ....dialects.tensor import Tensor, identity
+from ....dialects.tensor import Scalar, Tensor, identity
 from ....support.shapes import Array, round_up
 from ...lowerings import Lowering
 from ..gathers.known import Digit, affine_form, by_index_map
@@ -39,12 +39,8 @@ def _without_overlaps(s: Scatter, targets: Array) -> tuple[list[Tensor], Array] 
     """Sums the updates that regular targets send to one row, and gives the totals with their targets."""
     combiner, x = s.op.combiner, widened(s.unmerged_rows[0])
     keeps_minus_zero = combiner is xla.AddOp and x.shape.kind == "f" and not is_plus_zero(s.inputs[0])
-    if (
-        identity(combiner, x.dtype) is None
-        or keeps_minus_zero
-        or targets.min() < 0
-        or not (form := affine_form(targets))
-    ):
+    neutral = identity(combiner, s.op.shape.dtype)
+    if neutral is None or keeps_minus_zero or targets.min() < 0 or not (form := affine_form(targets)):
         return None
     assert combiner
     digits, start = [digit for each in form for digit in each], int(targets.flat[0])
@@ -52,7 +48,7 @@ def _without_overlaps(s: Scatter, targets: Array) -> tuple[list[Tensor], Array] 
     if repeated := [d for d, digit in enumerate(digits) if not digit.step]:
         x, digits = x.reduce(combiner, repeated), [digit for digit in digits if digit.step]
     while pair := _overlapping(digits):
-        x, digits, start = _folded(x, digits, start, *pair, combiner)
+        x, digits, start = _folded(x, digits, start, *pair, combiner, neutral)
     if x.shape.size == s.op.shapes[-1].size:
         return None
     moves = np.ix_(*(np.arange(size) * step for size, step in digits))
@@ -70,11 +66,10 @@ def _overlapping(digits: Sequence[Digit]) -> tuple[int, int] | None:
 
 
 def _folded(
-    x: Tensor, digits: list[Digit], start: int, inner: int, outer: int, combiner: type[xla.BinaryOp]
+    x: Tensor, digits: list[Digit], start: int, inner: int, outer: int, combiner: type[xla.BinaryOp], neutral: Scalar
 ) -> tuple[Tensor, list[Digit], int]:
     """Takes one step towards digits that do not overlap. It splits the inner one, or merges two of equal steps."""
-    (size, step), neutral = digits[inner], identity(combiner, x.dtype)
-    assert neutral is not None
+    size, step = digits[inner]
     if (ratio := abs(digits[outer].step // step)) > 1:
         split = [Digit(round_up(size, ratio) // ratio, step * ratio), Digit(ratio, step)]
         x = x.pad(neutral, [0] * x.rank, [-size % ratio * (d == inner) for d in range(x.rank)])
