@@ -42,7 +42,7 @@ def cheapest(op: xla.Op, builder: Builder, lowerings: Iterable[Lowering]) -> lis
     if not offers:
         return None
     best, results = offers[0]
-    if len(offers) > 1:
+    if len(offers) > 1 and all(shape.size for shape in op.shapes):  # no kernel has an empty array, so there is no price
         around = _price(op, builder, None) if any(results is None for _, results in offers) else 0
         prices = [_price(op, builder, results) if results else around + (each.cycles or 0) for each, results in offers]
         best, results = offers[prices.index(min(prices))]

@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+from tpu_opt import api
 from tpu_opt.dialects import xla
 from tpu_opt.dialects.builder import Graph
 from tpu_opt.dialects.rules import Rules
@@ -66,3 +68,9 @@ def test_a_lowering_that_needs_its_operand_stored_pays_for_that():
         name: int(price.replace(",", "")) for name, price in re.findall(r"(an? [a-z ]+) ([\d,]+)", said[0].message)
     }
     assert prices["a copy for each index"] > 1.8 * prices["an index map"]
+
+
+def test_an_empty_array_needs_no_price():
+    graph = api.Graph()
+    module = graph.finish(graph.argument([50, 0]).cumulative(xla.AddOp, 0))
+    assert api.compile(module).run(np.zeros((50, 0), np.float32)).outputs[0].shape == (50, 0)
