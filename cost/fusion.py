@@ -92,12 +92,16 @@ class FusionCosts:
 
     def _tiled(self, group: Group) -> float | str:
         try:
-            space = Space(group.kernel_ops, group.outputs, [*group.inputs, *(op.result for op in group.views)])
+            space = space_of(group)
         except Untileable as error:
             return error.message
         if (tile := choose_tile(model := FusionModel(space, self.target))) is None:
             return f"no tile of the fused kernel fits in {self.target.vmem_bytes} bytes of VMEM"
         return cost_of(model, tile).cycles
+
+
+def space_of(group: Group) -> Space:
+    return Space(group.kernel_ops, group.outputs, [*group.inputs, *(op.result for op in group.views)])
 
 
 def cycles(ops: Sequence[xla.Op], target: tpu.Target) -> float:

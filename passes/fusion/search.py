@@ -11,11 +11,12 @@ from xdsl.ir import Operation, SSAValue
 
 from ...analysis.groups import Dataflow, Group, Node, Rank
 from ...analysis.legality import HEAVY, refusal
-from ...cost.fusion import FusionCosts
+from ...cost.fusion import FusionCosts, space_of
 from ...dialects import xla
 from ...support.graphs import reachable
 from .. import remarks
 from .hooks import HOOKS, ProposedFusion, Ruling, consult_hooks
+from .sparsity import live_share
 
 _MOST_MATMULS = 4
 _MOST_NEIGHBOURS = 8
@@ -23,8 +24,6 @@ _MOST_NEIGHBOURS = 8
 _SMALL_BYTES = 1 << 17
 """Kernels that move fewer bytes than this are worth merging just to save a launch."""
 _BENEFIT_OF_DOUBT = 1.05
-_WORTH_LINEAR_MEMORY = 1.6
-"""Attention may look this much slower as one kernel, since only then are its masked blocks skipped and never stored."""
 
 
 class Move(NamedTuple):
@@ -226,7 +225,10 @@ class Search:
         if reasons := [trial for trial in map(self.costs.trial, move.new) if isinstance(trial, str)]:
             return reasons[0]
         apart, fused = (sum(map(self._cycles, groups)) for groups in (move.old, move.new))
-        if fused <= apart * self._allowance(move, is_match):
+        most = apart * self._allowance(move, is_match)
+        if is_match and fused > most and not rulings:  # a trial prices every block, but the kernel skips masked ones
+            fused *= live_share(space_of(move.new[0]))
+        if fused <= most:
             return ranks
         estimate = f"it would take an estimated {fused:,.0f} cycles, against {apart:,.0f} apart"
         return "; ".join([estimate, *(ruling.explanation for ruling in rulings)])
@@ -253,8 +255,7 @@ class Search:
         if not is_match and (move.ranks is not None or not spared):
             return 1
         free = 1 - max(map(self.costs.bytes, spared), default=0) / self.costs.target.hbm_bytes
-        doubt = _WORTH_LINEAR_MEMORY if is_match and spared and move.new[0].matmuls > 1 else _BENEFIT_OF_DOUBT
-        return doubt / free if free > 0 else math.inf
+        return _BENEFIT_OF_DOUBT / free if free > 0 else math.inf
 
     def _is_too_large_for_the_chip(self, value: SSAValue) -> bool:
         return self.costs.bytes(value) > self.costs.target.vmem_bytes // 2

@@ -66,6 +66,15 @@ class FindSparsity(ModulePass):
             remark(total, "missed", f"{share}; only fast_math may skip them, as {danger}")
 
 
+def live_share(space: Space) -> float:
+    """The share of its blocks that an attention kernel will have to compute. It is 1 for any other kernel."""
+    ranges = Ranges(KnownValues())
+    dots = [total for total in (*space.final_sums, *space.crosswise) if isinstance(total, xla.DotOp)]
+    if not dots or not (space.online or all(_sums_scores(dot, space) for dot in dots)):
+        return 1
+    return max(1 - _skips(dot, space, ranges, ranges)[0].share for dot in dots)
+
+
 def _may_have_dead_blocks(fusion: xla.FusionOp, known: KnownValues) -> bool:
     """Whether the fusion has a dot, and a matrix that may be a mask."""
     ops = list(fusion.body.ops)

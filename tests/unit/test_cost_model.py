@@ -52,5 +52,5 @@ def attention_kernels(vmem_bytes, hbm_bytes=1 << 30):
 
 def test_attention_fuses_only_where_that_is_quicker_or_its_scores_would_crowd_hbm():
     assert attention_kernels(vmem_bytes=1 << 24) == 1
-    assert attention_kernels(vmem_bytes=600_000) > 1
-    assert attention_kernels(vmem_bytes=600_000, hbm_bytes=1 << 20) == 1
+    assert attention_kernels(vmem_bytes=700_000) > 1
+    assert attention_kernels(vmem_bytes=700_000, hbm_bytes=1 << 20) == 1
