@@ -129,6 +129,8 @@ def split(fusion: xla.FusionOp, target: tpu.Target) -> list[xla.FusionOp]:
     remove_dead_code(fusion)
     ops = list(fusion.body.ops)[:-1]
     work = [op for op in ops if not is_splat(op)]
+    if len(work) == len(fusion.operands) == 1 and isinstance(work[0], xla.ReshapeOp):
+        return _through_linear_memory(fusion)
     if len(work) < 2:
         message = f"no tile of this op fits in {target.vmem_bytes} bytes of VMEM"
         raise error_at(work[0] if work else fusion, message, "allow more with vmem_bytes, or choose a larger chip")
@@ -155,3 +157,21 @@ def split(fusion: xla.FusionOp, target: tpu.Target) -> list[xla.FusionOp]:
         tpu.set_storage(outside[root], tpu.storage_of(old))
     Rewriter.replace_op(fusion, [*parts], [outside[root] for root in roots])
     return parts
+
+
+def _through_linear_memory(fusion: xla.FusionOp) -> list[xla.FusionOp]:
+    """Replaces a lone reshape with a copy to a linear layout, in which it is a view, and a copy back."""
+
+    def copied(value: SSAValue, storage: tpu.Storage) -> xla.FusionOp:
+        (copy := xla.CopyOp(value)).location = fusion.location
+        part = make_fusion([copy], [copy.result], fusion.label)
+        copy.erase()
+        tpu.set_storage(part.result, storage)
+        return part
+
+    first = copied(fusion.operands[0], linear := tpu.Storage(linear=True))
+    (view := xla.ReshapeOp(first.result, result=fusion.shape)).location = fusion.location
+    tpu.set_storage(view.result, linear)
+    last = copied(view.result, tpu.storage_of(fusion.result))
+    Rewriter.replace_op(fusion, [first, view, last], [last.result])
+    return [first, last]

@@ -136,3 +136,10 @@ def test_a_donated_argument_shares_its_order_with_the_result():
     stats = checked(module)
     assert stats["hbm_bytes"] == 3 * 128 * 128 * 9 * 4
     assert stats["temp_bytes"] == 0
+
+
+def test_a_reshape_that_has_no_tile_in_little_vmem_goes_through_linear_memory():
+    graph, x = api.Graph(), np.arange(24 * 288, dtype=np.int32).reshape(24, 288)
+    module = graph.finish(graph.argument(x.shape, "i32").reshape([x.size]))
+    (flat,) = api.compile(module, vmem_bytes=300 << 10, opt_level=0).run(x).outputs
+    np.testing.assert_array_equal(flat, x.ravel())
