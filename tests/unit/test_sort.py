@@ -152,3 +152,19 @@ def test_a_kernel_sorts_whole_rows_and_keeps_ties_in_order(rows, n, way):
     with api.collect_remarks() as remarks:
         check(module, [x, weights], [*(np.take_along_axis(each, order, 1) for each in (x, weights)), order])
     assert any(f"uses one kernel, with each row {way}" in each.message for each in remarks)
+
+
+def test_a_comparator_may_read_a_constant_from_outside():
+    text = """func.func @main(%x: tensor<8x4xf32>) -> tensor<8x4xf32> {
+      %floor = stablehlo.constant dense<-9.0> : tensor<f32>
+      %sorted = "stablehlo.sort"(%x) <{dimension = 1 : i64, is_stable = true}> ({
+      ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+        %c = stablehlo.maximum %a, %floor : tensor<f32>
+        %d = stablehlo.maximum %b, %floor : tensor<f32>
+        %less = stablehlo.compare LT, %c, %d, TOTALORDER : (tensor<f32>, tensor<f32>) -> tensor<i1>
+        stablehlo.return %less : tensor<i1>
+      }) : (tensor<8x4xf32>) -> tensor<8x4xf32>
+      return %sorted : tensor<8x4xf32>
+    }"""
+    x = random(8, 4)
+    np.testing.assert_array_equal(api.compile(text).run(x).outputs[0], np.sort(x))

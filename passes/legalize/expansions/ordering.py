@@ -155,7 +155,9 @@ def _sort_keys(op: xla.SortOp, x: Tensor) -> Tensor | None:
     end = xla.terminator(function)
     end.operands = end.operands[0].owner.operands[:1]  # pyright: ignore[reportAttributeAccessIssue]
     arguments = [each for each in x.builder.wrap(op.operands) for _ in range(2)]
-    return _to_keys(x.builder.apply(function, arguments)[0], compare.direction == "GT")
+    key = x.builder.apply(function, arguments)[0]
+    function.drop_all_references()  # or the copy would go on using the outer constants that the comparator reads
+    return _to_keys(key, compare.direction == "GT")
 
 
 def _ends_used(op: xla.SortOp) -> tuple[int, int]:
