@@ -4,7 +4,9 @@ import io
 import re
 from bisect import bisect_right
 from itertools import accumulate
+from threading import Lock
 
+from cachetools import LRUCache, cached
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, ModuleOp, UnknownLoc
 from xdsl.dialects.func import Func, FuncOp
@@ -26,8 +28,13 @@ DONATED = "tpu.donated"
 
 
 def new_context() -> Context:
+    return _context_with(*DIALECTS.values()).clone()
+
+
+@cached(LRUCache(1), key=lambda *dialects: (*map(id, dialects),), lock=Lock())
+def _context_with(*dialects: Dialect) -> Context:
     context = Context()
-    for dialect in DIALECTS.values():
+    for dialect in dialects:
         context.load_dialect(dialect)
     return context
 

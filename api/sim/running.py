@@ -45,7 +45,7 @@ class PartsExecutable(Executable):
         image, devices = self._image, self._simulator.topology.chips
         if self._statistics_of_any_run is None:
             refuse_missing_values(image)
-        given: list[Any] = [*arguments, *[[seed_argument(None)] * devices] * (SEEDED in image.metadata)]
+        given: list[Any] = [*arguments, [seed_argument(None)] * devices] if SEEDED in image.metadata else [*arguments]
         given += [given[place] for place in image.metadata.get(REPEATED, ())]
         timelines = None if traces is None else list[Timeline]()
         outcome = self._simulate(

@@ -5,7 +5,7 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import CellType, FunctionType, ModuleType
 from typing import Any
@@ -14,6 +14,7 @@ from xdsl.ir import Dialect
 
 _ROOT = Path(__file__).parents[2]
 _SOURCE_SUFFIXES = (".py", ".lark", ".toml")
+_OUR_PREFIX = f"{__name__.partition('.')[0]}."
 _NOT_THE_USERS = {*sys.stdlib_module_names, __name__.partition(".")[0], "xdsl"}
 _Listing = tuple[tuple[str, int, int], ...]
 
@@ -36,7 +37,7 @@ def unregister(extension: Any) -> None:
 
 
 def _listing(path: str) -> _Listing:
-    """The name, size and time of each source file in a package, which takes a millisecond."""
+    """The name, size and time of each source file in a package."""
     if not os.path.isdir(path):
         stat = os.stat(path)
         return ((path, stat.st_size, stat.st_mtime_ns),)
@@ -72,11 +73,30 @@ def _source_digest(path: str) -> str:
     raise NoFingerprint
 
 
+class _Imports:
+    """Which of our modules have run. Reloading one gives it a new spec, so specs are compared by identity."""
+
+    def __init__(self) -> None:
+        self.specs = [module.__spec__ for name, module in sys.modules.copy().items() if name.startswith(_OUR_PREFIX)]
+
+    def __hash__(self) -> int:
+        return len(self.specs)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Imports) and [*map(id, self.specs)] == [*map(id, other.specs)]
+
+
+@lru_cache(1)
+def _our_digests(_: _Imports) -> list[str]:
+    """Looks at the files again only after an import, since nothing else makes an edit part of what runs."""
+    return [*map(_source_digest, _OUR_PACKAGES)]
+
+
 def compiler_fingerprint() -> list[Any]:
     """Raises `NoFingerprint` if the source has changed under this process, or if an extension has none."""
     libraries = [getattr(__import__(name), "__version__", None) for name in ("numpy", "ml_dtypes", "xdsl")]
     return [
-        [*map(_source_digest, _OUR_PACKAGES)],
+        _our_digests(_Imports()),
         sys.version_info[:2],
         [*map(str, libraries)],
         fingerprint(registered),

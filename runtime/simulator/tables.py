@@ -1,6 +1,7 @@
 """Decoded machine code as flat integer tables, which is what the timing engine can read."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ def register_id(register: Register | None) -> int:
     return _FILE_BASES[register.file] + register.number if register else 0
 
 
+@lru_cache(16)
 def timed_places(chip: Chip) -> Array:
     """Returns the entries of `Machine.times` that this chip uses."""
     files = {file: base + np.arange(chip.registers(file)) for file, base in _FILE_BASES.items()}

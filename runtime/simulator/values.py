@@ -196,7 +196,7 @@ class Core:
         self._tile_dims = chip.matrix_registers, chip.mxu_side, chip.mxu_side
         self.wide = [True] * chip.matrix_registers
         """Whether a tile may hold more than bf16 can, so that a matmul must round it."""
-        self.chip, self.units = chip, [StreamingUnit(chip.mxu_side) for _ in range(chip.mxus)]
+        self.chip = chip
         self.vmem_rows = memories["vmem"].view(I).reshape(-1, LANES)
         self.bits = BitStream()
         self.to_print: list[Array] = []
@@ -205,6 +205,10 @@ class Core:
     def tiles(self) -> Array:
         """The matrix registers take megabytes, which a small program should not have to fill."""
         return np.full(self._tile_dims, POISON, I).view(F)
+
+    @cached_property
+    def units(self) -> list[StreamingUnit]:
+        return [StreamingUnit(self.chip.mxu_side) for _ in range(self.chip.mxus)]
 
     def step(self, instruction: Instruction) -> Step:
         name = instruction.opcode.name

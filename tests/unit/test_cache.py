@@ -1,6 +1,8 @@
 """The compilation cache. Whatever happens to it, the result is the one that compiling gives."""
 
 import errno
+import copy
+import functools
 import importlib
 import os
 import random
@@ -142,6 +144,7 @@ def test_remarks_come_whether_or_not_the_program_is_cached():
 def test_the_key_covers_the_compilers_source(tmp_path, monkeypatch):
     def key_in_a_new_process():
         monkeypatch.setattr(extensions, "_first_seen", {})
+        monkeypatch.setattr(extensions, "_our_digests", functools.cache(extensions._our_digests.__wrapped__))
         return cache.compiler_key()
 
     assert {"passes", "targets", "api"} < {Path(package).name for package in extensions._OUR_PACKAGES}
@@ -149,7 +152,9 @@ def test_the_key_covers_the_compilers_source(tmp_path, monkeypatch):
     monkeypatch.setattr(extensions, "_OUR_PACKAGES", [str(tmp_path)])
     before = key_in_a_new_process()
     source.write_text("x = 22")
-    assert cache.compiler_key() is None  # this process still runs the old code
+    assert cache.compiler_key() == before  # this process still runs the old code
+    monkeypatch.setattr(extensions, "__spec__", copy.copy(extensions.__spec__))  # as a reload does
+    assert cache.compiler_key() is None
     assert key_in_a_new_process() not in (before, None)
 
 
