@@ -1,7 +1,7 @@
 """The compilation cache. Whatever happens to it, the result is the one that compiling gives."""
 
-import errno
 import copy
+import errno
 import functools
 import importlib
 import os
