@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ..support.shapes import ceil_div, round_up
 from ..targets.chip import VREG_BYTES, Chip
 from . import rates
-from .matmul_plan import WORTH_MORE_CODE, AccumulatingPlan, GroupCut, Product
+from .matmul_plan import SLOTS_FILLED, WORTH_MORE_CODE, AccumulatingPlan, GroupCut, Product
 
 MOST_STEPS_UNROLLED = 3
 _STRAIGHT_SETS = {1: (2, 4), 2: (2, 3), 3: (2, 4)}
@@ -19,8 +19,6 @@ _DISPATCH = 30
 """Cycles for the branches that choose a slice and a set of accumulators at run time."""
 _RAMP = 14
 """Cycles in which the vector slots are mostly empty, at the start and the end of a slice."""
-_FILLED = 0.92
-"""The share of the busiest slots that a loop without branches fills."""
 _MARGIN = 1.25
 """A drain is cut as if it took so much longer, since a slice that overruns its step idles the units."""
 _PRICE_OF_FORMS = 0.01
@@ -92,7 +90,7 @@ def plan_accumulating(product: Product, chip: Chip, cut: GroupCut) -> Accumulati
         count, second = ceil_div(pieces, size), results * product.second_pass
         # A second pass is mostly transcendental, so about half of its cycles leave the vector slots to the drain.
         busy = max(max(drain + second / 2, second) + steps * feeding, steps * (push - _STEP_OVERHEAD))
-        each = max(hold, busy / _FILLED / steps)
+        each = max(hold, busy / SLOTS_FILLED / steps)
         first = min(math.ceil(latency / each - 0.25), (accumulators - 1) * steps - count + 1)
         # The two passes must not be at the same set's turn, or they would have to keep their order in memory.
         behind = rows[-1].trips + (rows[-1].trips % accumulators == 0) if second else 0

@@ -2,17 +2,18 @@
 
 The code generator follows the plan that is chosen here, and tiling asks for its cycles."""
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from xdsl.ir import Operation
 
 from ..dialects import xla
-from ..support.shapes import BF16, Shape, ceil_div
+from ..support.shapes import BF16, Shape, ceil_div, round_up
 from ..targets.chip import LANES, SUBLANES, Chip
 from . import rates
 from .accumulating import plan_accumulating
-from .matmul_plan import WORTH_MORE_CODE, GroupCut, Product, ProductPlan, Sharing, tiles_deep
+from .matmul_plan import WORTH_MORE_CODE, GroupCut, Product, ProductPlan, Sharing, latch_cycles, tiles_deep
 from .streaming import plan_streaming, queued_per_run
 
 TRANSCENDENTAL = (xla.ExponentialOp, xla.Exp2Op, xla.LogOp, xla.Log2Op, xla.TanhOp, xla.RsqrtOp, xla.ReciprocalOp)
@@ -35,8 +36,9 @@ def transposing_cycles(shape: Shape, old: int | None, new: int | None, chip: Chi
     """Returns the cycles to put dimension `new` of a block on the lanes in place of `old`."""
     if old == new:
         return 0
-    before, after = (1 if d is None else shape.dims[d] for d in (old, new))
-    pushed, turned = (ceil_div(x, SUBLANES) * ceil_div(y, LANES) for x, y in ((after, before), (before, after)))
+    before, after = 1 if old is None else shape.dims[old], 1 if new is None else shape.dims[new]
+    pushed = ceil_div(after, SUBLANES) * ceil_div(before, LANES)
+    turned = ceil_div(before, SUBLANES) * ceil_div(after, LANES)
     each = max(pushed / chip.push_slots, rates.transposing(chip, turned) / (2 if shape.dtype == BF16 else 1))
     return chip.xlu_latency + shape.size // (before * after) * each
 
@@ -48,17 +50,37 @@ def plan_product(product: Product, chip: Chip) -> ProductPlan:
     That decides which operands are stored, so it must not depend on where planning later puts the result.
     """
     planned = plan_accumulating if chip.mxu_accumulators else plan_streaming
-    on_chip = product._replace(leaves_chip=False)
+    on_chip = product._replace(leaves_chip=False) if product.leaves_chip else product
+    needed = product.likely_rows / product.rows[-1] if product.likely_rows else 1
 
     def likely_cycles(plan: ProductPlan) -> float:
         """A product that stops early still finishes its last group of rows, so short groups waste less."""
-        needed, trips = product.likely_rows / product.rows[-1] if product.likely_rows else 1, plan.cut.rows[-1].trips
-        is_long = plan.cut.rows_per_tile * plan.cut.together * SUBLANES > chip.mxu_side
-        return plan.cycles * min(max(needed + 0.5 / trips, 1 / trips), 1) / (WORTH_MORE_CODE if is_long else 1)
+        cut = plan.cut
+        share = min(max(needed + 0.5 / cut.rows[-1].trips, 1 / cut.rows[-1].trips), 1) if needed < 1 else 1
+        is_long = cut.rows_per_tile * cut.together * SUBLANES > chip.mxu_side
+        return plan.cycles * share / (WORTH_MORE_CODE if is_long else 1)
 
-    cuts = (GroupCut.of(product, chip, sharing) for sharing in _sharings(product, chip))
-    plan = min((planned(on_chip, chip, cut) for cut in cuts), key=likely_cycles)
+    found: list[tuple[float, int, ProductPlan]] = []
+    for floor, place, sharing in sorted(_with_floors(product, chip)):
+        if found and floor * min(needed, 1) > min(found)[0]:
+            break
+        plan = planned(on_chip, chip, GroupCut.of(product, chip, sharing))
+        found.append((likely_cycles(plan), place, plan))
+    *_, plan = min(found)
     return planned(product, chip, plan.cut) if product.leaves_chip else plan
+
+
+def _with_floors(product: Product, chip: Chip) -> Iterator[tuple[float, int, Sharing]]:
+    """Numbers the sharings, and gives each the cycles for which it holds the units. No plan can take fewer."""
+    *outer, last = product.rows or (1,)
+    rows, batches = math.prod(outer) * round_up(last, SUBLANES), math.prod(product.batches)
+    columns, latch = ceil_div(product.columns, chip.mxu_side), latch_cycles(product, chip)
+    steps, least_rows = tiles_deep(product, chip) / product.rate, SUBLANES * product.packed
+    for place, sharing in enumerate(_sharings(product, chip)):
+        across, down, deep, tile_rows = sharing
+        tiles = steps / deep * ceil_div(columns, across) * ceil_div(batches, chip.mxus // (across * down * deep))
+        latches = ceil_div(rows, down * max(tile_rows, least_rows))
+        yield tiles * max(rows / down / chip.mxu_rows_per_cycle, latches * latch), place, sharing
 
 
 def _sharings(product: Product, chip: Chip) -> Iterator[Sharing]:

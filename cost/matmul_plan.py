@@ -4,7 +4,7 @@ A *group* is one tile of the result on each unit, or on several that share the d
 depth on each unit to a group."""
 
 import math
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..support.shapes import ceil_div
@@ -12,6 +12,8 @@ from ..targets.chip import LANES, SUBLANES, Chip
 
 WORTH_MORE_CODE = 0.97
 """A plan with more code must take at most this share of the time."""
+SLOTS_FILLED = 0.92
+"""The share of the busiest slots that a matmul's loop fills, if it has no branches."""
 
 
 class Product(NamedTuple):
@@ -86,33 +88,27 @@ class GroupCut(NamedTuple):
     """The units that have work."""
     groups: int
     steps: int
+    batched: int
+    """The batches in a group."""
+    runs: int
+    """The packed registers of rows in a group."""
 
     @staticmethod
     def of(product: Product, chip: Chip, sharing: Sharing) -> "GroupCut":
         (across, down, deep, tile_rows), panels = sharing, chip.mxu_side // LANES
         *outer, last = product.rows or (1,)
         together = min(product.packed, ceil_div(last, SUBLANES))
-        counts, most = (*outer, ceil_div(last, SUBLANES * product.packed)), max(tile_rows // (SUBLANES * together), 1)
-        may_repeat_batches = product.shares_rows and product.may_repeat
-        batches = _spans(product.batches, chip.mxus // (across * down * deep), may_repeat_batches)
-        rows = _spans(counts, down * most, product.may_repeat)
-        (columns,) = _spans([ceil_div(product.columns, LANES)], across * panels, False)
-        points = math.prod(span.unrolled for span in rows)
+        counts, most = (*outer, ceil_div(last, SUBLANES * product.packed)), tile_rows // (SUBLANES * together) or 1
+        spare, may_repeat = chip.mxus // (across * down * deep), product.may_repeat
+        batches, batched, batch_trips = _cut_loops(product.batches, spare, product.shares_rows and may_repeat)
+        rows, points, row_trips = _cut_loops(counts, down * most, may_repeat)
+        (columns,), wide, column_trips = _cut_loops((ceil_div(product.columns, LANES),), across * panels, False)
         # Fewer rows than the latch takes cycles gain nothing.
         worth = latch_cycles(product, chip) * chip.mxu_rows_per_cycle // (SUBLANES * together)
         per_tile = min(max(ceil_div(points, down), min(points, worth)), most)
-        used = Sharing(ceil_div(columns.unrolled, panels), ceil_div(points, per_tile), deep, tile_rows)
-        groups = math.prod(span.trips for span in (*batches, *rows, columns))
-        return GroupCut(batches, rows, columns, per_tile, together, used, groups, tiles_deep(product, chip) // deep)
-
-    @property
-    def batched(self) -> int:
-        return math.prod(span.unrolled for span in self.batches)
-
-    @property
-    def runs(self) -> int:
-        """The packed registers of rows in a group."""
-        return math.prod(span.unrolled for span in (*self.batches, *self.rows))
+        used = Sharing(ceil_div(wide, panels), ceil_div(points, per_tile), deep, tile_rows)
+        groups, steps = batch_trips * row_trips * column_trips, tiles_deep(product, chip) // deep
+        return GroupCut(batches, rows, columns, per_tile, together, used, groups, steps, batched, batched * points)
 
     @property
     def results(self) -> int:
@@ -177,12 +173,13 @@ def latch_cycles(product: Product, chip: Chip) -> int:
     return chip.mxu_latch_cycles * (2 if product.transposed else 1)
 
 
-def _spans(counts: Sequence[int], budget: int, may_repeat: bool) -> tuple[LoopCut, ...]:
-    """Cuts the loops within a budget, and unrolls the last ones first."""
-    spans = []
+@lru_cache(maxsize=1 << 12)
+def _cut_loops(counts: tuple[int, ...], budget: int, may_repeat: bool) -> tuple[tuple[LoopCut, ...], int, int]:
+    """Cuts the loops within a budget, and unrolls the last ones first. Also counts a trip's points and the trips."""
+    cuts: list[LoopCut] = []
     for count in reversed(counts):
         evenly = ceil_div(count, ceil_div(count, budget))
         unrolled = evenly if may_repeat else max(n for n in range(1, min(count, budget) + 1) if count % n == 0)
-        spans.append(LoopCut(count, unrolled))
+        cuts.insert(0, LoopCut(count, unrolled))
         budget //= unrolled
-    return tuple(reversed(spans))
+    return tuple(cuts), math.prod(cut.unrolled for cut in cuts), math.prod(cut.trips for cut in cuts)

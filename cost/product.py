@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -52,7 +51,8 @@ class Contraction:
         self._dims = [{loop: nest.dim_of(loop, side) for loop in (None, *range(len(nest.sizes)))} for side in (0, 1)]
         self._free = [[loop for loop in range(nest.kept) if self._dims[other][loop] is None] for other in (1, 0)]
         unsliding = (x.variables for x in nest.maps[0] if all(self._dims[1][n] is not None for n in x.variables))
-        self._depths = [loop for loop in nest.reduced if not nest.slides(loop)]
+        self._sliding = set(filter(nest.slides, range(len(nest.sizes))))
+        self._depths = [loop for loop in nest.reduced if loop not in self._sliding]
         self._depths += [max(loops) for loops in unsliding if len(loops) > 1]
         """The summed loops that are no window's taps. The features of a group count as such."""
         self.types = OperandTypes.of(op, chip)
@@ -60,31 +60,32 @@ class Contraction:
         self._may_copy = op.passes == 1 and self.types.pushed == (BF16, BF16)
         """Whether the operands may go through the copies of `feeds.py`, which hold only what one bf16 pass reads."""
         self._types = [F32 if isinstance(x.owner, xla.ContractionOp) else xla.shape_of(x).dtype for x in op.operands]
+        self._per_push = [registers_per_push(pushed) for pushed in self.types.pushed]
+        is_wide = [(given, pushed) == (F32, BF16) for given, pushed in zip(self._types, self.types.pushed)]
+        self._per_load = [1 if wide else count for wide, count in zip(is_wide, self._per_push)]
 
     def packing(self, sizes: Sizes, depth: int) -> Packing:
         return Packing.of(sizes[self.nest.kept :], sizes[depth])
 
-    def product(self, sizes: Sizes, roles: Roles) -> Product:
-        rows, columns = (1 if loop is None else sizes[loop] for loop in (roles.row, roles.column))
+    def product(self, sizes: Sizes, roles: Roles, prologues: tuple[float, float] = (0, 0)) -> Product:
+        rows, columns = [1 if loop is None else sizes[loop] for loop in (roles.row, roles.column)]
         depth, taps = sizes[roles.depth], math.prod(sizes[self.nest.kept :]) // sizes[roles.depth]
         if roles.packed:
             total = self.packing(sizes, roles.depth).depth
             depth, taps = min(total, roles.packed), ceil_div(total, roles.packed)
-        sides = roles.lhs, 1 - roles.lhs
-        rows_pushed, weights_pushed = (registers_per_push(self.types.pushed[side]) for side in sides)
-        rows_wide, weights_wide = (self._types[side] == F32 and self.types.pushed[side] == BF16 for side in sides)
+        lhs, rhs = roles.lhs, 1 - roles.lhs
         return Product(
-            (*(sizes[loop] for loop in roles.outer_rows), rows),
+            (*[sizes[loop] for loop in roles.outer_rows], rows),
             depth,
             columns,
-            tuple(sizes[loop] for loop in roles.batches),
+            tuple([sizes[loop] for loop in roles.batches]),
             taps,
             roles.transposed,
             self._rate,
-            (rows_pushed, weights_pushed),
-            (1 if rows_wide else rows_pushed, 1 if weights_wide else weights_pushed),
-            shares_rows=bool(roles.batches)
-            and all(n in self._free[1 - roles.lhs] for n in roles.batches if sizes[n] > 1),
+            (self._per_push[lhs], self._per_push[rhs]),
+            (self._per_load[lhs], self._per_load[rhs]),
+            prologues,
+            shares_rows=bool(roles.batches) and all(n in self._free[rhs] for n in roles.batches if sizes[n] > 1),
         )
 
     def _axes(self, roles: Roles, operand: int) -> tuple[int | None, int | None]:
@@ -98,7 +99,10 @@ class Contraction:
         return self._dims[operand][self._axes(roles, operand)[1]]
 
     def feed(self, sizes: Sizes, roles: Roles, operand: int, block: OperandBlock, chip: Chip) -> Feed:
-        loops, axes = OperandLoops(self.nest, operand, sizes), self._axes(roles, operand)
+        axes = self._axes(roles, operand)
+        if not roles.packed and axes[1] not in self._sliding:
+            return Feed("direct", axes[1], self._dims[operand][axes[1]])
+        loops = OperandLoops(self.nest, operand, sizes)
         packing = self.packing(sizes, roles.depth) if roles.packed else None
         return plan_feed(loops, block, self._types[operand], axes, roles.depth, packing, chip)
 
@@ -148,16 +152,19 @@ class Contraction:
             ways = [True] if column is None else [True, False] if comes_turned else [False]
             return [Roles(lhs, row, column, depth, transposed, outer_rows, batches) for transposed in ways]
 
-        @cache
+        known: dict[Roles, tuple[Product, float]] = {}
+
         def prepared(roles: Roles) -> tuple[Product, float]:
             """Gives the product, and the cycles of the copies before and after it."""
+            if roles in known:
+                return known[roles]
             result, prologues = Shape(tuple(sizes[:kept]), F32), [0.0, 0.0]
             total = 0 if lane is None else transposing_cycles(result, roles.column, lane, chip)
             for number, x in enumerate(operands):
                 shape, feed = Shape(tuple(x.dims), self._types[number]), self.feed(sizes, roles, number, x, chip)
                 total += (transposing_cycles(shape, x.lane, feed.lane, chip) + feed.cycles) / x.period
                 prologues[number != roles.lhs] = feed.selecting if feed.cycles else x.cycles
-            return self.product(sizes, roles)._replace(prologues=(prologues[0], prologues[1])), total
+            return known.setdefault(roles, (self.product(sizes, roles, (prologues[0], prologues[1])), total))
 
         def cycles(roles: Roles) -> float:
             return plan_product(prepared(roles)[0], chip).cycles + prepared(roles)[1]
@@ -179,8 +186,12 @@ class Contraction:
                     found += streaming(lhs, column, depth)
             found += [x._replace(packed=chip.mxu_side) for x in found if summed and sizes[x.depth] <= LANES]
             others += sorted(dict.fromkeys(found), key=at_least)[:_MOST_PLANNED]
-        best = min(others, key=cycles, default=wanted)
-        return best if others and cycles(best) < _WORTH_CHANGING * cycles(wanted) else wanted, cycles
+        best, full = wanted, rates.matrix(chip, 2 * math.prod(sizes)) / self._rate
+        least = _WORTH_CHANGING * cycles(wanted) if others else 0
+        for roles in others:
+            if full < least and full + prepared(roles)[1] < least and (found_cycles := cycles(roles)) < least:
+                best, least = roles, found_cycles
+        return best, cycles
 
 
 def _holding(product: Product, chip: Chip) -> float:

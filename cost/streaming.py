@@ -5,40 +5,29 @@ steps keeps its partial sums there too if they are few, and otherwise in VMEM.
 Its last step hands them to the epilogue."""
 
 import math
-from typing import NamedTuple
 
 from ..support.shapes import ceil_div, round_up
 from ..targets.chip import LANES, SUBLANES, Chip
-from .matmul_plan import GroupCut, Product, StreamingPlan
+from .matmul_plan import SLOTS_FILLED, GroupCut, Product, StreamingPlan
 
 _STEP_OVERHEAD = 24
 """Cycles for a step's branch and addresses, and for the latencies at its start and its end."""
-_FILLED = 0.92
-"""The share of the busiest slots that a step fills."""
 _PRICE_OF_SLOTS = 0.03
 """The share of a step's issue time that is charged even if the units hide it. Slack absorbs what is not modelled."""
 _SHARE_FOR_SUMS = 0.25
 """Partial sums stay in the vector registers if they take at most this share of them."""
 
 
-class _Work(NamedTuple):
-    """The cycles that something takes in each kind of slot."""
-
-    vector: float = 0
-    load: float = 0
-    store: float = 0
-    push: float = 0
-    pop: float = 0
+def _issue_cycles(*slots: float) -> float:
+    """The cycles of code that takes so many in each kind of slot."""
+    return _STEP_OVERHEAD + max(slots) / SLOTS_FILLED
 
 
-def _issue_cycles(*parts: _Work) -> float:
-    return _STEP_OVERHEAD + max(map(sum, zip(*parts))) / _FILLED
-
-
-def _feeding(product: Product, chip: Chip, side: int, registers: int, pushes: float) -> _Work:
-    packing = registers / product.per_push[side] * (product.per_load[side] < product.per_push[side])
-    computing = registers * product.prologues[side] + packing / chip.vector_slots
-    return _Work(computing, registers / product.per_load[side] / chip.load_slots, push=pushes / chip.push_slots)
+def _feeding(product: Product, chip: Chip, side: int, registers: int) -> tuple[float, float]:
+    """The cycles of the vector slots and of the load slots for so many registers of one operand."""
+    pushed, loaded = product.per_push[side], product.per_load[side]
+    packing = registers / pushed / chip.vector_slots if loaded < pushed else 0
+    return registers * product.prologues[side] + packing, registers / loaded / chip.load_slots
 
 
 def queued_per_run(product: Product, together: int, chip: Chip) -> int:
@@ -48,22 +37,21 @@ def queued_per_run(product: Product, together: int, chip: Chip) -> int:
 
 def plan_streaming(product: Product, chip: Chip, cut: GroupCut) -> StreamingPlan:
     (across, down, deep, _), (left, right), results = cut.sharing, cut.operands(product, chip), cut.results
-    streams = deep * across * cut.runs * ceil_div(cut.together, product.per_push[0])
-    queued = queued_per_run(product, cut.together, chip)
-    rows, weights = (
-        _feeding(product, chip, 0, left, streams),
-        _feeding(product, chip, 1, right, right * down / product.per_push[1]),
-    )
+    streams, queued = deep * across * cut.runs, queued_per_run(product, cut.together, chip)
+    row_work, row_loads = _feeding(product, chip, 0, left)
+    weight_work, weight_loads = _feeding(product, chip, 1, right)
+    weight_pushes = right * down / product.per_push[1] / chip.push_slots
+    pushes = weight_pushes + streams * ceil_div(cut.together, product.per_push[0]) / chip.push_slots
+    pops = streams * queued / chip.pop_slots
     kept = results * (cut.steps > 1)
     stored = kept * (product.may_store_sums and kept > _SHARE_FOR_SUMS * chip.vector_registers)
-    adding = (results * (deep - 1) + kept) / chip.vector_slots
-    summing = _Work(adding, stored / chip.load_slots, pop=deep * across * cut.runs * queued / chip.pop_slots)
+    work = weight_work + row_work + (results * (deep - 1) + kept) / chip.vector_slots
+    loads = weight_loads + row_loads + stored / chip.load_slots
+    middle = _issue_cycles(work, loads, stored / chip.store_slots, pushes, pops)
     # A second pass is mostly transcendental, so about half of its cycles leave the vector slots to the drain.
     drain, second = results * product.epilogue, results * product.second_pass
-    ring = results * bool(second)
-    draining = _Work(max(drain + second / 2, second), ring / chip.load_slots, 1.5 * ring / chip.store_slots)
-    middle = _issue_cycles(weights, rows, summing, _Work(store=stored / chip.store_slots))
-    last = _issue_cycles(weights, rows, summing, draining)
+    draining, ring = max(drain + second / 2, second), results * bool(second)
+    last = _issue_cycles(work + draining, loads + ring / chip.load_slots, 1.5 * ring / chip.store_slots, pushes, pops)
 
     hold, total = cut.holding(product, chip), cut.groups * cut.steps
     latency = chip.mxu_latency + SUBLANES * cut.together / chip.mxu_rows_per_cycle / product.rate
@@ -75,11 +63,12 @@ def plan_streaming(product: Product, chip: Chip, cut: GroupCut) -> StreamingPlan
     issue = (cut.steps - 1) * middle + last
     period = (cut.steps - 1) * max(step, middle) + max(step, last - hidden) + _PRICE_OF_SLOTS * issue
     # The first steps only stream, and as many at the end only pop.
-    filling = _issue_cycles(weights) + max(lag * max(hold, _issue_cycles(weights, rows)), latency)
+    streaming = _issue_cycles(weight_work + row_work, weight_loads + row_loads, pushes)
+    filling = _issue_cycles(weight_work, weight_loads, weight_pushes) + max(lag * max(hold, streaming), latency)
     cycles = filling + cut.groups * period
     if not stored and kept > max(chip.vector_registers // 2, queued):
         cycles = math.inf
     behind = cut.rows[-1].trips if second else 0
     if second:
-        cycles += behind * (_STEP_OVERHEAD + second / _FILLED) if product.may_overrun else math.inf
+        cycles += behind * (_STEP_OVERHEAD + second / SLOTS_FILLED) if product.may_overrun else math.inf
     return StreamingPlan(cut, lag, bool(stored), cycles, behind)

@@ -149,6 +149,9 @@ class Chip:
     vector_bf16: bool = False
     """Whether the vector unit does arithmetic on packed bf16."""
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # many caches have a chip in their keys, and hashing all its fields is slow
+
     @property
     def cores_per_device(self) -> int:
         """JAX joins cores that share HBM's bandwidth into one device. Otherwise each core is a device."""
