@@ -1,46 +1,67 @@
 """Machine code as basic blocks: the form in which passes on instructions read and write a `tpu.code`."""
 
 import operator
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count, islice
+from itertools import compress, count, islice, pairwise
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import tpu
 from ..targets.instruction import Address, Instruction, Label, Register
-from ..targets.isa import OPCODES, Effect
+from ..targets.isa import OPCODES, Opcode
 
 _SAME_BUNDLE = -(1 << 62)
 
 
 @dataclass(eq=False)
 class BasicBlock:
+    """A block is treated as immutable, so what is known about it lasts from pass to pass."""
+
     label: str | None = None
     instructions: list[Instruction] = field(default_factory=list)
     """Only the last instruction can be a branch or a call."""
     cycles: list[int] | None = None
     """The cycle of each instruction, once the block is scheduled. Instructions of one cycle form a bundle."""
 
-    @property
+    @cached_property
     def branch(self) -> Instruction | None:
         last = self.instructions[-1] if self.instructions else None
-        return last if last and last.opcode.effect is Effect.BRANCH else None
+        return last if last and last.opcode.is_branch else None
 
     @property
     def is_loop(self) -> bool:
-        return self.label is not None and bool(self.instructions) and self.instructions[-1].target == self.label
+        return self.label is not None and self.branch is not None and self.branch.target == self.label
+
+    @cached_property
+    def opcodes(self) -> Counter[Opcode]:
+        return Counter([instruction.opcode for instruction in self.instructions])
+
+    @cached_property
+    def writes(self) -> Counter[Any]:
+        """How often each register is written."""
+        return Counter([i.result for i in self.instructions if i.result])
+
+    @cached_property
+    def inputs(self) -> set[Register]:
+        """The registers that the block reads before it writes them."""
+        live = set[Any]()
+        for instruction in reversed(self.instructions):
+            live.discard(instruction.result)
+            live.update(instruction.reads)
+        return live
 
     @property
     def synchronises(self) -> bool:
-        return any(instruction.opcode.effect is Effect.SYNC for instruction in self.instructions)
+        return any(opcode.is_sync for opcode in self.opcodes)
 
     @property
     def streams(self) -> bool:
         """Whether the block uses a matrix unit's FIFO."""
-        return any(instruction.opcode.effect is Effect.FIFO for instruction in self.instructions)
+        return any(opcode.is_fifo for opcode in self.opcodes)
 
     def changed(self, instructions: list[Instruction]) -> "BasicBlock":
         """Returns a block with these instructions, or this same block if they are unchanged."""
@@ -53,13 +74,13 @@ def codes_of(module: ModuleOp) -> list[tpu.CodeOp]:
 
 
 def split_blocks(code: Iterable[Instruction | Label]) -> list[BasicBlock]:
-    blocks, branch = [block := BasicBlock()], Effect.BRANCH
+    blocks = [block := BasicBlock()]
     for item in code:
         if isinstance(item, Label):
             blocks.append(block := BasicBlock(item.name))
         else:
             block.instructions.append(item)
-            if item.opcode.effect is branch:
+            if item.opcode.is_branch:
                 blocks.append(block := BasicBlock())
     return [block for block in blocks if block.label or block.instructions]
 
@@ -82,10 +103,18 @@ def tidied(blocks: list[BasicBlock], before: list[BasicBlock]) -> list[BasicBloc
     return join_blocks(BasicBlock(None, block.instructions) if block.label in lost else block for block in blocks)
 
 
+class _Written(list[tpu.Item]):
+    """Items, with the blocks that reading them would give."""
+
+    blocks: list[BasicBlock] | None = None
+
+
 def read_blocks(code: tpu.CodeOp, cycles: bool = False) -> list[BasicBlock]:
     """Reads the code as blocks. Bundles are taken apart, which is safe as a bundle runs as if from left to right.
 
     With `cycles`, a block that is all bundles keeps its schedule."""
+    if isinstance(code.pending, _Written) and (written := code.pending.blocks) is not None:
+        return [_with_cycles(b, ((b.cycles if b.instructions else []) if cycles else None)) for b in written]
     items: list[Instruction | Label] = []
     planned: list[int] = []
     for item in code.items:
@@ -102,6 +131,10 @@ def read_blocks(code: tpu.CodeOp, cycles: bool = False) -> list[BasicBlock]:
     return blocks
 
 
+def _with_cycles(block: BasicBlock, cycles: list[int] | None) -> BasicBlock:
+    return block if cycles == block.cycles else BasicBlock(block.label, block.instructions, cycles)
+
+
 def _cycles(planned: list[int]) -> list[int] | None:
     """Returns each instruction's cycle, or None unless every bundle names a later cycle than the one before."""
     cycles, last = [], -1
@@ -113,19 +146,16 @@ def _cycles(planned: list[int]) -> list[int] | None:
 
 
 def write_blocks(code: tpu.CodeOp, blocks: list[BasicBlock]) -> None:
-    items: list[tpu.Item] = []
+    items = _Written()
     for block in blocks:
         if block.label:
             items.append(Label(block.label))
-        if block.cycles is None:
+        if not (cycles := block.cycles):
             items += block.instructions
             continue
-        bundle = tpu.Bundled([], _SAME_BUNDLE)
-        for cycle, instruction in zip(block.cycles, block.instructions):
-            if cycle == bundle.cycle:
-                bundle.instructions.append(instruction)
-            else:
-                items.append(bundle := tpu.Bundled([instruction], cycle))
+        starts = [0, *compress(count(1), map(operator.ne, cycles, cycles[1:])), len(cycles)]
+        items += [tuple.__new__(tpu.Bundled, (block.instructions[a:b], cycles[a])) for a, b in pairwise(starts)]
+    items.blocks = blocks if join_blocks(blocks) == blocks else None
     code.items = items
 
 
@@ -162,7 +192,7 @@ class Names:
 
     @cached_property
     def _numbers(self) -> Iterator[int]:
-        used = (register.number for block in self._blocks for i in block.instructions for register in i.registers)
+        used = [register.number for block in self._blocks for register in (*block.inputs, *block.writes)]
         return count(1 + max(used, default=0))
 
     def register(self, file: str, mxu: int = 0) -> Register:

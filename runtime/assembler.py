@@ -11,7 +11,7 @@ from ..targets.syntax import KernelText, parse_assembly
 from .directives import Header, directives_of
 from .encoding import decode, encode
 from .image import Image
-from .program import ENTRY, Kernel, check_bundle
+from .program import ENTRY, BundleChecker, Kernel
 
 _STARTS_AS_ASSEMBLY = re.compile(r"(?:\s|//[^\n]*+)*+(?:kernel\s|\.[a-z])")
 
@@ -41,7 +41,7 @@ def assemble(text: str, file: str = "<assembly>", chip: Chip | None = None, core
 
 
 def _check(kernel: KernelText, kernel_names: list[str], chip: Chip) -> None:
-    labels: list[str] = []
+    labels, checker = list[str](), BundleChecker(chip)
     for item, positions in kernel.items:
         if isinstance(item, Label):
             if item.name in labels:
@@ -51,7 +51,7 @@ def _check(kernel: KernelText, kernel_names: list[str], chip: Chip) -> None:
         if isinstance(item, Label):
             continue
         try:
-            check_bundle(item, chip)
+            checker.check(item)
         except Error as error:
             error.position = positions[0]
             raise

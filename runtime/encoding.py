@@ -10,14 +10,17 @@ from functools import cache
 from typing import Any
 
 from ..support.errors import Error
-from ..targets.instruction import Address, Instruction, Label, Operand, Register, check_form
-from ..targets.isa import OPCODES, SPACES
+from ..targets.instruction import Address, Instruction, Label, Operand, Register, are_well_formed, check_form
+from ..targets.isa import OPCODES, SPACES, Opcode
 from .program import Kernel
 
 _FILES = " mvsap"  # 0 is "no register"
 _SPACES = (None, *SPACES)
 _REGISTER, _IMMEDIATE, _WIDE_IMMEDIATE, _ADDRESS, _LABEL = range(5)
 _WIDEST_BUNDLE = 255
+_OPERANDS = [*map(struct.Struct, ("<BH", "<Bi", "<Bq", "<BBHHqq", "<BI"))]
+"""The layout of an operand with each tag."""
+_OPERAND_BYTES = [layout.size for layout in _OPERANDS]
 
 
 @cache
@@ -30,40 +33,53 @@ def _register(bits: int) -> Register | None:
     return Register(_FILES[bits >> 8], bits & 0xFF) if bits else None
 
 
+def _operand(tag: int, *fields: int) -> bytes:
+    return _OPERANDS[tag].pack(tag, *fields)
+
+
+class _Encodings(dict[Any, bytes]):
+    """The bytes of each operand, and of each opcode with its result and guard, made when first asked for."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, int] = {}
+
+    def number(self, name: str) -> int:
+        return self.names.setdefault(name, len(self.names))
+
+    def __missing__(self, part: Any) -> bytes:
+        self[part] = encoded = self._encoded(part)
+        return encoded
+
+    def _encoded(self, part: Any) -> bytes:
+        if type(part) is Address:
+            offset, base, index, scale, space, _ = part
+            return _operand(_ADDRESS, _SPACES.index(space), _register_bits(base), _register_bits(index), offset, scale)
+        if type(part) is tuple:
+            opcode, result, guard = part
+            return struct.pack("<IHH", self.number(opcode.name), _register_bits(result), _register_bits(guard))
+        if type(part) is Register:
+            return _operand(_REGISTER, _register_bits(part))
+        if type(part) is Label:
+            return _operand(_LABEL, self.number(part.name))
+        return _operand(_IMMEDIATE if -(1 << 31) <= part < 1 << 31 else _WIDE_IMMEDIATE, part)
+
+
 def encode(kernels: Sequence[Kernel]) -> bytes:
-    names: dict[str, int] = {}
-    code = bytearray()
-
-    def number(name: str) -> int:
-        return names.setdefault(name, len(names))
-
-    @cache
-    def operand_bytes(operand: Operand) -> bytes:
-        match operand:
-            case Register():
-                return struct.pack("<BH", _REGISTER, _register_bits(operand))
-            case Address(offset, base, index, scale, space):
-                registers = _register_bits(base), _register_bits(index)
-                return struct.pack("<BBHHqq", _ADDRESS, _SPACES.index(space), *registers, offset, scale)
-            case Label(name):
-                return struct.pack("<BI", _LABEL, number(name))
-        fits = -(1 << 31) <= operand < 1 << 31
-        return struct.pack("<Bi", _IMMEDIATE, operand) if fits else struct.pack("<Bq", _WIDE_IMMEDIATE, operand)
-
+    encodings, code = _Encodings(), bytearray()
     for kernel in kernels:
-        code += struct.pack("<II", number(kernel.name), len(kernel.items))
+        code += struct.pack("<II", encodings.number(kernel.name), len(kernel.items))
         for item in kernel.items:
             if isinstance(item, Label):
-                code += struct.pack("<BI", 0, number(item.name))
+                code += struct.pack("<BI", 0, encodings.number(item.name))
                 continue
             if len(item) > _WIDEST_BUNDLE:
                 raise Error(f"a bundle of '{kernel.name}' cannot be encoded: it may hold at most {_WIDEST_BUNDLE}")
             code.append(len(item))
             for instruction in item:
-                registers = _register_bits(instruction.result), _register_bits(instruction.guard)
-                code += struct.pack("<IHH", number(instruction.opcode.name), *registers)
-                code += b"".join(map(operand_bytes, instruction.operands))
-    table = " ".join(names).encode()
+                code += encodings[instruction.opcode, instruction.result, instruction.guard]
+                for operand in instruction.operands:
+                    code += encodings[operand]
+    table = " ".join(encodings.names).encode()
     return struct.pack("<I", len(table)) + table + code
 
 
@@ -72,6 +88,8 @@ class _Decoder:
         self.code, self.position = code, 0
         (length,) = self.take("<I")
         self.names: list[str] = self.take(f"{length}s")[0].decode().split(" ")
+        self.heads: dict[bytes, tuple[Opcode, Register | None, Register | None]] = {}
+        self.operands: dict[bytes, Operand | None] = {}
 
     def take(self, format: str) -> tuple[Any, ...]:
         values = struct.unpack_from(format, self.code, self.position)
@@ -80,30 +98,40 @@ class _Decoder:
 
     def kernel(self) -> Kernel:
         name, count = self.take("<II")
-        return Kernel(self.names[name], [self.item() for _ in range(count)])
+        kernel = Kernel(self.names[name], [self.item() for _ in range(count)])
+        if not are_well_formed(instructions := [i for bundle in kernel.bundles for i in bundle]):
+            for instruction in instructions:
+                check_form(instruction)
+        return kernel
 
     def item(self) -> Label | list[Instruction]:
-        (count,) = self.take("B")
-        return [self.instruction() for _ in range(count)] if count else Label(self.names[self.take("<I")[0]])
+        code, heads, known, at = self.code, self.heads, self.operands, self.position + 1
+        bundle = []
+        for _ in range(code[self.position]):
+            head = code[at : (at := at + 8)]
+            opcode, result, guard = heads.get(head) or heads.setdefault(head, self.head(head))
+            operands = []
+            for _ in opcode.operands:
+                encoded = code[at : (at := at + _OPERAND_BYTES[code[at]])]
+                if encoded not in known:
+                    known[encoded] = self.operand(encoded)
+                operands.append(known[encoded])
+            bundle.append(Instruction(opcode, tuple(operands), result, guard))
+        self.position = at
+        return bundle or Label(self.names[self.take("<I")[0]])
 
-    def instruction(self) -> Instruction:
-        name, result, guard = self.take("<IHH")
-        opcode = OPCODES[self.names[name]]
-        operands = tuple([self.operand() for _ in opcode.operands])
-        instruction = Instruction(opcode, operands, _register(result), _register(guard))
-        check_form(instruction)
-        return instruction
+    def head(self, encoded: bytes) -> tuple[Opcode, Register | None, Register | None]:
+        name, result, guard = struct.unpack("<IHH", encoded)
+        return OPCODES[self.names[name]], _register(result), _register(guard)
 
-    def operand(self) -> Operand | None:
-        (tag,) = self.take("B")
-        if tag == _REGISTER:
-            return _register(self.take("<H")[0])
+    def operand(self, encoded: bytes) -> Operand | None:
+        tag, *fields = _OPERANDS[encoded[0]].unpack(encoded)
         if tag == _ADDRESS:
-            space, base, index, offset, scale = self.take("<BHHqq")
+            space, base, index, offset, scale = fields
             return Address(offset, _register(base), _register(index), scale, _SPACES[space])
         if tag == _LABEL:
-            return Label(self.names[self.take("<I")[0]])
-        return self.take({_IMMEDIATE: "<i", _WIDE_IMMEDIATE: "<q"}[tag])[0]
+            return Label(self.names[fields[0]])
+        return _register(fields[0]) if tag == _REGISTER else fields[0]
 
 
 def decode(code: bytes) -> list[Kernel]:

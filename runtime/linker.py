@@ -14,7 +14,7 @@ from .image import Image, ImageBuffer
 from .lines import AUTHORED_LINES, as_metadata
 from .pod import Pod
 from .positions import INSTRUCTION_POSITIONS, TEXTS
-from .program import ENTRY, Kernel, check_bundle
+from .program import ENTRY, BundleChecker, Kernel
 from .seeds import SEEDED
 from .segments import Segment, segment_text
 
@@ -25,7 +25,8 @@ def link(module: ModuleOp, metadata: dict[str, Any]) -> Image:
     names = [code.symbol for code in codes]
     if names.count(ENTRY) != 1 or len(set(names)) != len(names):
         raise error_at(module, f"the module needs a tpu.code @{ENTRY}, and no two of one name")
-    kernels = [_kernel(code, target, set(names)) for code in codes]
+    checker, callable_names = BundleChecker(chip), set(names)
+    kernels = [_kernel(code, checker, callable_names) for code in codes]
     table = [op for op in module.ops if isinstance(op, tpu.BufferOp)]
     in_vmem = [op for op in table if op.storage.space == "vmem" and op.role == "temporary"]
     # Temporaries that share a place are one entry; the plan in the metadata tells them apart.
@@ -79,13 +80,13 @@ def _pod_metadata(module: ModuleOp, table: list[tpu.BufferOp]) -> dict[str, Any]
     return {"pod": pod.as_metadata(), "collectives": pods.get(module, pods.COLLECTIVES, 0)}
 
 
-def _kernel(code: tpu.CodeOp, target: tpu.Target, names: set[str]) -> Kernel:
+def _kernel(code: tpu.CodeOp, checker: BundleChecker, names: set[str]) -> Kernel:
     items: list[Any] = []
     for place, item in enumerate(code.items):
         if isinstance(item, tpu.Bundled):
             items.append(bundle := item.instructions)
             try:
-                check_bundle(bundle, target.chip)
+                checker.check(bundle)
                 if bundle[-1].opcode.name == "call" and bundle[-1].operands[0].name not in names:
                     raise Error(f"there is no kernel {bundle[-1].operands[0]}")
             except Error as error:

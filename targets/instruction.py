@@ -1,8 +1,10 @@
 """Instructions and their operands, and how they are written."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import total_ordering
+from itertools import chain, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,16 +12,41 @@ import numpy as np
 from ..support.errors import Error
 from ..support.shapes import F32, ceil_div
 from .chip import LANES, SUBLANES, Chip
-from .isa import OPERAND_KINDS, PACKED_OPS, Effect, Opcode
+from .isa import OPERAND_KINDS, PACKED_OPS, Opcode
 from .operand_types import PUSHED_TYPES, STREAMED_TYPES, matmul_rate, registers_per_push, streaming_rate, takes
 
+Pool = str
+"""The registers among which allocation chooses: a file, or the tiles of one matrix unit, as in `v` and `m.1`."""
 
-class Register(NamedTuple):
+
+@total_ordering
+class Register:
+    """An immutable register. Equal registers are one object, which makes them quick keys."""
+
+    __slots__ = ("_fields", "file", "mxu", "number", "pool", "virtual")
     file: str
     number: int
-    virtual: bool = False
-    mxu: int = 0
+    virtual: bool
+    mxu: int
     """The matrix unit that a virtual `m` register must belong to."""
+    pool: Pool
+
+    def __new__(cls, file: str, number: int, virtual: bool = False, mxu: int = 0) -> "Register":
+        if (register := _REGISTERS.get(fields := (file, number, virtual, mxu))) is None:
+            register = object.__new__(cls)
+            register.file, register.number, register.virtual, register.mxu = register._fields = fields
+            register.pool = f"{file}.{mxu}" if mxu else file
+            register = _REGISTERS.setdefault(fields, register)
+        return register
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Register, self._fields
+
+    def __lt__(self, other: "Register") -> bool:
+        return self._fields < other._fields
+
+    def __repr__(self) -> str:
+        return f"Register{self._fields}"
 
     def unit(self, chip: Chip) -> int:
         """The matrix unit that owns this `m` register."""
@@ -27,6 +54,9 @@ class Register(NamedTuple):
 
     def __str__(self) -> str:
         return f"{'%' * self.virtual}{self.file}{self.number}" + (f".{self.mxu}" if self.mxu else "")
+
+
+_REGISTERS: dict[tuple[str, int, bool, int], Register] = {}
 
 
 class Address(NamedTuple):
@@ -80,31 +110,46 @@ def wrap32(value: int) -> int:
     return (value + (1 << 31) & 0xFFFFFFFF) - (1 << 31)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, init=False)
 class Instruction:
     """A machine instruction, treated as immutable. Machine code is not SSA, so a register may be written often."""
 
     opcode: Opcode
-    operands: tuple[Any, ...] = ()
-    result: Register | None = None
-    guard: Register | None = None
+    operands: tuple[Any, ...]
+    result: Register | None
+    guard: Register | None
     """A predicate register; the instruction does nothing unless it holds."""
-    location: Any = field(default=None, compare=False, repr=False)
+    location: Any = field(compare=False, repr=False)
     """The location of the op that the instruction implements. Only reports read it, and text does not keep it."""
     reads: tuple[Register, ...] = field(init=False, compare=False)
 
-    def __post_init__(self) -> None:
-        reads: list[Register] = []
-        for operand in self.operands:
+    def __init__(
+        self,
+        opcode: Opcode,
+        operands: tuple[Any, ...] = (),
+        result: Register | None = None,
+        guard: Register | None = None,
+        location: Any = None,
+    ) -> None:
+        reads: tuple[Register, ...] = ()
+        for operand in operands:
             if type(operand) is Register:
-                reads.append(operand)
+                reads += (operand,)
             elif type(operand) is Address:
-                reads += filter(None, (operand.base, operand.index_register))
-        if self.guard:
-            reads.append(self.guard)
-        if self.result and (self.opcode.updates or self.guard):
-            reads.append(self.result)
-        self.reads = tuple(reads)
+                if operand.base:
+                    reads += (operand.base,)
+                if operand.index_register:
+                    reads += (operand.index_register,)
+        if guard:
+            reads += (guard,)
+        if result and (opcode.updates or guard):
+            reads += (result,)
+        self.opcode = opcode
+        self.operands = operands
+        self.result = result
+        self.guard = guard
+        self.location = location
+        self.reads = reads
 
     @property
     def registers(self) -> tuple[Register, ...]:
@@ -117,19 +162,37 @@ class Instruction:
 
     @property
     def falls_through(self) -> bool:
-        return self.opcode.effect is not Effect.BRANCH or self.guard is not None or self.opcode.name == "call"
+        return not self.opcode.is_branch or self.guard is not None or self.opcode.name == "call"
 
-    def renamed(self, rename: Callable[[Register], Register]) -> "Instruction":
+    def renamed(self, names: Mapping[Any, Register], deltas: Mapping[Any, int] | None = None) -> "Instruction":
+        """Replaces the registers that have new names. Addresses move as if their registers held `deltas` more."""
         operands: list[Operand] = []
+        reads: list[Register] = []
         for operand in self.operands:
             if type(operand) is Register:
-                operand = rename(operand)
+                reads.append(operand := names.get(operand, operand))
             elif type(operand) is Address:
                 offset, base, index, scale, space, within = operand
-                operand = Address(offset, base and rename(base), index and rename(index), scale, space, within)
+                if deltas:
+                    offset += deltas.get(base, 0) + deltas.get(index, 0) * scale
+                if base:
+                    reads.append(base := names.get(base, base))
+                if index:
+                    reads.append(index := names.get(index, index))
+                operand = tuple.__new__(Address, (offset, base, index, scale, space, within))
             operands.append(operand)
-        result, guard = self.result and rename(self.result), self.guard and rename(self.guard)
-        return Instruction(self.opcode, tuple(operands), result, guard, self.location)
+        opcode, result, guard = self.opcode, self.result and names.get(self.result, self.result), self.guard
+        if guard or opcode.updates:
+            return Instruction(opcode, tuple(operands), result, names.get(guard, guard), self.location)
+        # Most instructions are renamed at least once, and `__init__` would search the operands a second time.
+        new = object.__new__(Instruction)
+        new.opcode = opcode
+        new.operands = tuple(operands)
+        new.result = result
+        new.guard = None
+        new.location = self.location
+        new.reads = tuple(reads)
+        return new
 
     def mxu(self, chip: Chip) -> int:
         """The matrix unit of a matmul, a latch, a stream or an `mnext`."""
@@ -209,6 +272,22 @@ def check_form(instruction: Instruction) -> None:
         raise Error("a guard must be a predicate register")
 
 
+def are_well_formed(instructions: list[Instruction]) -> bool:
+    """Whether all would pass `check_form`. It looks at each distinct operand once."""
+    operands, kinds = [i.operands for i in instructions], [i.opcode.operands for i in instructions]
+    ends = {(i.opcode, i.result and i.result.file, i.guard) for i in instructions}
+    return (
+        [*map(len, operands)] == [*map(len, kinds)]
+        and all(file == opcode.result and (not guard or guard.file == "p") for opcode, file, guard in ends)
+        and all(starmap(_fits, set(zip(chain.from_iterable(operands), chain.from_iterable(kinds)))))
+    )
+
+
+def has_limits(opcode: Opcode) -> bool:
+    """Whether `check_for_chip` asks more of the opcode's instructions than that their registers exist."""
+    return opcode.name in PACKED_OPS or (not opcode.space and ("#" in opcode.operands or "m" in opcode.operands))
+
+
 def check_for_chip(instruction: Instruction, chip: Chip) -> None:
     """Raises unless the chip has the registers, rows and strides that the instruction names."""
     for register in instruction.registers:
@@ -221,7 +300,7 @@ def check_for_chip(instruction: Instruction, chip: Chip) -> None:
     if (taken != F32 and not takes(chip, taken)) or ((is_matmul or is_latch) and not matmul_rate(chip, name)):
         is_integer = name.split(".")[1][0] in "iu" and not chip.mxu_int8_rate
         raise Error(f"the matrix unit of {chip.name} " + ("takes no integers" if is_integer else f"has no '{name}'"))
-    if instruction.opcode.effect is Effect.FIFO:
+    if instruction.opcode.is_fifo:
         if chip.mxu_accumulators:
             raise Error(f"the matrix units of {chip.name} have accumulators, and no FIFO for '{name}'")
         if instruction.mxu(chip) not in range(chip.mxus):

@@ -3,7 +3,7 @@
 The `tpu` dialect, the assembler, the scheduler, the simulator and docs/isa.md all follow it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
@@ -38,7 +38,7 @@ class Effect(Enum):
     """The instruction ends a basic block."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Opcode:
     name: str
     operands: tuple[str, ...]
@@ -57,6 +57,21 @@ class Opcode:
     """Whether the result register is also read."""
     defaults: tuple[int, ...] = ()
     """Values of the last operands, which the assembly may leave out."""
+
+    # These follow from the rest. The passes ask for them so often that comparing enums would be slow.
+    is_pure: bool = field(init=False)
+    is_load: bool = field(init=False)
+    is_store: bool = field(init=False)
+    is_sync: bool = field(init=False)
+    is_fifo: bool = field(init=False)
+    is_branch: bool = field(init=False)
+    address_places: tuple[int, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        for effect in Effect:
+            flag = "is_pure" if effect is Effect.NONE else f"is_{effect.name.lower()}"
+            object.__setattr__(self, flag, self.effect is effect)
+        object.__setattr__(self, "address_places", tuple(n for n, kind in enumerate(self.operands) if "[]" in kind))
 
     def cycles_to_result(self, chip: Chip) -> int:
         return getattr(chip, self.latency)

@@ -17,8 +17,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...support.errors import Error
 from ...support.shapes import Shape
-from ...targets.instruction import Instruction, Label, check_form
-from ...targets.isa import OPCODES, Effect
+from ...targets.instruction import Instruction, Label, are_well_formed, check_form
+from ...targets.isa import OPCODES
 from ...targets.syntax import parse_instruction
 from ..operation import QuickOperation
 from ..xla.base import Field, Op, choice, flag, integer, integers, require, text
@@ -147,7 +147,7 @@ class BundleOp(Op, name="tpu.bundle", has_results=False):
     def infer(self) -> list[Shape]:
         require(isinstance(self.parent_op(), CodeOp), "must stand directly in tpu.code")
         require(self.body.ops and all(isinstance(op, InstructionOp) for op in self.body.ops), "must hold instructions")
-        require(all(i.opcode.effect is not Effect.BRANCH for i in self.instructions[:-1]), "must have its branch last")
+        require(all(not i.opcode.is_branch for i in self.instructions[:-1]), "must have its branch last")
         return []
 
 
@@ -185,7 +185,7 @@ def instructions_in(items: Iterable[Item]) -> list[Instruction]:
 def _verify_labels(items: Sequence[Item]) -> None:
     labels = [item.name for item in items if type(item) is Label]
     require(len(set(labels)) == len(labels), "defines a label twice")
-    missing = {i.target for i in instructions_in(items) if i.opcode.effect is Effect.BRANCH} - {None, *labels}
+    missing = {i.target for i in instructions_in(items) if i.opcode.is_branch} - {None, *labels}
     require(not missing, f"branches to @{min(map(str, missing), default='')}, which is no label of its own")
 
 
@@ -240,6 +240,7 @@ class CodeOp(_NamedOp, name="tpu.code"):
         self._regions = regions
         self.pending: Sequence[Item] | None = None
         """The items, while the body has no ops."""
+        self._found_sound: Sequence[Item] | None = None
 
     if not TYPE_CHECKING:
         regions = property(_made_regions, _set_regions)
@@ -258,15 +259,18 @@ class CodeOp(_NamedOp, name="tpu.code"):
             return False
         try:
             CodeOp.create(properties=self.properties, regions=[Region(Block())]).verify_()
+            if self.pending is self._found_sound:
+                return True
             _verify_labels(self.pending)
-            for instruction in instructions_in(self.pending):
-                check_form(instruction)
         except (VerifyException, Error):
             return False
+        instructions = instructions_in(self.pending)
         bundles = [item.instructions for item in self.pending if type(item) is Bundled]
-        has_early_branch = any(i.opcode.effect is Effect.BRANCH for bundle in bundles for i in bundle[:-1])
-        names = (item.name for item in self.pending if type(item) is Label)
-        return all(bundles) and not has_early_branch and all(map(_LABEL.fullmatch, names))
+        branches_last = not [i for bundle in bundles for i in bundle[:-1] if i.opcode.is_branch]
+        names = [item.name for item in self.pending if type(item) is Label]
+        if all(bundles) and branches_last and all(map(_LABEL.fullmatch, names)) and are_well_formed(instructions):
+            self._found_sound = self.pending
+        return self.pending is self._found_sound
 
     def infer(self) -> list[Shape]:
         require(len(self.vmem) == len(self.smem) == 2, "needs a start and an end in vmem and in smem")

@@ -86,7 +86,8 @@ def _constants(blocks: list[BasicBlock]) -> dict[Hashable, list[Register]]:
 
 
 def _form(instruction: Instruction, chip: Chip) -> Instruction:
-    return instruction.renamed(lambda r: Register(r.file, r.unit(chip) if r.file == "m" else 0))
+    blanks = {r: Register(r.file, r.unit(chip) if r.file == "m" else 0) for r in instruction.registers}
+    return instruction.renamed(blanks)
 
 
 def _paired(before: BasicBlock, after: BasicBlock, added: Sequence[bool], chip: Chip) -> list[_Step]:

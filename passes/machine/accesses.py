@@ -2,7 +2,6 @@
 
 from ...targets.chip import ROW_BYTES, SUBLANES
 from ...targets.instruction import Address, Instruction
-from ...targets.isa import Effect
 
 Region = tuple[str | None, tuple[int, int] | None]
 """A memory, and the range that an address promises to stay in."""
@@ -10,7 +9,7 @@ CELL_BYTES = {"vmem": ROW_BYTES, "smem": 4}
 
 
 def address_of(access: Instruction) -> Address:
-    return access.operands[access.opcode.effect is Effect.STORE]
+    return access.operands[access.opcode.is_store]
 
 
 def region_of(access: Instruction) -> Region:

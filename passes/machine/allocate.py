@@ -70,7 +70,7 @@ class _Allocator:
             colouring = self._colour()
         physical = colouring.assigned
         blocks = [
-            BasicBlock(block.label, [i.renamed(lambda r: physical.get(r, r)) for i in block.instructions], block.cycles)
+            BasicBlock(block.label, [i.renamed(physical) for i in block.instructions], block.cycles)
             for block in self.blocks
         ]
         if check:

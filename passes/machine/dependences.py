@@ -67,7 +67,7 @@ class DependenceGraph:
         """The edges that end at each instruction."""
         self._writer: dict[Register, int] = {}
         self._readers: dict[Register, list[int]] = defaultdict(list)
-        self._stored = {region_of(i) for i in instructions if i.opcode.effect is Effect.STORE}
+        self._stored = {region_of(i) for i in instructions if i.opcode.is_store}
         self._meets_a_store: dict[Region, bool] = {}
         self._groups: dict[Region, dict[Hashable, _AccessGroup]] = {}
         self._since_sync: list[int] = []
@@ -80,7 +80,7 @@ class DependenceGraph:
             else:
                 edges = self._through_memory(number, instruction) if effect is not Effect.NONE else []
             self.edges.append(edges + self._through_registers(number, instruction))
-        if instructions and instructions[-1].opcode.effect is Effect.BRANCH:
+        if instructions and instructions[-1].opcode.is_branch:
             followed = {edge.source for edges in self.edges for edge in edges}
             self.edges[-1] += [
                 Edge(number, 0, "control") for number in range(len(instructions) - 1) if number not in followed
@@ -130,15 +130,15 @@ class DependenceGraph:
 
     def _through_memory(self, number: int, instruction: Instruction) -> list[Edge]:
         opcode = instruction.opcode
-        if opcode.effect is Effect.BRANCH:
+        if opcode.is_branch:
             return []
         edges = [] if self._last_sync is None else [Edge(self._last_sync, 1, "memory")]
-        if opcode.effect is Effect.SYNC:
+        if opcode.is_sync:
             edges += [Edge(access, 1, "memory") for access in self._since_sync]
             self._groups, self._since_sync, self._last_sync = {}, [], number
             return edges
         self._since_sync.append(number)
-        region, is_store = region_of(instruction), opcode.effect is Effect.STORE
+        region, is_store = region_of(instruction), opcode.is_store
         if region not in self._meets_a_store:
             self._meets_a_store[region] = any(regions_meet(region, other) for other in self._stored)
         if not self._meets_a_store[region]:
@@ -158,7 +158,7 @@ class DependenceGraph:
         return edges + [Edge(source, self._is_store(source), "memory") for source in before]
 
     def _is_store(self, number: int) -> int:
-        return int(self.instructions[number].opcode.effect is Effect.STORE)
+        return int(self.instructions[number].opcode.is_store)
 
     def carried(self, pinned: Collection[Register], steps: Mapping[Register, int], furthest: int) -> list[CarriedEdge]:
         """The dependences between iterations, if the block is a loop's body with no synchronising instruction.

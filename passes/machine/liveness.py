@@ -25,17 +25,7 @@ class LiveRegisters(NamedTuple):
 
 
 def liveness(blocks: list[BasicBlock]) -> LiveRegisters:
-    entering: list[set[Register]] = []
-    written: list[set[Register]] = []
-    for block in blocks:
-        live, defined = set[Register](), set[Register]()
-        for instruction in reversed(block.instructions):
-            if result := instruction.result:
-                live.discard(result)
-                defined.add(result)
-            live.update(instruction.reads)
-        entering.append(live)
-        written.append(defined)
+    entering = [set(block.inputs) for block in blocks]
     following, leaving = successors(blocks), [set[Register]() for _ in blocks]
     changed = True
     while changed:
@@ -44,7 +34,7 @@ def liveness(blocks: list[BasicBlock]) -> LiveRegisters:
             live = set[Register]().union(*(entering[other] for other in following[number]))
             if len(live) != len(leaving[number]):
                 leaving[number], changed = live, True
-                entering[number] |= live - written[number]
+                entering[number].update(live.difference(blocks[number].writes))
     return LiveRegisters(entering, leaving)
 
 

@@ -60,7 +60,7 @@ def _with_copies(loop: LoopBody, schedule: ModuloSchedule, names: Names, chip: C
         private.add(second := names.like(register))
         for number, instruction in enumerate(code):
             if times[number] > start + interval and register in instruction.reads:
-                code[number] = instruction.renamed(lambda r, old=register, new=second: new if r == old else r)
+                code[number] = instruction.renamed({register: second})
         code.append(make(f"{register.file}mov", register, into=second))
         times.append(time)
         lifetimes[register], lifetimes[second] = (start, start + interval), (time, end)
@@ -101,7 +101,7 @@ class _Expansion:
         for register in instruction.registers:
             if register not in known:
                 known[register] = self._name(register, iteration) if register in self.spans else register
-        return shifted(instruction, self.loop.iteration(iteration - counted)).renamed(known.__getitem__)
+        return shifted(instruction, self.loop.iteration(iteration - counted)).renamed(known)
 
     def _steps(self, steps: range, iterations: int, counted: int = 0) -> Iterator[Instruction]:
         for step in steps:

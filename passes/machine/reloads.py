@@ -5,7 +5,6 @@ from collections import Counter
 from ...analysis.basic_blocks import Names
 from ...targets.chip import Chip
 from ...targets.instruction import Instruction, Register
-from ...targets.isa import Effect
 from .accesses import may_overlap
 from .loops import LoopBody
 from .timing import long_latency
@@ -33,14 +32,14 @@ def with_reloads(loop: LoopBody, names: Names, chip: Chip) -> LoopBody | None:
                 for step in recipe:
                     if step.result and (step.result, level) not in copies:
                         copies[step.result, level] = names.like(step.result)
-                        code.append(step.renamed(lambda r: copies.get((r, level), r)))
+                        code.append(step.renamed({r: copies.get((r, level), r) for r in step.registers}))
         return copies.get((register, level), register)
 
     for instruction, level in zip(loop.instructions, _levels(loop.instructions, chip)):
         opcode, result, reads = instruction.opcode, instruction.result, instruction.reads
         renaming = {register: again(register, level) for register in reads}
-        code.append(instruction.renamed(lambda r, renaming=renaming: renaming.get(r, r)))
-        if opcode.effect is Effect.STORE:
+        code.append(instruction.renamed(renaming))
+        if opcode.is_store:
             stores.append(instruction)
         elif result and not instruction.guard and all(map(is_steady, (result, *reads))):
             made_at[result] = level

@@ -8,7 +8,6 @@ from ...analysis.basic_blocks import BasicBlock, Names
 from ...support.shapes import round_up
 from ...targets.chip import ROW_BYTES, Chip
 from ...targets.instruction import Instruction, Register
-from ...targets.isa import Effect
 from . import spill
 from .liveness import LiveRegisters
 from .loops import Loop
@@ -37,7 +36,7 @@ class Splitter:
             for block in blocks
             for i in block.instructions
             if i.result and i.result.file != "m" and writes[i.result] == 1 and not i.reads
-            if i.opcode.effect is Effect.NONE
+            if i.opcode.is_pure
         }
         """The constants, which are recomputed rather than stored."""
         self.pieces: dict[Register, tuple[Register, int, int]] = {}
@@ -69,7 +68,7 @@ class Splitter:
             marked = [(new, True) for new in after.get(-1, ())]
             for place, instruction in enumerate(block.instructions):
                 if names := renamed.get(place):
-                    instruction = instruction.renamed(lambda register, names=names: names.get(register, register))
+                    instruction = instruction.renamed(names)
                 marked += [(new, True) for new in before.get(place, ())]
                 marked += [(instruction, False), *((new, True) for new in after.get(place, ()))]
             marked += [(new, True) for new in before.get(len(block.instructions), ())]
@@ -150,5 +149,5 @@ class Splitter:
 
     def _store(self, register: Register, piece: Register) -> list[Instruction]:
         code = spill.store(piece, self.slots[register], self.chip, self.names.register)
-        self.stores += sum(instruction.opcode.effect is Effect.STORE for instruction in code)
+        self.stores += sum(instruction.opcode.is_store for instruction in code)
         return code

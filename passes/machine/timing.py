@@ -69,7 +69,7 @@ class IssueTimeline:
             if ready.get(register, 0) > time:
                 time = ready[register]
         if instruction.opcode.unit and (free_at := self._units.get(unit_of(instruction, self.chip))):
-            time = max(time, min(free_at) - self.chip.mxu_queue_cycles * (instruction.opcode.effect is Effect.FIFO))
+            time = max(time, min(free_at) - self.chip.mxu_queue_cycles * (instruction.opcode.is_fifo))
         return time
 
     def record(self, instruction: Instruction, time: int, latency: int, hold: int) -> None:
@@ -93,11 +93,11 @@ class IssueTimeline:
             if other.result and (other.result == instruction.result or other.result in instruction.reads):
                 if not (opcode.name.startswith("mpush") and other.opcode.name.startswith("mpush")):
                     return False
-            elif opcode.effect is Effect.BRANCH or Effect.NONE in (opcode.effect, other.opcode.effect):
+            elif opcode.is_branch or Effect.NONE in (opcode.effect, other.opcode.effect):
                 continue
             if Effect.SYNC in (opcode.effect, other.opcode.effect):
                 return False
-            if other.opcode.effect is Effect.STORE and opcode.space and may_overlap(other, instruction):
+            if other.opcode.is_store and opcode.space and may_overlap(other, instruction):
                 return False
         return free > 0
 

@@ -11,7 +11,6 @@ from itertools import accumulate, pairwise
 from ...analysis.basic_blocks import BasicBlock, Names, make
 from ...targets.chip import Chip
 from ...targets.instruction import Instruction, Label, Register
-from ...targets.isa import Effect
 from .branches import chance_taken, opposite
 from .dependences import DependenceGraph, Edge
 from .list_scheduling import issue_order, list_schedule
@@ -103,12 +102,12 @@ class Tracer:
         for number, instruction in enumerate(code):
             edges = graph.edges[number]
             edges += [Edge(edge.source, 1, "control") for edge in edges if edge.source in exits]
-            if instruction.opcode.effect is Effect.BRANCH:
+            if instruction.opcode.is_branch:
                 joined = max((join for join in joins if join <= number), default=0)
                 edges += [Edge(source, 1, "control") for source in (*range(joined), *exits[-1:])]
                 exits.append(number)
                 continue
-            is_pure = instruction.opcode.effect is Effect.NONE
+            is_pure = instruction.opcode.is_pure
             barring = [n for n in exits if not is_pure or instruction.result in self.entering[code[n].target]]
             edges += [Edge(source, 1, "control") for source in barring[-1:]]
         return graph
@@ -190,7 +189,7 @@ def _cut(first: str | None, issued: list[tuple[int, Instruction]], labels: list[
     for cycle, instruction in issued:
         while labels and labels[0][0] <= cycle:
             parts.append((labels.pop(0)[1], []))
-        if parts[-1][1] and parts[-1][1][-1][1].opcode.effect is Effect.BRANCH:
+        if parts[-1][1] and parts[-1][1][-1][1].opcode.is_branch:
             parts.append((None, []))
         parts[-1][1].append((cycle, instruction))
     parts += [(label, []) for _, label in labels]

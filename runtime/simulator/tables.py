@@ -13,7 +13,7 @@ from ...targets.instruction import Address, Instruction, Label, Register, arm_en
 from ...targets.isa import SLOTS, SPACES, Effect
 from ...targets.operand_types import STREAMED_TYPES, registers_per_push
 from ..assembler import bundle_text
-from ..program import ENTRY, Kernel, Trap, check_bundle
+from ..program import ENTRY, BundleChecker, Kernel, Trap
 from . import engine
 
 UNITS = ("eup", "xlu", "mxu")
@@ -109,12 +109,12 @@ def build_tables(kernels: list[Kernel], chip: Chip) -> Tables:
         raise Trap(f"there is no kernel '{ENTRY}' to start in")
 
     rows, operands, reads, instructions, places = [], [], [], [], []
-    calls = 0
+    calls, checker = 0, BundleChecker(chip)
     for kernel in kernels:
         communicates = kernel.communicates
         for number, bundle in enumerate(kernel.bundles):
             try:
-                check_bundle(bundle, chip)
+                checker.check(bundle)
             except Trap as trap:
                 raise Trap(
                     trap.message, notes=[f"bundle {number} of '{kernel.name}' is {bundle_text(bundle)}"]

@@ -9,11 +9,12 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ....analysis.basic_blocks import BasicBlock, codes_of, read_blocks, tidied, write_blocks
+from ....analysis.basic_blocks import BasicBlock, codes_of, read_blocks, split_blocks, tidied, write_blocks
 from ....dialects import tpu
 from ....dialects.locations import blaming
 from ....support.wording import count_text, list_text
 from ....targets.chip import Chip
+from ....targets.instruction import Label
 from ... import remarks
 from ...checkers.behaviour import check_behaviour
 from ..list_scheduling import list_schedule
@@ -36,7 +37,7 @@ class MachinePass(ModulePass):
                 continue
             if new is None:
                 raise TypeError("improve must give the list of blocks, even if it changes none")
-            new = tidied(new, old)
+            new = tidied([part for block in new for part in _split(block)], old)
             if self.check:
                 with blaming(code, f"{self.name} has broken @{code.symbol}: "):
                     check_behaviour(old, new, chip)
@@ -44,6 +45,13 @@ class MachinePass(ModulePass):
             if any(saved := [round(before - after) for before, after in costs]):
                 remarks.remark(code, "applied", f"@{code.symbol}: each launch {_changes(saved)}")
             write_blocks(code, new)
+
+
+def _split(block: BasicBlock) -> list[BasicBlock]:
+    """Ends the block at each branch, in case a user's pass has put one inside."""
+    if sum(count for opcode, count in block.opcodes.items() if opcode.is_branch) == (block.branch is not None):
+        return [block]
+    return split_blocks([Label(block.label), *block.instructions] if block.label else block.instructions)
 
 
 def _changes(saved: list[int]) -> str:

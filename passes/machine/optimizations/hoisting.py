@@ -38,8 +38,8 @@ class HoistInstructions(MachinePass):
 def _invariants(body: list[Instruction]) -> list[int]:
     """Finds the loop-invariant instructions. Loads count too, as the body runs at least once."""
     writes = Counter(instruction.result for instruction in body)
-    stored = {region_of(i) for i in body if i.opcode.effect is Effect.STORE}
-    has_sync = any(instruction.opcode.effect is Effect.SYNC for instruction in body)
+    stored = {region_of(i) for i in body if i.opcode.is_store}
+    has_sync = any(instruction.opcode.is_sync for instruction in body)
     varying, read, places = set(writes), set[Register](), []
     for place, instruction in enumerate(body):
         read.update(instruction.reads)

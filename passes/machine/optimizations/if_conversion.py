@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from ....analysis.basic_blocks import BasicBlock, Names, make, make_copy, tidied
 from ....targets.chip import Chip
 from ....targets.instruction import Instruction, Register
-from ....targets.isa import Effect
 from ..liveness import liveness
 from ..timing import resource_bounds
 from .base import MachinePass
@@ -73,7 +72,7 @@ def _guarded(arm: list[Instruction], condition: Register, needed: set[Register],
     both: dict[Register, Register] = {}
     for instruction in arm:
         opcode, result, guard = instruction.opcode, instruction.result, instruction.guard
-        if result and result not in needed and opcode.effect is Effect.NONE:
+        if result and result not in needed and opcode.is_pure:
             yield instruction
         else:
             if guard and guard not in both:

@@ -7,7 +7,6 @@ from ....analysis.basic_blocks import BasicBlock, make, make_copy
 from ....analysis.scalars import evaluate
 from ....targets.chip import Chip
 from ....targets.instruction import Address, Instruction, Register, wrap32
-from ....targets.isa import Effect
 from ..branches import opposite
 from .base import MachinePass
 
@@ -55,7 +54,7 @@ class Peephole(MachinePass):
 
 def _is_fact(instruction: Instruction) -> bool:
     opcode = instruction.opcode
-    return opcode.effect is Effect.NONE and (opcode.slot == "scalar" or opcode.name == "vmov")
+    return opcode.is_pure and (opcode.slot == "scalar" or opcode.name == "vmov")
 
 
 def _coalesced(code: list[Instruction], single: set[Register], reads: Counter[Register]) -> list[Instruction]:

@@ -111,7 +111,7 @@ def _unroll(body: LoopBody, trips: int, factor: int, after: set[Register], names
     def iterations(count: int) -> Iterator[Instruction]:
         for number in range(count):
             own, ahead = {register: names.like(register) for register in sorted(body.private)}, body.iteration(number)
-            yield from (shifted(i, ahead).renamed(lambda r, own=own: own.get(r, r)) for i in body.instructions)
+            yield from (shifted(i, ahead).renamed(own) for i in body.instructions)
 
     if factor >= trips:
         last = [i for i in body.stepping(trips) if i.result and (i.result in after or not i.result.virtual)]
