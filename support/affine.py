@@ -1,15 +1,21 @@
 """Integer expressions of the form `constant + sum(coefficient * variable)`."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from operator import mul
 from typing import Any, NamedTuple
+
+Terms = tuple[tuple[Any, int], ...]
+_new: Any = tuple.__new__
+"""Makes a named tuple in a third of the time that its constructor takes."""
 
 
 class Affine(NamedTuple):
     """An affine expression. Its variables are names in window offsets, and scalar registers in the code generator."""
 
     constant: int = 0
-    terms: tuple[tuple[Any, int], ...] = ()
+    terms: Terms = ()
     """Pairs of a variable and its coefficient, sorted and without zeros so that equal expressions compare equal."""
 
     @staticmethod
@@ -17,32 +23,43 @@ class Affine(NamedTuple):
         return Affine(0, ((variable, 1),))
 
     def __add__(self, other: "Affine | int") -> "Affine":  # pyright: ignore[reportIncompatibleMethodOverride]
-        if isinstance(other, int):
-            return Affine(self.constant + other, self.terms)
-        if not (self.terms and other.terms):
-            return Affine(self.constant + other.constant, self.terms or other.terms)
-        sums = dict(self.terms)
-        for variable, coefficient in other.terms:
-            sums[variable] = sums.get(variable, 0) + coefficient
-        return Affine(self.constant + other.constant, tuple(sorted(term for term in sums.items() if term[1])))
+        constant, terms = self
+        if not isinstance(other, Affine):
+            return _new(Affine, (constant + other, terms))
+        more, others = other
+        return _new(
+            Affine, (constant + more, _combined((terms, others), (1, 1)) if terms and others else terms or others)
+        )
 
     def __mul__(self, factor: int) -> "Affine":  # pyright: ignore[reportIncompatibleMethodOverride]
-        if factor in (0, 1):
-            return self if factor else Affine()
-        return Affine(self.constant * factor, tuple([(v, c * factor) for v, c in self.terms]))
+        constant, terms = self
+        return self if factor == 1 else _new(Affine, (constant * factor, terms and _combined((terms,), (factor,))))
 
     def __sub__(self, other: "Affine | int") -> "Affine":
-        return self + other * -1
+        constant, terms = self
+        if not isinstance(other, Affine):
+            return _new(Affine, (constant - other, terms))
+        less, others = other
+        return _new(Affine, (constant - less, _combined((terms, others), (1, -1)) if others else terms))
+
+    def __floordiv__(self, n: int) -> "Affine":
+        """Divides and rounds down. The expression must vary by multiples of `n`."""
+        return _new(Affine, (self.constant // n, _divided(self.terms, n)))
+
+    @staticmethod
+    def weighted_sum(values: Iterable["Affine"], factors: tuple[int, ...]) -> "Affine":
+        constants, terms = zip(*values)
+        return _new(Affine, (sum(map(mul, constants, factors)), _combined(terms, factors)))
 
     @property
     def variables(self) -> list[Any]:
         return [variable for variable, _ in self.terms]
 
     def varies_by_multiples_of(self, n: int) -> bool:
-        return all(coefficient % n == 0 for _, coefficient in self.terms)
+        return _common_factor(self.terms) % n == 0
 
     def is_multiple_of(self, n: int) -> bool:
-        return self.constant % n == 0 and self.varies_by_multiples_of(n)
+        return self.constant % n == 0 and _common_factor(self.terms) % n == 0
 
     def bounds(self, range_of: Callable[[Any], tuple[float, float]]) -> tuple[float, float]:
         """The least and the greatest value, given those of each variable."""
@@ -54,7 +71,10 @@ class Affine(NamedTuple):
         return low, high
 
     def substitute(self, values: Mapping[Any, "Affine"]) -> "Affine":
-        return sum((values[v] * c for v, c in self.terms), Affine(self.constant))
+        constant, terms = self
+        if len(terms) == 1 and not constant:
+            return values[terms[0][0]] * terms[0][1]
+        return sum((values[v] * c for v, c in terms), Affine(constant))
 
     def evaluate(self, values: Mapping[Any, int]) -> int:
         return self.constant + sum(values[v] * c for v, c in self.terms)
@@ -66,4 +86,25 @@ class Affine(NamedTuple):
         return " + ".join(parts).replace("+ -", "- ")
 
 
+# The expressions of unrolled code mostly differ only in their constants, so work on terms is remembered.
+@lru_cache(1 << 12)
+def _combined(parts: tuple[Terms, ...], factors: tuple[int, ...]) -> Terms:
+    sums: dict[Any, int] = {}
+    for terms, factor in zip(parts, factors):
+        for variable, coefficient in terms:
+            sums[variable] = sums.get(variable, 0) + coefficient * factor
+    return tuple(sorted(term for term in sums.items() if term[1]))
+
+
+@lru_cache(1 << 12)
+def _divided(terms: Terms, n: int) -> Terms:
+    return tuple((variable, coefficient // n) for variable, coefficient in terms)
+
+
+@lru_cache(1 << 12)
+def _common_factor(terms: Terms) -> int:
+    return math.gcd(*(coefficient for _, coefficient in terms))
+
+
+ZERO = Affine()
 UNBOUNDED = (-math.inf, math.inf)

@@ -50,6 +50,7 @@ DTYPES: dict[str, DType] = {
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _KINDS = {dtype: "f" if name in _FLOATS else "b" if dtype == BOOL else name[0] for name, dtype in DTYPES.items()}
 _WIDTHS = {dtype: 8 * dtype.itemsize for dtype in DTYPES.values()} | {I2: 2, U2: 2, I4: 4, U4: 4, F4: 4}
+_BYTE_TYPES = {I2: I8, I4: I8, U2: U8, U4: U8}
 
 
 def as_dtype(dtype: Any) -> DType:
@@ -93,7 +94,7 @@ def signed_like(dtype: DType) -> DType:
 
 def byte_type(dtype: DType) -> DType:
     """Returns the 8-bit type for an integer of less than a byte, and any other type as it is."""
-    return {I2: I8, I4: I8, U2: U8, U4: U8}.get(dtype, dtype)
+    return _BYTE_TYPES.get(dtype, dtype)
 
 
 def converted(array: Array, dtype: DType) -> Array:

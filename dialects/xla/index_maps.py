@@ -43,7 +43,11 @@ class Indexing(NamedTuple):
 
     def dim_of(self, number: int | None, operand: int) -> int | None:
         """The dimension of the operand whose index the loop takes part in."""
-        return next((d for d, index in enumerate(self.maps[operand]) if number in index.variables), None)
+        for d, index in enumerate(self.maps[operand]):
+            for variable, _ in index.terms:
+                if variable == number:
+                    return d
+        return None
 
     def slides(self, number: int) -> bool:
         """Whether the loop is part of a sliding window, rather than an index all by itself."""

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 from ...analysis.vmem import padded_rows, widest
-from ...support.affine import Affine
+from ...support.affine import ZERO, Affine
 from ...support.shapes import BF16, BOOL, DType, Shape, bit_width, ceil_div, dtype_name, kind, round_up
 from ...targets.chip import LANES, ROW_BYTES, SUBLANES
 from ...targets.instruction import Address, Register
 from ...targets.layout import Stride, rows_per_word, tile_rows
 from .emitter import Emitter, Word
 
-_ZERO = Affine()
+_new: Any = tuple.__new__
+"""Makes a named tuple in a third of the time that its constructor takes."""
 ALL_LANES = (0, LANES)
 
 
@@ -42,15 +44,20 @@ class Spot(NamedTuple):
         lanes: tuple[int, int] = ALL_LANES,
     ) -> "Spot":
         """Makes a spot, without spreading any dimension of size 1 over the register."""
-        sublane, lane = (None if d is None or dims[d] == 1 else d for d in (sublane, lane))
-        start = tuple([index[d] if n > 1 else _ZERO for d, n in enumerate(dims)])
-        return Spot(start, sublane, lane, 1 if sublane is None else step, ALL_LANES if lane is None else lanes)
+        if sublane is None or dims[sublane] == 1:
+            sublane, step = None, 1
+        if lane is None or dims[lane] == 1:
+            lane, lanes = None, ALL_LANES
+        start = tuple([index[d] if n > 1 else ZERO for d, n in enumerate(dims)])
+        return _new(Spot, (start, sublane, lane, step, lanes))
 
     def within(self, dims: Sequence[int]) -> "Spot":
         return Spot.of(dims, *self)
 
     def at(self, dim: int, start: Affine) -> "Spot":
-        return self._replace(start=(*self.start[:dim], start, *self.start[dim + 1 :]))
+        starts = [*self.start]
+        starts[dim] = start
+        return _new(Spot, (tuple(starts), *self[1:]))
 
     def moved(self, dim: int | None, by: int) -> "Spot":
         return self if dim is None or not by else self.at(dim, self.start[dim] + by)
@@ -75,6 +82,7 @@ def unrounded(e: Emitter, word: Word) -> Word:
     return pack.operands[0] if pack and pack.opcode.name == "vpack.bf16" and len(set(pack.operands)) == 1 else word
 
 
+@cache
 def _unpacker(dtype: DType) -> str:
     return f"vunpack.{'u8' if dtype == BOOL else dtype_name(dtype).replace('ui', 'u')}"
 
@@ -145,7 +153,7 @@ class VmemArray:
     def by_panels(base: Affine, within: tuple[int, int], shape: Shape, packed: bool) -> "VmemArray":
         """A block in which each panel holds all the rows, so that a view can merge outer dimensions with the rows."""
         if shape.rank < 2:
-            return replace(VmemArray.block(0, shape, False, _ZERO, 1), base=base, within=within)
+            return replace(VmemArray.block(0, shape, False, ZERO, 1), base=base, within=within)
         *major, rows, columns = shape.dims
         per_word, rows = rows_per_word(shape) if packed else 1, round_up(rows, tile_rows(shape))
         down = Stride(((per_word, 4 // per_word),) if per_word > 1 else (), ROW_BYTES)
@@ -189,34 +197,42 @@ class VmemArray:
 
     def _access(self, e: Emitter, spot: Spot) -> tuple[Address, int, Word]:
         """The address, stride and sublane count. `spot` counts packed rows in words."""
-        offset = self.base
-        for d, (index, stride) in enumerate(zip(spot.start, self.strides)):
-            if index != _ZERO:
-                offset += (e.divmod(index, LANES)[0] if d == self.lane else index) * stride.outer
-        address = e.address(offset, within=self.within)
-        if (d := spot.sublane) is None:
+        start, d, _, step, _ = spot
+        if self.lane is not None:
+            start = (*start[: self.lane], e.quotient(start[self.lane], LANES), *start[self.lane + 1 :])
+        address = e.address(Affine.weighted_sum((self.base, *start), self._factors), within=self.within)
+        if d is None:
             return address, 0, SUBLANES
-        left = spot.start[d] * -1 + self.limits[d] // (self.packed if d == self.row else 1)
-        enough = e.bounds(left)[0] > (SUBLANES - 1) * spot.step
-        count = SUBLANES if enough else e.word(e.ceil_div(left, spot.step))
-        return address, self.strides[d].outer // ROW_BYTES * spot.step, count
+        first, limit = spot.start[d], self.limits[d] // (self.packed if d == self.row else 1)
+        enough = limit - e.bounds(first)[1] > (SUBLANES - 1) * step
+        count = SUBLANES if enough else e.word(e.ceil_div(first * -1 + limit, step))
+        return address, self.strides[d].outer // ROW_BYTES * step, count
+
+    @cached_property
+    def _factors(self) -> tuple[int, ...]:
+        """The bytes that the base and each index count for."""
+        return 1, *(stride.outer for stride in self.strides)
 
     def load(self, e: Emitter, spot: Spot) -> Register:
         dtype, row = self.shape.dtype, self.row
         if self.packed > 1 and row is not None and spot.sublane == row:
             first, whole = spot.start[row], SUBLANES * self.packed
             part = first.constant % whole // SUBLANES if first.varies_by_multiples_of(whole) else 0
-            words = e.pure("vld", *self._access(e, self._in_words(e, spot.moved(row, -part * SUBLANES))[0]))
-            value = e.pure(_unpacker(dtype), words, part)
+            value = e.pure(_unpacker(dtype), self.load_words(e, spot.moved(row, -part * SUBLANES)), part)
         else:
             in_words, place = self._in_words(e, spot)
             value = e.pure("vld", *self._access(e, in_words))
-            if place != _ZERO:
+            if place != ZERO:
                 value = e.pure("vshr", value, e.word(place * bit_width(dtype)))
             value = value if bit_width(dtype) == 32 else extend(e, value, dtype)
         if self.crossing:
             return e.pure(self.crossing, value)
         return value if self.lane is not None or self.replicated else e.pure("vperm", value, 0)
+
+    def load_words(self, e: Emitter, spot: Spot) -> Register:
+        """Loads packed rows as they lie. The spot starts a word."""
+        assert self.row is not None
+        return e.pure("vld", *self._access(e, spot.at(self.row, e.quotient(spot.start[self.row], self.packed))))
 
     def reload(self, e: Emitter, spot: Spot) -> Register:
         """Loads whole words right here, for an array that changes while it is read."""
@@ -225,7 +241,7 @@ class VmemArray:
     def _in_words(self, e: Emitter, spot: Spot) -> tuple[Spot, Affine]:
         """Returns the spot with packed rows counted in words, and the element's place in its word."""
         if self.packed == 1 or self.row is None:
-            return spot, _ZERO
+            return spot, ZERO
         word, place = e.divmod(spot.start[self.row], self.packed)
         return spot.at(self.row, word), place
 

@@ -1,7 +1,7 @@
 """Lowers a kernel's body on demand: `evaluate` gives one register's worth of any value."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any
@@ -24,13 +24,14 @@ from ...targets.instruction import Label, Register
 from ...targets.layout import rows_per_word
 from .arena import Arena
 from .arrays import ALL_LANES, SCALAR, Spot, VmemArray, widest_but
-from .elementwise import immediate, integer, lower_elementwise
+from .elementwise import integer, lower_elementwise, splat_word
 from .emitter import Emitter, Word, as_affine
-from .lanes import clamped, from_panels
+from .lanes import clamped, from_panels, is_one_panel
 from .local_memory import Semaphores, block_array, forget
 from .movement import MOVEMENTS
 from .packed_rows import on_packed_rows
 from .refs import RefView
+from .relabelling import relabelled
 from .relayouts import transposed, unpacked
 from .statements import STATEMENTS, loaded, view_made_by
 from .stores import fill_together, store_part
@@ -43,6 +44,7 @@ _TAKE_PACKED_BYTES = (xla.DotOp, xla.DecodeOp, xla.UnpackOp)
 _INDEX_ARITHMETIC = (xla.AddOp, xla.SubtractOp, xla.MultiplyOp, xla.MinimumOp, xla.MaximumOp)
 _OWN_NUMBERS: dict[type[Operation], str] = {tpu.CoreIndexOp: "coreid", xla.ChipIdOp: "chipid"}
 _UNTIL_A_BREAK = (1 << 31) - 1
+_HERE = nullcontext()
 
 PRIMITIVES: dict[type[Operation], Callable[["Body", Any, int | None], list[VmemArray]]] = {}
 """The function for each op that is a stage of its own. It computes into VMEM, given the wanted lane dimension."""
@@ -303,15 +305,28 @@ class Body:
             raise error_at(self.kernel, "a kernel's body can use an array only through a window or xla.take")
         if spot.lanes != ALL_LANES and spot.is_aligned and type(op) not in MOVEMENTS:
             spot = spot._replace(lanes=ALL_LANES)
-        if (word := self.e.recall((value, spot))) is None:
-            if value in self.arrays or (self.stages.is_stage(op) and op not in self.inlined):
+        if (word := self.e.recall(key := (value, spot))) is None:
+            if value in self.arrays or (self.e.fact(self.stages.is_stage, op) and op not in self.inlined):
                 word = self.load(value, spot)
             elif isinstance(op, xla.ElementwiseOp) and not spot.is_aligned and not self._moves_anyway(op):
                 word = from_panels(self.e, spot, op.shape.dims, partial(self.evaluate, value))
             else:
                 word = self.compute(op, spot)
-            self.e.remember((value, spot), word)
+            self.e.remember(key, word)
         return word
+
+    def packed_rows(self, value: SSAValue, spot: Spot) -> Register | None:
+        """Loads the 16 or 32 rows from the spot on at once, if they lie packed in VMEM and start a word there."""
+        while not self.holds(value):
+            if not isinstance(op := value.owner, xla.ShapingOp) or (inner := relabelled(self.e, op, spot)) is None:
+                return None
+            value, spot = op.operand, inner
+        for array in self.arrays[value]:
+            is_packed = array.packed > 1 and array.row == spot.sublane and array.can_load(spot)
+            if is_packed and is_one_panel(self.e, spot, array.shape.dims):
+                with self._reading(value):
+                    return array.load_words(self.e, spot)
+        return None
 
     def _moves_anyway(self, op: xla.Op) -> bool:
         """Whether the op's inputs are slices and the like, whose own rotations can absorb a rotation of its result."""
@@ -332,8 +347,11 @@ class Body:
             with self.e.located(op.location):
                 words = [self.evaluate(operand, spot) for operand in op.operands]
                 return on_packed_rows(self, op, spot, words) or lower_elementwise(self.e, op, words)
+        if move := MOVEMENTS.get(type(op)):
+            with self.e.located(op.location):
+                return move(self, op, spot)
         if xla.is_splat(op):
-            return immediate(op.literal.elements[0])
+            return self.e.fact(splat_word, op)
         if isinstance(op, xla.IotaOp) and op.shape.dtype == register_type(op.shape.dtype) and op.shape.kind == "i":
             return self.positions(spot, op.dim)
         if isinstance(op, tpu.MultipleOp):
@@ -342,10 +360,7 @@ class Body:
             return loaded(self, op)
         if type(op) in _OWN_NUMBERS:
             return self.e.pure(_OWN_NUMBERS[type(op)])
-        if type(op) not in MOVEMENTS:
-            raise error_at(op, f"this '{op.name}' cannot be lowered inside a kernel", "tiling turns it into windows")
-        with self.e.located(op.location):
-            return MOVEMENTS[type(op)](self, op, spot)
+        raise error_at(op, f"this '{op.name}' cannot be lowered inside a kernel", "tiling turns it into windows")
 
     def positions(self, spot: Spot, dim: int) -> Word:
         e, first = self.e, self.e.word(spot.start[dim])
@@ -396,7 +411,20 @@ class Body:
 
     def load(self, key: Key, spot: Spot) -> Word:
         """Loads a register from VMEM, after computing the value or copying it to a fitting layout if need be."""
-        value = key if isinstance(key, SSAValue) else key[0]
+        value, copies = key[0] if isinstance(key, tuple) else key, self.arrays.get(key, ())
+        array = copies[0] if len(copies) == 1 and copies[0].can_load(spot) else self._copy_for(key, value, spot)
+        if self.beside_matmuls and array.lane is None and not array.replicated:
+            with self.stage(value, lasting=True):
+                self.keep(key, array := unpacked(self, array, spot.sublane))
+        with self._reading(value):
+            return from_panels(self.e, spot, array.shape.dims, partial(array.load, self.e))
+
+    def _reading(self, value: SSAValue) -> AbstractContextManager[None]:
+        """The loads of an authored kernel count towards the line that reads."""
+        op = value.owner
+        return self.e.located(op.location) if isinstance(op, tpu.ReadOp) and self.kernel.authored else _HERE
+
+    def _copy_for(self, key: Key, value: SSAValue, spot: Spot) -> VmemArray:
         if key not in self.arrays and (reduction := self.stages.followed.get(value.owner)):
             self._compute_stage(reduction.results[0], spot)
         if key not in self.arrays:
@@ -408,13 +436,7 @@ class Body:
         if not any(array.can_load(spot) for array in copies):
             with self.stage(value, lasting=True):
                 self.keep(key, unpacked(self, next(array for array in copies if array.lane == spot.lane), spot.sublane))
-        array = max((array for array in copies if array.can_load(spot)), key=lambda array: array.replicated)
-        if self.beside_matmuls and array.lane is None and not array.replicated:
-            with self.stage(value, lasting=True):
-                self.keep(key, array := unpacked(self, array, spot.sublane))
-        is_read = self.kernel.authored and isinstance(value.owner, tpu.ReadOp)
-        with self.e.located(value.owner.location) if is_read else nullcontext():  # pyright: ignore[reportAttributeAccessIssue]
-            return from_panels(self.e, spot, array.shape.dims, partial(array.load, self.e))
+        return max((array for array in copies if array.can_load(spot)), key=lambda array: array.replicated)
 
     def _compute_stage(self, value: SSAValue, wanted: Spot) -> None:
         op = value.owner

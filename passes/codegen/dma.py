@@ -19,7 +19,6 @@ from ...targets.instruction import Register
 from ...targets.layout import Layout, Stride
 from .arrays import VmemArray
 from .emitter import Emitter, Word, as_affine
-from .lanes import divided
 from .refs import RefView, offset_along
 
 _MOST_UNROLLED_PIECES = 3
@@ -162,7 +161,7 @@ def _pieces(
             repeats.append(Repeat(Affine(radix), step, vmem_step(elements)))
             elements *= radix
         is_whole = (high - low).is_multiple_of(period) and low == _ZERO
-        tiles = divided(high, period) if is_whole else e.ceil_div(high - low, period)
+        tiles = high // period if is_whole else e.ceil_div(high - low, period)
         yield piece(low, *repeats, Repeat(tiles, hbm.outer, vmem_step(period)))
         return
 

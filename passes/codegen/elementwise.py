@@ -60,10 +60,16 @@ def immediate(element: Any) -> int:
     return float_bits(float(element)) if kind(element.dtype) == "f" else wrap32(int(element))
 
 
+def splat_word(op: xla.ConstantOp) -> int:
+    return immediate(op.literal.elements[0])
+
+
 def integer(e: Emitter, name: str, *operands: Word) -> Register:
     """The scalar instruction, or its vector twin if an operand is a vector."""
-    on_vectors = any(type(operand) is Register and operand.file == "v" for operand in operands)
-    return e.pure(_VECTOR_NAMES.get(name, name) if on_vectors else name, *operands)
+    for operand in operands if name in _VECTOR_NAMES else ():
+        if type(operand) is Register and operand.file == "v":
+            return e.pure(_VECTOR_NAMES[name], *operands)
+    return e.pure(name, *operands)
 
 
 def round_to_bf16(e: Emitter, x: Word) -> Word:
@@ -147,32 +153,52 @@ def is_native(op: xla.Op) -> bool:
 
 
 def lower_elementwise(e: Emitter, op: xla.Op, operands: Sequence[Word]) -> Word:
+    return e.fact(_lowering, op)(e, *operands)
+
+
+def _lowering(op: xla.Op) -> Callable[..., Word]:
+    """Gives the function that emits the op, from the emitter and the operands."""
     if not is_native(op):
         note = "xla-expand-math rewrites those it can" if op.dialect_name() == "xla" else "the op needs a lowering"
         raise error_at(op, f"the device has no '{op.name}' on {op.shapes[0]}", note)
-    # Rounding changes neither a sign nor a NaN.
-    tests_class = isinstance(op, xla.CompareOp) and (operands[0] == operands[1] or 0 in operands)
-    if isinstance(op, _SEES_ROUNDING) and op.shapes[0].dtype == BF16 and not tests_class:
-        operands = [round_to_bf16(e, operand) if isinstance(operand, Register) else operand for operand in operands]
-    if type(op) in _COMPOSED:
-        return _COMPOSED[type(op)](e, op, *operands)
-    shape = op.shape
-    if isinstance(op, xla.DivideOp | xla.RemainderOp):
-        operands = [e.scalar(operand) for operand in operands]
-    result = integer(e, _DIRECT[type(op)]["fiub".index(shape.kind)] or "", *operands)
-    return _narrowed(e, result, shape.dtype) if shape.kind in "iu" and isinstance(op, _WRAPS) else result
+    shape, composed = op.shape, _COMPOSED.get(type(op))
+    name = "" if composed else _DIRECT[type(op)]["fiub".index(shape.kind)] or ""
+    must_round = isinstance(op, _SEES_ROUNDING) and op.shapes[0].dtype == BF16
+    may_wrap, divides = shape.kind in "iu" and isinstance(op, _WRAPS), isinstance(op, xla.DivideOp | xla.RemainderOp)
+
+    def emit(e: Emitter, *operands: Word) -> Word:
+        # Rounding changes neither a sign nor a NaN.
+        if must_round and not (isinstance(op, xla.CompareOp) and (operands[0] == operands[1] or 0 in operands)):
+            operands = tuple(round_to_bf16(e, x) if isinstance(x, Register) else x for x in operands)
+        if composed:
+            return composed(e, op, *operands)
+        result = integer(e, name, *(map(e.scalar, operands) if divides else operands))
+        return _narrowed(e, result, shape.dtype) if may_wrap else result
+
+    return emit
 
 
 def lower_region(e: Emitter, block: Block, arguments: Sequence[Word]) -> list[Word]:
     """Applies a scalar function to whole registers."""
-    words: dict[SSAValue, Word] = dict(zip(block.args, arguments, strict=True))
-    for op in list(block.ops)[:-1]:
-        if not (isinstance(op, xla.Op) and op.shape.size == 1 and all(operand in words for operand in op.operands)):
-            raise error_at(op, "a scalar function may use only scalars of its own")
+    words = [*arguments]
+    steps, results = e.fact(_numbered, block)
+    for op, operands in steps:
         if isinstance(op, xla.ConstantOp):
-            words[op.result] = immediate(op.literal.elements[0])
-        elif isinstance(op, xla.BroadcastOp | xla.ReshapeOp):
-            words[op.result] = words[op.operand]
+            words.append(e.fact(splat_word, op))
+        elif isinstance(op, xla.ShapingOp):
+            words.append(words[operands[0]])
         else:
-            words[op.result] = lower_elementwise(e, op, [words[operand] for operand in op.operands])
-    return [words[value] for value in xla.yielded(block)]
+            words.append(lower_elementwise(e, op, [words[n] for n in operands]))
+    return [words[n] for n in results]
+
+
+def _numbered(block: Block) -> tuple[list[tuple[xla.Op, list[int]]], list[int]]:
+    """Numbers a scalar function's values in order, and gives each op's operands and the results by their numbers."""
+    numbers: dict[SSAValue, int] = {arg: number for number, arg in enumerate(block.args)}
+    steps = []
+    for op in list(block.ops)[:-1]:
+        if not (isinstance(op, xla.Op) and op.shape.size == 1 and all(operand in numbers for operand in op.operands)):
+            raise error_at(op, "a scalar function may use only scalars of its own")
+        steps.append((op, [numbers[operand] for operand in op.operands]))
+        numbers[op.result] = len(numbers)
+    return steps, [numbers[value] for value in xla.yielded(block)]

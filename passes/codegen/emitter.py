@@ -9,12 +9,12 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from xdsl.ir import BlockArgument, SSAValue
 
 from ...analysis.vmem import ARGUMENT_BYTES
-from ...support.affine import UNBOUNDED, Affine
+from ...support.affine import UNBOUNDED, Affine, Terms
 from ...targets.chip import Chip
 from ...targets.instruction import Address, Instruction, Label, Register
 from ...targets.isa import OPCODES
@@ -22,6 +22,7 @@ from ...targets.isa import OPCODES
 Word = Register | int
 """A vector register, a scalar register or an immediate."""
 Code = list[Instruction | Label]
+Subject, Fact = TypeVar("Subject"), TypeVar("Fact")
 _CHANGING = 1 << 30
 """The depth of a register that is written more than once: nothing computed from it may move or be reused."""
 _SHARE_FOR_LOADS = 0.2
@@ -35,6 +36,19 @@ class _Scope:
     loads_moved_out: int = 0
 
 
+class _Located:
+    """A context in which instructions get this location. One opens for each op and register, so it must be quick."""
+
+    def __init__(self, e: "Emitter", location: Any) -> None:
+        self.e, self.outer, e.location = e, e.location, location
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self.e.location = self.outer
+
+
 def as_affine(value: Affine | Word) -> Affine:
     return value if isinstance(value, Affine) else Affine.of(value) if isinstance(value, Register) else Affine(value)
 
@@ -44,7 +58,6 @@ class Emitter:
         self.chip = chip
         self.scopes = [_Scope()]
         self.floor = 0
-        """The outermost scope that instructions may move to or be reused from."""
         self.depths: dict[Register, int] = {}
         self.ranges: dict[Register, tuple[float, float]] = {}
         self.definitions: dict[Register, Instruction] = {}
@@ -53,10 +66,27 @@ class Emitter:
         self.location: Any = None
         self.texts: dict[tuple[Any, ...], int] = {}
         self._numbers, self._labels = count(), count()
+        self._facts: dict[tuple[Any, Any], Any] = {}
 
     @property
     def code(self) -> Code:
         return self.scopes[0].code
+
+    @property
+    def floor(self) -> int:
+        """The outermost scope that instructions may move to or be reused from."""
+        return self._floor
+
+    @floor.setter
+    def floor(self, depth: int) -> None:
+        self._floor, self._visible = depth, [scope.known for scope in self.scopes[depth:]]
+
+    def fact(self, find: Callable[[Subject], Fact], subject: Subject) -> Fact:
+        """Asks about an op once, and not for each register of it. The IR does not change while it is lowered."""
+        try:
+            return self._facts[find, subject]
+        except KeyError:
+            return self._facts.setdefault((find, subject), find(subject))
 
     # Instructions
 
@@ -73,11 +103,8 @@ class Emitter:
         operands = operands + opcode.defaults[-missing:] if missing else operands
         return Instruction(opcode, operands, result, guard, self.location)
 
-    @contextmanager
-    def located(self, location: Any) -> Iterator[None]:
-        outer, self.location = self.location, location
-        yield
-        self.location = outer
+    def located(self, location: Any) -> "_Located":
+        return _Located(self, location)
 
     def do(self, name: str, *operands: Any, into: Register | None = None, guard: Register | None = None) -> None:
         """Emits an instruction right here."""
@@ -90,26 +117,32 @@ class Emitter:
         return result
 
     def pure(self, name: str, *operands: Any) -> Register:
-        key = (name, operands)
-        if (known := self.recall(key)) is not None:
-            return known
-        result = self.register(OPCODES[name].result or "")
+        key, scopes, depths = (name, operands), self.scopes, self.depths
+        for known in self._visible:
+            if found := known.get(key):
+                return found
+        result = Register(OPCODES[name].result or "", next(self._numbers), True)
         instruction = self.definitions[result] = self._instruction(name, operands, result)
-        depth = max([self.floor, *map(self.depths.__getitem__, instruction.reads)])
-        if name == "vld" and depth < len(self.scopes) - 1:
-            self.scopes[-1].loads_moved_out += 1
-            if self.scopes[-1].loads_moved_out > _SHARE_FOR_LOADS * self.chip.vector_registers:
-                depth = len(self.scopes) - 1
-        if depth != _CHANGING:
-            self.depths[result] = depth
-            self.scopes[depth].known[key] = result
-        self.scopes[self.depths[result]].code.append(instruction)
+        depth, here = self._floor, len(scopes) - 1
+        for register in instruction.reads:
+            if depths[register] > depth:
+                depth = depths[register]
+        if depth < here and name == "vld":
+            scopes[-1].loads_moved_out += 1
+            if scopes[-1].loads_moved_out > _SHARE_FOR_LOADS * self.chip.vector_registers:
+                depth = here
+        if depth == _CHANGING:
+            depth = here
+        else:
+            scopes[depth].known[key] = result
+        depths[result] = depth
+        scopes[depth].code.append(instruction)
         return result
 
     def recall(self, key: Hashable) -> Any:
-        for scope in self.scopes[self.floor :]:
-            if key in scope.known:
-                return scope.known[key]
+        for known in self._visible:
+            if (found := known.get(key)) is not None:
+                return found
         return None
 
     def remember(self, key: Hashable, value: Any) -> None:
@@ -168,7 +201,7 @@ class Emitter:
         self.scopes.append(_Scope())
         self.floor = len(self.scopes) - 1 if sealed else floor
         yield
-        self.floor, inner = floor, self.scopes.pop()
+        inner, self.floor = self.scopes.pop(), floor
         self.scopes[-1].code += inner.code
 
     def interleave(self, *parts: Callable[[], None]) -> None:
@@ -194,6 +227,7 @@ class Emitter:
         with self.scope(sealed=True):
             yield
         self.scopes += suspended
+        self.floor = self._floor  # those scopes are visible again
 
     @contextmanager
     def when(self, condition: Affine | Word) -> Iterator[None]:
@@ -231,7 +265,11 @@ class Emitter:
     # Integers
 
     def bounds(self, x: Affine) -> tuple[float, float]:
-        return x.bounds(lambda register: self.ranges.get(register, UNBOUNDED))
+        constant, terms = x
+        return x.bounds(self._range_of) if terms else (constant, constant)
+
+    def _range_of(self, register: Register) -> tuple[float, float]:
+        return self.ranges.get(register, UNBOUNDED)
 
     def between(self, register: Register, low: float, high: float) -> Affine:
         """Records the least and the greatest value that the register can hold, and returns it as an integer."""
@@ -257,13 +295,26 @@ class Emitter:
                 total = term if total == 0 else self.pure("sadd", total, term)
         return total
 
-    def address(self, x: Affine, base: Register | None = None, **rest: Any) -> Address:
+    def address(
+        self, x: Affine, base: Register | None = None, space: str | None = None, within: tuple[int, int] | None = None
+    ) -> Address:
         """Builds an address. Its fastest-changing term stays in the instruction, and the others leave the loop."""
-        x = self._rejoined(x)
+        constant, terms = x
+        if (origin := self.recall((terms, base))) is None:
+            origin = self._origin(terms, base)
+        offset, base, index, scale = origin
+        return Address(constant + offset, base, index, scale, space, within)
+
+    def _origin(self, terms: Terms, base: Register | None) -> tuple[int, Register | None, Register | None, int]:
+        """Works out what all addresses with these terms share."""
+        x, key = self._rejoined(Affine(0, terms)), (terms, base)
+        is_lasting = _CHANGING not in map(self.depths.get, (base, *x.variables))
         *outer, (index, scale) = self._by_depth(x) or [(None, 1)]
         for register, factor in outer:
             base = self.pure("lea", Address(0, base, register, factor))
-        return Address(x.constant, base, index, scale, **rest)
+        if is_lasting:
+            self.remember(key, (x.constant, base, index, scale))
+        return x.constant, base, index, scale
 
     def _rejoined(self, x: Affine) -> Affine:
         """Puts a quotient and its remainder together again, so that a walk over contiguous memory stays linear."""
@@ -314,6 +365,8 @@ class Emitter:
 
     def divmod(self, x: Affine, n: int) -> tuple[Affine, Affine]:
         """Returns the quotient and the remainder. `x` must not be negative."""
+        if x.varies_by_multiples_of(n):
+            return x // n, Affine(x.constant % n)
         whole = Affine(x.constant // n, tuple((v, c // n) for v, c in x.terms if c % n == 0))
         rest = x - whole * n
         low, high = self.bounds(rest)
@@ -324,6 +377,9 @@ class Emitter:
         if n & (n - 1):
             return self._bounded("sdiv", (x, n), 0, most), self._bounded("srem", (x, n), 0, n - 1)
         return self._bounded("ssar", (x, n.bit_length() - 1), 0, most), self._bounded("sand", (x, n - 1), 0, n - 1)
+
+    def quotient(self, x: Affine, n: int) -> Affine:
+        return x // n if x.varies_by_multiples_of(n) else self.divmod(x, n)[0]
 
     def ceil_div(self, x: Affine, n: int) -> Affine:
         """Divides and rounds up. A negative `x` gives 0."""

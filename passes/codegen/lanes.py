@@ -15,11 +15,6 @@ def clamped(e: Emitter, index: Affine, highest: int) -> Affine:
     return e.maximum(e.minimum(index, highest), 0)
 
 
-def divided(x: Affine, n: int) -> Affine:
-    """Divides and rounds down. `x` must vary by multiples of `n`."""
-    return Affine(x.constant // n, tuple((variable, factor // n) for variable, factor in x.terms))
-
-
 def grain(x: Affine, n: int) -> int:
     """The largest divisor of `n` that `x` varies by multiples of."""
     return math.gcd(n, *(factor for _, factor in x.terms))
@@ -45,8 +40,18 @@ def narrowed(e: Emitter, spot: Spot, dims: Sequence[int]) -> Spot:
     return spot._replace(lanes=(int(max(spot.lanes[0], -high)), int(min(spot.lanes[1], dims[spot.lane] - low))))
 
 
+def is_one_panel(e: Emitter, spot: Spot, dims: Sequence[int]) -> bool:
+    """Whether the spot's lanes are all those of a panel that is sure to exist."""
+    if (d := spot.lane) is None:
+        return True
+    low, high = e.bounds(start := spot.start[d])
+    return low >= 0 and high < dims[d] and spot.lanes == ALL_LANES and start.is_multiple_of(LANES)
+
+
 def from_panels(e: Emitter, spot: Spot, dims: Sequence[int], fetch: Callable[[Spot], Word]) -> Word:
     """Builds a register from whole panels that `fetch` gives. It merges two first, so one rotation is enough."""
+    if is_one_panel(e, spot, dims):
+        return fetch(spot)
     word, shift = merged_panels(e, spot, dims, fetch)
     return word if shift == Affine() else _lanes_moved(e, "vrot.lane", e.vector(word), e.word(shift * -1 + LANES))
 

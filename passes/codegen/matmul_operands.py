@@ -13,7 +13,7 @@ from ...cost.operand_types import pushed_value
 from ...cost.product import Contraction, Roles
 from ...dialects import xla
 from ...dialects.locations import error_at
-from ...support.affine import Affine
+from ...support.affine import ZERO, Affine
 from ...support.shapes import BF16, F32, I4, I8, I32, U8, Shape, bit_width, byte_type, ceil_div, kind, round_up
 from ...targets.chip import LANES, SUBLANES
 from ...targets.instruction import Register, float_bits
@@ -246,8 +246,9 @@ class Operands:
 
     def _held(self, start: Affine) -> Affine:
         """Clamps a run's start. A run that is wholly beyond the end reads the last one instead, and is masked."""
-        panel, _ = self.e.divmod(start, LANES)
-        return self.e.minimum(panel, ceil_div(self.nest.sizes[self.depth], LANES) - 1) * LANES
+        if self.e.bounds(start)[1] < self.nest.sizes[self.depth]:
+            return start
+        return self.e.minimum(self.e.quotient(start, LANES), ceil_div(self.nest.sizes[self.depth], LANES) - 1) * LANES
 
     def _spot(self, side: int, point: Point, sublane: int | None) -> Spot:
         return self.readers[side].spot(point, sublane, self._across(sublane))
@@ -260,33 +261,49 @@ class Operands:
         self, side: int, points: Sequence[Point], sublane: int | None, start: Affine, row: int, panel: int
     ) -> Iterator[Push]:
         """Computes registers that lie below each other, with zeros beyond the end of the depth."""
-        e, size, held, dtype = self.e, self.nest.sizes[self.depth], self._held(start), self.types[side]
+        e, size, dtype = self.e, self.nest.sizes[self.depth], self.types[side]
         head, first_lane = self._skew(points[0])
-        positions = [point[self.depth] if sublane == self.depth else start for point in points]
-        reads = [x | head | {self.depth: held + (at - start) - first_lane} for x, at in zip(points, positions)]
-        is_whole = sublane != self.depth or e.bounds(positions[-1])[1] + SUBLANES <= size
+        shift = self._held(start) - start - first_lane
 
-        def element(point: Point, position: Affine) -> Word:
-            word = self._element(side, point, sublane)
-            mask = None if is_whole else self.body.inside(position, size, on_lanes=False)
+        def position(point: Point) -> Affine:
+            return point[self.depth] if sublane == self.depth else start
+
+        def read(point: Point) -> Point:
+            return point | head | {self.depth: position(point) + shift}
+
+        def element(point: Point) -> Word:
+            word = self._element(side, read(point), sublane)
+            mask = None if is_whole else self.body.inside(position(point), size, on_lanes=False)
             return word if mask is None else integer(e, "ssel", mask, unrounded(e, word), 0)
 
+        is_whole = sublane != self.depth or e.bounds(position(points[-1]))[1] + SUBLANES <= size
         pushes: list[tuple[str, Register, int]] = []
         # Rows of nibbles stream at the rate of nibbles, which wider weights do not allow.
         as_nibbles = bit_width(dtype) < 8 and (side or self.matmul == "matmul.i4" or e.chip.mxu_accumulators)
-        if as_nibbles and is_whole and (nibbles := self._nibbles(side, reads, sublane)):
-            pushes.append((PUSHES[dtype], nibbles, 0))
+        if (as_nibbles and is_whole and (packed := self._nibbles(side, [*map(read, points)], sublane))) or (
+            is_whole
+            and self._fill_a_word(side, points, sublane)
+            and (packed := self.readers[side].read_packed(read(points[0]), sublane, self._across(sublane)))
+        ):
+            pushes.append((PUSHES[dtype], packed, 0))
         else:
-            words, count = list(map(element, reads, positions)), registers_per_push(byte_type(dtype))
+            words, count = list(map(element, points)), registers_per_push(byte_type(dtype))
             for first in range(0, len(words), count):
                 name, registers = as_pushed(e, words[first : first + count], byte_type(dtype))
                 pushes += [(name, register, n) for n, register in enumerate(registers, first)]
         mask = None if sublane == self.depth else self.body.inside(start, size, on_lanes=True)
-        if first_lane != Affine():
+        if first_lane != ZERO:
             mask = e.pure("vltu", e.pure("vsubi", e.pure("vlaneid"), e.word(first_lane)), size)
         for name, register, n in pushes:
             register = register if mask is None else e.pure("vsel", mask, register, 0)
             yield Push(name, register, row + n * SUBLANES, panel)
+
+    def _fill_a_word(self, side: int, points: Sequence[Point], sublane: int | None) -> bool:
+        """Whether the points are the rows of one packed register, of the type in which the operand is stored."""
+        shape, count = self.readers[side].shape, len(points)
+        if sublane is None or self.passes or shape.dtype != self.types[side] or not 1 < count == 32 // shape.bits:
+            return False
+        return points[-1][sublane] == points[0][sublane] + (count - 1) * SUBLANES
 
     def _nibbles(self, side: int, points: Sequence[Point], sublane: int | None) -> Register | None:
         """Gives the register in which the rows at these points lie packed, if they are 64 that follow each other."""
@@ -303,7 +320,7 @@ class Operands:
     def _skew(self, point: Point) -> tuple[Point, Affine]:
         """Returns the head's number, in a form that shows its register to be aligned, and its first lane."""
         if self.heads is None:
-            return {}, Affine()
+            return {}, ZERO
         size = self.nest.sizes[self.depth]
         register, place = self.e.divmod(point[self.heads], LANES // size)
         return {self.heads: register * (LANES // size) + place}, place * size

@@ -20,7 +20,7 @@ from ...support.affine import Affine
 from ...targets.chip import LANES, SUBLANES
 from .arrays import Spot, VmemArray
 from .emitter import Word
-from .lanes import clamped, divided, grain, joined, narrowed, panel_and_lane, strided
+from .lanes import clamped, grain, joined, narrowed, panel_and_lane, strided
 from .relabelling import by_way_of, relabelled
 from .stores import store_part
 from .sweep import plan_axes, sweep
@@ -34,7 +34,7 @@ _MOST_PIECES = 8
 
 
 def _relabel(body: "Body", op: xla.Op, spot: Spot) -> Word:
-    inner = relabelled(op, spot)
+    inner = relabelled(body.e, op, spot)
     assert inner is not None
     return body.evaluate(op.operands[0], inner)
 
@@ -100,7 +100,7 @@ def _concatenate(body: "Body", op: xla.ConcatenateOp, spot: Spot) -> Word:
     position, (low, high) = spot.start[d], e.bounds(spot.start[d])
     unit = LANES if d == spot.lane else SUBLANES * spot.step if d == spot.sublane else 1
     if op.repeats and sizes[0] % unit == 0 and position.is_multiple_of(unit) and low >= 0:
-        return fetch(op.first, spot.at(d, e.divmod(divided(position, unit), sizes[0] // unit)[1] * unit))
+        return fetch(op.first, spot.at(d, e.divmod(position // unit, sizes[0] // unit)[1] * unit))
     first, end = spot.lanes if d == spot.lane else (0, 1 + (SUBLANES - 1) * spot.step * (d == spot.sublane))
     reached = [piece for piece in pieces if piece[0] < high + end and low + first < piece[0] + piece[1]] or pieces[-1:]
     if len(reached) == 1:
@@ -124,11 +124,11 @@ def _strides(dims: Sequence[int], members: Sequence[int]) -> dict[int, int]:
 
 def _reshape(body: "Body", op: xla.ReshapeOp, spot: Spot) -> Word:
     """Goes from the result to a flat form with one dimension for each group, and from there to the operand."""
-    if op.kept_dims is not None:
-        return _relabel(body, op, spot)
+    if (inner := relabelled(body.e, op, spot)) is not None:
+        return body.evaluate(op.operand, inner)
     if is_turned_afterwards(op, own := body.natural_axes(op.result)[1], spot.lane):
         return by_way_of(body, op, spot, spot.lane, own)
-    dims, groups = op.shape.dims, reshape_groups(op)
+    dims, groups = op.shape.dims, body.e.fact(reshape_groups, op)
     group_of: dict[int | None, int] = {d: number for number, group in enumerate(groups) for d in group.after}
     sublane, lane = group_of.get(spot.sublane), group_of.get(spot.lane)
     if lane is not None and (lane == sublane or spot.lane != groups[lane].after[-1]):
@@ -158,7 +158,7 @@ def _unflattened(body: "Body", op: xla.ReshapeOp, groups: list[DimGroup], flat: 
             return [(None, position)]
         if unit < n or (number == flat.sublane and flat.step > 1) or end - first > (_MOST_PIECES - 1) * n:
             return None
-        return [(k * n - place, divided(position, n) + k) for k in range((place + first) // n, -(-(place + end) // n))]
+        return [(k * n - place, position // n + k) for k in range((place + first) // n, -(-(place + end) // n))]
 
     plans = {number: runs(number) for number, group in enumerate(groups) if len(group.before) > 1}
     if None in plans.values():
@@ -181,7 +181,7 @@ def _unflattened(body: "Body", op: xla.ReshapeOp, groups: list[DimGroup], flat: 
         plan = plans[number] or []
         if plan and plan[0][0] is None:
             unit = grain(position, dims[d])
-            units = clamped(e, divided(position, unit), groups[number].size // unit - 1)
+            units = clamped(e, position // unit, groups[number].size // unit - 1)
             run, inner = e.divmod(units, dims[d] // unit)
             return in_run(run, spot.at(d, inner * unit + position.constant % unit))
         return joined(e, spot, d, [(begin or 0, dims[d], partial(in_run, run)) for begin, run in plan])

@@ -12,7 +12,6 @@ from ...targets.instruction import Register
 from ...targets.layout import Layout, Stride
 from .arrays import VmemArray
 from .emitter import Emitter
-from .lanes import divided
 
 _ZERO, _ONE = Affine(), Affine(1)
 Digits = list[tuple[int, int]]
@@ -69,7 +68,7 @@ class RefView(NamedTuple):
         for axis, offset, size, step in zip(self.axes, starts, sizes, steps):
             stride, start = axis.stride, axis.start + offset
             if start.is_multiple_of(stride.period):
-                base, start = base + divided(start, stride.period) * stride.outer, _ZERO
+                base, start = base + start // stride.period * stride.outer, _ZERO
             if step != 1 and size != _ONE:
                 if stride.digits:
                     raise Error("only whole rows of 32-bit elements can be taken with a stride")
@@ -108,8 +107,8 @@ class RefView(NamedTuple):
         if not (is_packed and start.is_multiple_of(old) and size.is_multiple_of(old)):
             raise Error("a bitcast of a ref needs whole words of packed rows")
         digits = ((new, 4 // new),) * (new > 1) + stride.digits[old > 1 :]
-        rows = RefAxis(Stride(digits, stride.outer), divided(size, old) * new, room // old * new)
-        return self._replace(dtype=dtype, axes=(*major, rows._replace(start=divided(start, old) * new), lanes))
+        rows = RefAxis(Stride(digits, stride.outer), size // old * new, room // old * new)
+        return self._replace(dtype=dtype, axes=(*major, rows._replace(start=start // old * new), lanes))
 
     def element(self, e: Emitter, indices: Sequence[Affine]) -> Affine:
         return sum((offset_along(e, x.stride, x.start + index) for x, index in zip(self.axes, indices)), self.base)

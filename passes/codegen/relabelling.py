@@ -1,13 +1,14 @@
 """A register of a value under other dimensions or other axes than those that it comes with."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from ...analysis.index_maps import source_dims
 from ...dialects import xla
-from ...support.affine import Affine
+from ...support.affine import ZERO, Affine
 from .arrays import Spot
-from .emitter import Word
+from .emitter import Emitter, Word
 from .stores import store_part
 from .transposes import paired_dim
 
@@ -15,13 +16,20 @@ if TYPE_CHECKING:
     from .body import Body
 
 
-def relabelled(op: xla.Op, spot: Spot) -> Spot | None:
+def relabelled(e: Emitter, op: xla.Op, spot: Spot) -> Spot | None:
     """Returns the operand's spot for one of the result, if the op only relabels dimensions."""
+    if (relabelling := e.fact(_relabelling, op)) is None:
+        return None
+    (dims, sources, places), (start, sublane, lane, step, lanes) = relabelling, spot
+    index = [ZERO if source is None else start[source] for source in sources]
+    return Spot.of(dims, index, places.get(sublane), places.get(lane), step, lanes)
+
+
+def _relabelling(op: xla.Op) -> tuple[Sequence[int], list[int | None], dict[int | None, int]] | None:
+    """Gives the operand's sizes, the result's dimension for each of the operand's, and the reverse of that."""
     if (sources := source_dims(op)) is None:
         return None
-    places: dict[int | None, int] = {source: d for d, source in enumerate(sources) if source is not None}
-    index = [Affine() if source is None else spot.start[source] for source in sources]
-    return Spot.of(op.shapes[0].dims, index, places.get(spot.sublane), places.get(spot.lane), spot.step, spot.lanes)
+    return op.shapes[0].dims, sources, {source: d for d, source in enumerate(sources) if source is not None}
 
 
 def by_way_of(body: "Body", op: xla.Op, wanted: Spot, sublane: int | None, lane: int | None) -> Word:

@@ -1,7 +1,7 @@
 """Windows on arrays that lie whole in VMEM: used in place, or copied by loads and stores."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ from ...targets.layout import Layout, Stride
 from .arrays import Spot, VmemArray
 from .dma import inside
 from .emitter import Emitter, Word, as_affine
-from .lanes import divided
 
 _MOST_UNROLLED_ROWS, _MOST_UNROLLED = 8, 16
 """These limits on unrolling count registers."""
@@ -65,7 +64,7 @@ def in_place(e: Emitter, block: VmemArray, resident: Resident, written: bool) ->
     address, within, layout, box = resident
     strides, limits = [], list(block.limits)
     for span, own, (unit, outer) in zip(box, block.strides, _units_and_strides(layout, block)):
-        address += divided(span.start, unit) * outer
+        address += span.start // unit * outer
         strides.append(Stride(own.digits, outer * span.step))
     # A load may run on into the next rows, for which a tiled array has some to spare at its end.
     if (row := block.row) is not None and (written or layout.linear or box[row].step > 1):
@@ -75,7 +74,10 @@ def in_place(e: Emitter, block: VmemArray, resident: Resident, written: bool) ->
     if row is None or e.bounds(box[row].start)[1] + box[row].size <= layout.padded_dims[row]:
         return array
     words = ceil_div(layout.shape.dims[row], block.packed)
-    return _Overhanging(**vars(array), words_left=divided(box[row].start, block.packed) * -1 + words)
+    return _Overhanging(
+        **{f.name: getattr(array, f.name) for f in fields(array)},
+        words_left=box[row].start // block.packed * -1 + words,
+    )
 
 
 def copy_window(e: Emitter, block: VmemArray, resident: Resident, to_block: bool) -> None:
@@ -94,7 +96,7 @@ def copy_window(e: Emitter, block: VmemArray, resident: Resident, to_block: bool
         for d, (span, (low, high), (unit, outer)) in enumerate(zip(box, ranges, _units_and_strides(layout, block))):
             first = e.divmod(low, unit)[0]
             count, own = e.ceil_div(high, unit) - first, block.strides[d].outer
-            start = divided(span.start, unit)
+            start = span.start // unit
             there, here = there + (start + first * span.step) * outer, here + first * own
             if d == block.row:
                 rows, row_step = count, outer * span.step // ROW_BYTES

@@ -16,7 +16,6 @@ from .arrays import Spot
 from .cones import dependents, elementwise_cone, evaluate_through, pending_ops, users_of
 from .emitter import Word
 from .epilogue import Epilogue, choose_roles, cone_after
-from .lanes import divided
 from .matmul import Matmul
 from .relabelling import relabelled
 from .riding_reductions import ColumnReduction
@@ -72,7 +71,7 @@ class _FollowingPass(Epilogue):
     def seek(self, number: Affine, part: int) -> None:
         e, slots = self.body.e, self._ring[0].shape.dims[0]
         turn = number.constant % len(self._ring)
-        lap = divided(number - turn, len(self._ring))
+        lap = (number - turn) // len(self._ring)
         slot = e.between(e.pure("sand", e.word(lap), slots - 1), 0, slots - 1) if slots > 1 else Affine()
         self._array = self._ring[turn]
         self._places = (Spot((slot, Affine(part), Affine(row), Affine()), 2, 3) for row in count(0, SUBLANES))
@@ -93,7 +92,7 @@ class _FollowingPass(Epilogue):
         self.serve(runs, is_new, is_real)
 
     def _spread(self, op: xla.BroadcastOp, spot: Spot) -> Word:
-        body, result, column = self.body, self._reduction.op.result, relabelled(op, spot)
+        body, result, column = self.body, self._reduction.op.result, relabelled(self.body.e, op, spot)
         assert column is not None
         if (word := body.e.recall((op.operand, column))) is not None:
             return word

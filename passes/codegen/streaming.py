@@ -8,9 +8,11 @@ popped, so no FIFO overflows.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial, reduce
+from functools import cache, cached_property, partial, reduce
 from itertools import count, groupby, zip_longest
 from typing import NamedTuple
+
+from xdsl.dialects.builtin import LocationAttr
 
 from ...cost.matmul_plan import StreamingPlan
 from ...cost.ops import flops
@@ -40,6 +42,7 @@ class _StepOfGroup(NamedTuple):
         return _StepOfGroup(self.group, self.number + steps)
 
 
+@cache
 def _place(number: int) -> Spot:
     return Spot((Affine(number * SUBLANES), Affine()), 0, 1)
 
@@ -148,11 +151,14 @@ class StreamingMatmul(Matmul):
                     panels[STREAMS[push.name], push.row // SUBLANES].append(push.register)
                 for (name, first), registers in panels.items():
                     rows = min(registers_per_push(STREAMED_TYPES[name]), len(points) - first)
-                    with e.located(with_flops(self.op.location, rows * self.flops_per_register)):
+                    with e.located(e.fact(self._location, rows)):
                         for piece in pieces:
                             unit = group.unit(batch, down, piece.column_tile) * self.deep + place
                             e.do(name, unit, *registers, guard=guard)
             yield
+
+    def _location(self, registers: int) -> LocationAttr:
+        return with_flops(self.op.location, registers * self.flops_per_register)
 
     def _pop(self, group: TileGroup, pieces: Sequence[TilePiece], pops: Sequence[Pop]) -> list[Register]:
         """Pops all that a run of rows has left in the FIFOs, and returns the sums along the depth that are wanted."""
@@ -166,7 +172,7 @@ class StreamingMatmul(Matmul):
                         found[pop] = reduce(partial(e.fresh, self._adding), words)
         return [found[pop] for pop in pops]
 
-    @property
+    @cached_property
     def _adding(self) -> str:
         return "vadd" if self.op.shape.kind == "f" else "vaddi"
 

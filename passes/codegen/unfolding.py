@@ -8,6 +8,7 @@ from ...cost.feeds import OperandLoops
 from ...dialects import xla
 from ...support.shapes import BF16
 from ...targets.chip import SUBLANES
+from ...targets.instruction import Register
 from .arrays import Spot, widest_but
 from .body import Body
 from .cones import evaluate_through
@@ -28,14 +29,15 @@ class OperandReader:
         self.shape, self.loops = xla.shape_of(self.value), OperandLoops(nest, number, nest.sizes)
         self.name = f"operand {number} of {body.stages.places[op]}"
         """The stem of the names of its copies."""
+        self._sliding = set(filter(self.loops.slides, range(len(nest.sizes))))
 
     def spot(self, point: Point, sublane: int | None, lane: int | None) -> Spot:
         return operand_spot(self.nest, self.number, self.shape.dims, point, sublane, lane)
 
     def read(self, point: Point, sublane: int | None, lane: int | None, inline: Sequence[xla.Op] = ()) -> Word:
         """Gives a register with these loops on its axes. The `inline` ops are computed although they are stages."""
-        body, loops = self.body, self.loops
-        if lane is None or not loops.slides(lane):
+        body = self.body
+        if lane is None or lane not in self._sliding:
             # A loop of size 1 may share the dimension of the sublanes.
             lane = None if lane is None or self.nest.sizes[lane] == 1 else lane
             sublane = None if sublane is None or self.nest.sizes[sublane] == 1 else sublane
@@ -44,6 +46,12 @@ class OperandReader:
         if not body.holds(key):
             self._unfold(key, lane, spot.sublane)
         return body.load(key, spot)
+
+    def read_packed(self, point: Point, sublane: int | None, lane: int | None) -> Register | None:
+        """Gives all the rows that share the words of a register, if they can be loaded as they lie."""
+        if lane is None or self.nest.sizes[lane] == 1 or lane in self._sliding:
+            return None
+        return self.body.packed_rows(self.value, self.spot(point, sublane, lane))
 
     def in_copy(self, point: Point, sublane: int | None, lane: int) -> Spot:
         """Gives a register's place in a copy that is unfolded along `lane`."""

@@ -56,7 +56,7 @@ def _word_row(body: "Body", value: SSAValue, spot: Spot, word: Affine) -> Word:
 def _in_words(body: "Body", value: SSAValue, spot: Spot) -> tuple[VmemArray, Spot] | None:
     """Finds the packed array that the value is, perhaps under other names for its dimensions."""
     while not body.holds(value):
-        if not isinstance(op := value.owner, xla.ShapingOp) or (inner := relabelled(op, spot)) is None:
+        if not isinstance(op := value.owner, xla.ShapingOp) or (inner := relabelled(body.e, op, spot)) is None:
             return None
         value, spot = op.operand, inner
     fitting = (x for x in body.arrays[value] if (x.packed, x.row, x.lane) == (_BYTES_PER_WORD, spot.sublane, spot.lane))
