@@ -125,7 +125,7 @@ class Executable:
 
     @cached_property
     def _simulator(self) -> "Simulator":
-        from ..runtime.simulator import Simulator  # numba takes most of a second to import, and compiling needs none
+        from ..runtime.simulator import Simulator  # it loads LLVM, which compiling does not need
 
         with rare_garbage_collection():
             return Simulator(self._image, self._kernels)

@@ -9,6 +9,12 @@ from pathlib import Path
 from .errors import Error
 
 
+def cache_folder(chosen: str | None = None) -> str:
+    folder = chosen or os.environ.get("TPU_OPT_CACHE_DIR")
+    folder = folder or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tpu-opt")
+    return os.path.abspath(os.path.expanduser(folder))
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()

@@ -19,6 +19,7 @@ from ...passes.pipeline.options import Options
 from ...passes.plugins import extensions
 from ...runtime.image import Image
 from ...support.errors import Error, Position
+from ...support.files import cache_folder
 from ...support.store import Store
 from ...targets.chip import load_chip
 from ..sources import Text
@@ -60,12 +61,10 @@ def clear_cache(cache_dir: str | os.PathLike[str] | None = None) -> None:
 
 
 def _store(options: Options) -> Store:
-    folder = options.cache_dir or os.environ.get("TPU_OPT_CACHE_DIR")
-    folder = folder or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tpu-opt")
     limit = str(options.cache_bytes or os.environ.get("TPU_OPT_CACHE_BYTES") or DEFAULT_BYTES)
     if not limit.isdecimal() or not int(limit):
         raise Error(f"TPU_OPT_CACHE_BYTES must be a positive number of bytes, not '{limit}'")
-    store = _store_in(os.path.abspath(os.path.expanduser(folder)))
+    store = _store_in(cache_folder(options.cache_dir))
     store.limit = int(limit)
     return store
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from . import engine
 from .engine.copies import visit
 from .engine.cores import advance
 from .lines import for_a_timeline
+from .native import NativeFunction
 from .printing import line_of, text_of
 from .tables import Tables, is_dynamic, register_id, timed_places
 from .timeline import Timeline
@@ -27,6 +28,7 @@ from .values import POISON, Core, Step, poisoned
 
 FOR_THE_NETWORK = (engine.FINISHED, engine.REMOTE, engine.AT_HORIZON, engine.DEADLOCK)
 """The reasons for which a chip cannot go on by itself."""
+_ADVANCE, _VISIT = NativeFunction(advance), NativeFunction(visit)
 _LATEST = 1 << 56
 _TRACE_WORDS = 1 << 17
 _RECORDED_ROWS = 1 << 20
@@ -48,19 +50,6 @@ _TRAPS = {
 }
 
 
-class _Watched(NamedTuple):
-    """The few arrays of a machine that are needed to check a remote copy. Passing more would slow down the call."""
-
-    arguments: Array
-    counters: Array
-    semaphores: Array
-    dma_waited: Array
-    sizes: Array
-    first_granule: Array
-    written_by: Array
-    read_by: Array
-
-
 class ChipRun:
     def __init__(self, image: Image, tables: Tables, with_values: bool, max_cycles: int, number: int) -> None:
         self.image, self.tables, chip = image, tables, image.chip
@@ -70,7 +59,6 @@ class ChipRun:
         limit, queue = min(max_cycles, _LATEST), chip.mxu_queue_cycles
         self.timing = engine.Timing(with_values, chip.cores_share_bandwidth, dma, launch, call, limit, number, queue)
         self.machine = self._new_machine()
-        self._watched: Any = _Watched(*(getattr(self.machine, name) for name in _Watched._fields))
         self.timeline: Timeline | None = None
         self.shared: dict[str, Array] = {}
         self.cores: list[Core] = []
@@ -252,7 +240,7 @@ class ChipRun:
     def burst(self) -> int:
         """Runs the timing engine until it returns, and then the value engine up to the same point."""
         counters, steps = self.machine.counters, self.steps
-        reason = advance(self.machine, self.timing, *self.tables[:3])
+        reason = self._advance()
         trace = iter(self.machine.trace[: counters[engine.TRACED]].tolist())
         for number in trace:
             steps[number](trace)
@@ -266,7 +254,17 @@ class ChipRun:
     def visit(self, copy: list[int], core: int, space: int, side: int, semaphore: int, alone: bool) -> tuple[int, int]:
         """Checks and marks this chip's side of a remote copy. Returns a trap or CONTINUE, and the copy's stamp."""
         self.machine.arguments[: len(copy)] = copy
-        return visit(self._watched, core, space, side, semaphore, alone)
+        stamp = self._visit(core, space, side, semaphore, alone)
+        return max(-stamp, engine.CONTINUE), stamp
+
+    @cached_property
+    def _advance(self) -> Callable[[], int]:
+        """The engine. From its first use on, the machine and the tables must keep their arrays."""
+        return _ADVANCE.given(self.machine, self.timing, *self.tables[:3])
+
+    @cached_property
+    def _visit(self) -> Callable[..., int]:
+        return _VISIT.given(self.machine)
 
     @property
     def cycles(self) -> int:

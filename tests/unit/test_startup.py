@@ -30,7 +30,7 @@ def test_a_cache_hit_loads_no_pass_and_one_pass_no_other(tmp_path):
     homes = {kind.__module__ for kind in PASSES.values()}
     assert not after_hit & {*homes, "tpu_opt.frontend.stablehlo.reader"}
     assert after_pass & homes == {PASSES["xla-dce"].__module__}
-    assert not after_pass & {"numba", "scipy", "rich", "tpu_opt.frontend.hlo.reader"}
+    assert not after_pass & {"llvmlite", "scipy", "rich", "tpu_opt.frontend.hlo.reader"}
 
 
 def test_each_name_leads_to_its_own_pass_or_object():

@@ -6,6 +6,8 @@ does that only in the launches whose values it follows, and elsewhere goes on wi
 marked, and so is all that is computed from it.
 
 A remote instruction returns to Python too, where `network.py` carries it out.
+
+The functions in this folder run as machine code, so they keep to the part of Python that `../native` translates.
 """
 
 from typing import NamedTuple
@@ -89,6 +91,7 @@ KERNELS, LINES, WAITS, COPIES = range(4)
 ) = range(21)
 # fmt: on
 
+NEVER = 1 << 62
 REGISTERS = 1 + 5 * 256
 GRANULE = 512
 DEEPEST_CALLS = 16

@@ -1,33 +1,25 @@
 """DMA: when a copy ends, and which memory it has in flight until then."""
 
 import math
-from typing import Any
-
-import numpy as np
-
 from ....support.shapes import Array
 from . import (
     BYTES_TO_HOST, CMEM, CONTINUE, COPIES, DETAIL, DMAS, FROM_DATA, GRANULE, GUESSED, HBM, HBM_BYTES, HOST, ISSUED,
     LOGGED, OUT_OF_BOUNDS, PCIE_BYTES, READ_IN_FLIGHT, SMEM, STAMP_BITS, TO_HOST, WRITE_IN_FLIGHT, Machine, Timing,
 )  # fmt: skip
-from .compiling import compiled, compiled_entry
 
 
-@compiled
-def record(m: Machine, core: int, track: Any, start: Any, end: Any, what: Any, size: Any) -> None:
+def record(m: Machine, core: int, track: int, start: int, end: int, what: int, size: int) -> None:
     if len(m.log) and (end > start or size):
         row = m.log[m.counters[LOGGED]]
         row[0], row[1], row[2], row[3], row[4], row[5] = core, track, start, end, what, size
         m.counters[LOGGED] += 1
 
 
-@compiled
-def in_flight(waited: Array, stamp: Any) -> bool:
-    return stamp > waited[np.uint64(stamp & (1 << STAMP_BITS) - 1)]
+def in_flight(waited: Array, stamp: int) -> bool:
+    return stamp > waited[stamp & (1 << STAMP_BITS) - 1]
 
 
-@compiled
-def _walk(m: Machine, core: int, space: int, side: Any, stamp: int, alone: Any) -> tuple[int, int]:
+def _walk(m: Machine, core: int, space: int, side: int, stamp: int, alone: bool) -> tuple[int, int]:
     """Visits one side of the current DMA. Gives a trap or CONTINUE, and the granules that it pays for.
 
     Runs that follow each other inside one granule pay for it once. If the copy must be `alone`, no other may be on its
@@ -71,17 +63,16 @@ def _walk(m: Machine, core: int, space: int, side: Any, stamp: int, alone: Any) 
     return CONTINUE, granules
 
 
-@compiled
 def start_dma(m: Machine, timing: Timing, core: int, source: int, destination: int, is_authored: bool) -> int:
     x = m.arguments
     semaphore = core * m.semaphores.shape[1] + x[2]
     m.counters[DMAS] += 1
     stamp = (m.counters[DMAS] << STAMP_BITS) + semaphore
     alone = is_authored and timing.with_values  # an estimate may only guess the places
-    trap, read = _walk(m, core, source, np.int64(0), stamp, alone)  # a literal would get a copy of the function
+    trap, read = _walk(m, core, source, 0, stamp, alone)
     if trap:
         return trap
-    trap, written = _walk(m, core, destination, np.int64(1), stamp, alone)
+    trap, written = _walk(m, core, destination, 1, stamp, alone)
     if trap:
         return trap
     m.counters[HBM_BYTES] += GRANULE * (read * (source == HBM) + written * (destination == HBM))
@@ -115,11 +106,10 @@ def start_dma(m: Machine, timing: Timing, core: int, source: int, destination: i
     return CONTINUE
 
 
-@compiled_entry
-def visit(m: Machine, core: int, space: int, side: int, semaphore: int, alone: bool) -> tuple[int, int]:
-    """Checks and marks this chip's side of a remote copy. Returns a trap or CONTINUE, and the copy's stamp."""
+def visit(m: Machine, core: int, space: int, side: int, semaphore: int, alone: bool) -> int:
+    """Checks and marks this chip's side of a remote copy. Returns the copy's stamp, or else a trap, negated."""
     m.counters[DMAS] += 1
     stamp = (m.counters[DMAS] << STAMP_BITS) + core * m.semaphores.shape[1] + semaphore
     trap, granules = _walk(m, core, space, side, stamp, alone)
     m.counters[HBM_BYTES] += GRANULE * granules * (space == HBM)
-    return trap, stamp
+    return -trap or stamp

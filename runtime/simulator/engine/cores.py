@@ -1,7 +1,5 @@
 """Issues the cores' bundles, in the order of their time."""
 
-import numpy as np
-
 from ....support.shapes import Array
 from . import (
     ACCOUNTED, ALD, ALWAYS, AMOUNT_QUEUED, ASIDE, AST, AT_BARRIER, AT_HORIZON, AT_LINE, AT_SEMAPHORE, AT_SITE,
@@ -12,14 +10,13 @@ from . import (
     FOR_DMA, FOR_DMA_QUEUE, FOR_EUP, FOR_HOST, FOR_LAUNCH, FOR_MATRIX_RESULT, FOR_MXU, FOR_OPERAND, FOR_OTHERS,
     FOR_TILE, FROM_DATA, GRANULE, GUARD, GUESSED, HALT, HALTED, HBM_BYTES, HOLD, HORIZON, HOST, HOSTCALL, IN_FIFOS,
     IN_SLOTS, ISSUED, ISSUING, KERNELS, LATENCY, LEA, LEAVE, LEFT_IN_FIFO, LINE, LINES, LINE_SINCE, LOGGED, LOG_ROWS,
-    LOOP_END, MISALIGNED, MOST_CORES, MOVED, MXU_KIND, NEEDS_VALUES, NOW, NO_TILE, ON_UNITS, OPERANDS, OPERANDS_END,
-    OUT_OF_BOUNDS, OUT_OF_CYCLES, PAUSED, PAUSED_SITE, PAUSE_AT, PC, RAN, RDMA, READS, READS_END, READ_IN_FLIGHT,
-    REGISTERS, REMOTE, RESULT, RET, RSEMADD, RUNNING, RUNS, SAND, SEMCHECK, SEMREAD, SEMWAIT, SIGNAL, SITE, SKIPPED,
-    SLD, SLOT, SMEM, SOR, SOURCE, SST, STALLED, STATUS, STOPPED_AT, STOPPED_CORE, STREAMS, TAKES, TILE, TRACED, UNIT,
-    UNIT_END, UNIT_KIND, VALUE_ONLY, VLD, VMEM, VST, VTOS, WAITED_AT, WAITS, WAITS_FOR, WAITS_ON, WRITE_IN_FLIGHT,
-    XLU_KIND, Machine, Timing,
+    LOOP_END, MISALIGNED, MOST_CORES, MOVED, MXU_KIND, NEEDS_VALUES, NEVER, NOW, NO_TILE, ON_UNITS, OPERANDS,
+    OPERANDS_END, OUT_OF_BOUNDS, OUT_OF_CYCLES, PAUSED, PAUSED_SITE, PAUSE_AT, PC, RAN, RDMA, READS, READS_END,
+    READ_IN_FLIGHT, REGISTERS, REMOTE, RESULT, RET, RSEMADD, RUNNING, RUNS, SAND, SEMCHECK, SEMREAD, SEMWAIT, SIGNAL,
+    SITE, SKIPPED, SLD, SLOT, SMEM, SOR, SOURCE, SST, STALLED, STATUS, STOPPED_AT, STOPPED_CORE, STREAMS, TAKES, TILE,
+    TRACED, UNIT, UNIT_END, UNIT_KIND, VALUE_ONLY, VLD, VMEM, VST, VTOS, WAITED_AT, WAITS, WAITS_FOR, WAITS_ON,
+    WRITE_IN_FLIGHT, XLU_KIND, Machine, Timing,
 )  # fmt: skip
-from .compiling import compiled, compiled_entry
 from .copies import in_flight, record, start_dma
 from .fifos import OVERFLOW, use_fifo
 from .guesses import leaves, logical_mark, spread, spread_arguments
@@ -27,12 +24,7 @@ from .replay import enter_loop, leave_loop, note
 from .scalars import LOW_32, arithmetic
 from .semaphores import count_on_semaphore
 
-_NEVER = 1 << 62
-_index = np.uint64
-"""Numba tests a signed index for being negative, which doubles the time of the innermost loops."""
 
-
-@compiled
 def _synchronise(m: Machine, timing: Timing, core: int, code: int) -> int:
     """Runs an instruction that waits or signals."""
     x, state, count = m.arguments, m.cores[core], m.semaphores.shape[1]
@@ -69,7 +61,6 @@ def _synchronise(m: Machine, timing: Timing, core: int, code: int) -> int:
     return CONTINUE
 
 
-@compiled
 def _forget(m: Machine, timing: Timing, core: int, space: int) -> int:
     """Runs a `forget`, as far as SMEM goes. The value engine fills the other memories."""
     start, end = m.arguments[0], m.arguments[0] + m.arguments[1]
@@ -81,7 +72,6 @@ def _forget(m: Machine, timing: Timing, core: int, space: int) -> int:
     return CONTINUE
 
 
-@compiled
 def _note_line(m: Machine, rows: Array, core: int, pc: int, last_ready: int, now: int) -> None:
     """Charges a bundle's stall to the instruction that caused it, and logs where the line changes."""
     state = m.cores[core]
@@ -91,11 +81,10 @@ def _note_line(m: Machine, rows: Array, core: int, pc: int, last_ready: int, now
             m.outcomes[state[WAITED_AT], STALLED] += state[NOW] - state[ACCOUNTED]
     if rows[pc, LINE] != state[AT_LINE]:
         if state[AT_LINE]:
-            record(m, core, np.int64(LINES), state[LINE_SINCE], state[NOW], state[AT_LINE], np.int64(0))
+            record(m, core, LINES, state[LINE_SINCE], state[NOW], state[AT_LINE], 0)
         state[AT_LINE], state[LINE_SINCE] = rows[pc, LINE], state[NOW]
 
 
-@compiled
 def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: Array, core: int, until: int) -> int:
     """Runs one core until it blocks, or until it is later than another core and about to use what they share."""
     state, registers, marked, x = m.cores[core], m.registers[core], m.marked[core], m.arguments
@@ -107,25 +96,25 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
     spent, awaited_as, outcomes = m.spent[core], m.awaited_as[core], m.outcomes
     fifos = m.fifos[core]
     counters[STOPPED_CORE] = core
-    head = loop_end = recording = np.int64(0)
+    head = loop_end = recording = 0
     while True:
-        with_values = valued[_index(state[AT_SITE])]
+        with_values = valued[state[AT_SITE]]
         if not (head <= state[PC] < loop_end or (loop_end and rows[state[PC], ASIDE]) or with_values):
             if recording:
                 leave_loop(m, rows, core, head, recording)
             head, loop_end = state[PC], rows[state[PC], LOOP_END]
-            recording = enter_loop(m, timing, rows, core, head) if loop_end else np.int64(0)
+            recording = enter_loop(m, timing, rows, core, head) if loop_end else 0
             if state[PC] != head:
                 continue
-        pc, site = _index(state[PC]), _index(state[AT_SITE])
+        pc, site = state[PC], state[AT_SITE]
         counters[STOPPED_AT] = pc
-        if pc == 0 or rows[pc - _index(1), BUNDLE_END] == state[PC]:  # a bundle issues when all its instructions can
-            if counters[TRACED] > trace.size - 4096 or counters[BUNDLES] > BUNDLES_BETWEEN_PAUSES:
+        if pc == 0 or rows[pc - 1, BUNDLE_END] == state[PC]:  # a bundle issues when all its instructions can
+            if counters[TRACED] > len(trace) - 4096 or counters[BUNDLES] > BUNDLES_BETWEEN_PAUSES:
                 counters[BUNDLES] = 0
                 return PAUSED
             if state[NOW] >= state[PAUSE_AT] or counters[LOGGED] > LOG_ROWS - 256:
                 return PAUSED
-            now, cause, end = state[NOW], np.int64(FOR_OPERAND), _index(rows[pc, BUNDLE_END])
+            now, cause, end = state[NOW], FOR_OPERAND, rows[pc, BUNDLE_END]
             last_ready = pc
             if now * MOST_CORES + core > until:
                 for i in range(pc, end):
@@ -133,10 +122,10 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                         return CONTINUE
             for i in range(pc, end):
                 others_ready = now
-                for read in range(_index(rows[i, READS]), _index(rows[i, READS_END])):
-                    if ready[_index(reads[read])] > now:
-                        now, cause = ready[_index(reads[read])], awaited_as[_index(reads[read])]
-                result, tile = _index(rows[i, RESULT]), rows[i, TILE]
+                for read in range(rows[i, READS], rows[i, READS_END]):
+                    if ready[reads[read]] > now:
+                        now, cause = ready[reads[read]], awaited_as[reads[read]]
+                result, tile = rows[i, RESULT], rows[i, TILE]
                 if tile == NO_TILE:
                     free_at = ready[result] - rows[i, LATENCY] + 1  # results land in order
                 else:
@@ -155,10 +144,10 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                 return OUT_OF_CYCLES
             if state[NOW] != state[ACCOUNTED]:
                 spent[site, FOR_OTHERS] += state[NOW] - state[ACCOUNTED]
-                record(m, core, np.int64(WAITS), state[ACCOUNTED], state[NOW], np.int64(FOR_OTHERS), np.int64(0))
+                record(m, core, WAITS, state[ACCOUNTED], state[NOW], FOR_OTHERS, 0)
             if rows[pc, LINE] or state[AT_LINE]:
-                _note_line(m, rows, core, np.int64(pc), np.int64(last_ready), np.int64(now))  # pyright: ignore[reportArgumentType]
-            spent[site, _index(cause)] += now - state[NOW]
+                _note_line(m, rows, core, pc, last_ready, now)
+            spent[site, cause] += now - state[NOW]
             spent[site, ISSUING] += 1
             state[ISSUED], state[NOW], state[ACCOUNTED] = now, now + 1, now + 1
             counters[BUNDLES] += 1
@@ -166,7 +155,7 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
         if recording:
             note(m, rows, operands, core, state[PC])
         state[PC] += 1
-        code, result, guard, now = rows[pc, CODE], _index(rows[pc, RESULT]), rows[pc, GUARD], state[ISSUED]
+        code, result, guard, now = rows[pc, CODE], rows[pc, RESULT], rows[pc, GUARD], state[ISSUED]
         if guard:
             taken = registers[guard] != 0
             if marked[guard]:
@@ -174,7 +163,7 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                 if marked[guard] == GUESSED:
                     m.guessed[site] = True
             if code == LEAVE:
-                taken = leaves(m, core, np.int64(pc), taken, np.int64(marked[guard]))
+                taken = leaves(m, core, pc, taken, marked[guard])
             elif site == 0 and m.choices[pc] >= (0 if marked[guard] == GUESSED else ALWAYS):
                 taken = m.choices[pc] % 2 == 1
             if not taken:
@@ -183,7 +172,7 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
         outcomes[pc, RAN] += 1
         if rows[pc, FIFO_ROLE]:
             role = rows[pc, FIFO_ROLE]
-            goes_on = use_fifo(rows[pc], fifos[_index(rows[pc, FIFO])], units, len(fifos), now, timing.mxu_queue)
+            goes_on = use_fifo(rows[pc], fifos[rows[pc, FIFO]], units, len(fifos), now, timing.mxu_queue)
             if goes_on < 0:
                 return FIFO_FULL if goes_on == OVERFLOW else FIFO_EMPTY
             state[IN_FIFOS] += rows[pc, AMOUNT_QUEUED] if role == STREAMS else -1 if role == TAKES else 0
@@ -192,7 +181,7 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                 outcomes[pc, STALLED] += (goes_on - now) * (rows[pc, LINE] > 0)
                 state[ISSUED], state[NOW], state[ACCOUNTED], now = goes_on, goes_on + 1, goes_on + 1, goes_on
         kind = rows[pc, UNIT_KIND]
-        spent[site, _index(IN_SLOTS + rows[pc, SLOT])] += 1
+        spent[site, IN_SLOTS + rows[pc, SLOT]] += 1
         if result:
             ready[result] = max(ready[result], now + rows[pc, LATENCY])
             awaited_as[result] = (
@@ -210,9 +199,9 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                 held[reads[read]] = max(held[reads[read]], now + rows[pc, HOLD])
         if code == VALUE_ONLY and not with_values:
             continue
-        mark, first_operand = np.int64(0), _index(rows[pc, OPERANDS])
-        for at in range(first_operand, _index(rows[pc, OPERANDS_END])):
-            base, index = _index(operands[at, 0]), _index(operands[at, 2])
+        mark, first_operand = 0, rows[pc, OPERANDS]
+        for at in range(first_operand, rows[pc, OPERANDS_END]):
+            base, index = operands[at, 0], operands[at, 2]
             x[at - first_operand] = registers[base] + operands[at, 1] + registers[index] * operands[at, 3]
             mark |= marked[base] | marked[index]
 
@@ -222,25 +211,25 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
             else:
                 registers[result] = x[0] if code == LEA else arithmetic(code, x[0], x[1], x[2])
             if mark == GUESSED and (code == SAND or code == SOR):
-                left, right = marked[operands[first_operand, 0]], marked[operands[first_operand + _index(1), 0]]
-                mark = logical_mark(code, x, np.int64(left), np.int64(right))
+                left, right = marked[operands[first_operand, 0]], marked[operands[first_operand + 1, 0]]
+                mark = logical_mark(code, x, left, right)
             marked[result] = mark
             continue
         if code <= AST:
             address, size = x[0] if code <= ALD else x[1], 4 if code == SLD or code == SST else 8
             counters[DETAIL] = address
-            if address < 0 or address + size > 4 * smem.size:
+            if address < 0 or address + size > 4 * len(smem):
                 return OUT_OF_BOUNDS
             if address % size:
                 return MISALIGNED
-            word, granule = address // 4, _index(m.first_granule[core, SMEM] + address // GRANULE)
+            word, granule = address // 4, m.first_granule[core, SMEM] + address // GRANULE
             if code <= ALD:
                 if in_flight(waited, written_by[granule]):
                     return READ_IN_FLIGHT
-                registers[result] = smem[word] if code == SLD else smem[word] & LOW_32 | np.int64(smem[word + 1]) << 32
+                registers[result] = smem[word] if code == SLD else smem[word] & LOW_32 | smem[word + 1] << 32
                 marked[result] = mark | smem_marked[word]
                 if smem[word] == counters[FILL] and not counters[FILL_LOADED_AT]:
-                    counters[FILL_LOADED_AT] = np.int64(pc) + 1
+                    counters[FILL_LOADED_AT] = pc + 1
             elif in_flight(waited, written_by[granule]) or in_flight(waited, read_by[granule]):
                 return WRITE_IN_FLIGHT
             else:
@@ -254,20 +243,20 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
             state[NOW] = max(state[NOW], now + rows[pc, LATENCY] + (timing.launch if code == CALL else 0))
             if code == CALL and (state[DEPTH] == 0 or (state[DEPTH] == 1 and rows[x[0], COMMUNICATES])):
                 if state[DEPTH]:  # the kernel pauses, and the time is the collective's
-                    record(m, core, np.int64(KERNELS), state[CALLED_AT], now, state[AT_SITE], np.int64(0))
+                    record(m, core, KERNELS, state[CALLED_AT], now, state[AT_SITE], 0)
                 state[PAUSED_SITE], state[AT_SITE], state[CALLED_AT] = state[AT_SITE], rows[pc, SITE], now
-                site = _index(rows[pc, SITE])
+                site = rows[pc, SITE]
                 spent[site, RUNS] += 1
                 if state[DEPTH] == 0 and not timing.with_values:
-                    spread_arguments(m, core, np.int64(site))
+                    spread_arguments(m, core, site)
                     if with_values:  # partial.py must learn that the launch overwrites its results
-                        trace[counters[TRACED]] = core * len(rows) + np.int64(pc)
+                        trace[counters[TRACED]] = core * len(rows) + pc
                         counters[TRACED] += 1
             spent[site, FOR_LAUNCH if code == CALL else FOR_BRANCH] += state[NOW] - state[ACCOUNTED]
             outcomes[pc, STALLED] += (state[NOW] - state[ACCOUNTED]) * (rows[pc, LINE] > 0)
             state[ACCOUNTED] = state[NOW]
             if code == RET and state[DEPTH] == 1 + (state[PAUSED_SITE] > 0):
-                record(m, core, np.int64(KERNELS), state[CALLED_AT], state[NOW], state[AT_SITE], np.int64(0))
+                record(m, core, KERNELS, state[CALLED_AT], state[NOW], state[AT_SITE], 0)
                 state[COMMUNICATING] += (state[NOW] - state[CALLED_AT]) * rows[pc, COMMUNICATES]
                 state[AT_SITE], state[PAUSED_SITE], state[CALLED_AT] = state[PAUSED_SITE], 0, state[NOW]
             if code == HALT:
@@ -295,7 +284,7 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                 if address < 0 or address + GRANULE > vmem_size:
                     counters[DETAIL] = address
                     return OUT_OF_BOUNDS
-                granule = _index(vmem_granule) + _index(address) // _index(GRANULE)
+                granule = vmem_granule + address // GRANULE
                 if written_by[granule] != landed:  # mostly one copy has written all the rows
                     landed = written_by[granule]
                     if in_flight(waited, landed):
@@ -336,14 +325,14 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
             waited_for = FOR_DMA_QUEUE if code == DMA else waited_for
             spent[site, waited_for] += state[NOW] - state[ACCOUNTED]
             outcomes[pc, STALLED] += (state[NOW] - state[ACCOUNTED]) * (rows[pc, LINE] > 0)
-            record(m, core, np.int64(WAITS), state[ACCOUNTED], state[NOW], waited_for, np.int64(0))
+            record(m, core, WAITS, state[ACCOUNTED], state[NOW], waited_for, 0)
             state[ACCOUNTED] = state[NOW]
             if trap or DMAWAIT <= code <= BARRIER:
                 state[WAITED_AT] = pc
                 return trap
 
         if with_values:
-            trace[counters[TRACED]] = core * len(rows) + np.int64(pc)
+            trace[counters[TRACED]] = core * len(rows) + pc
             counters[TRACED] += 1
             for place in range(rows[pc, OPERANDS_END] - rows[pc, OPERANDS]):
                 if operands[rows[pc, OPERANDS] + place, 4]:
@@ -354,7 +343,6 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                 return NEEDS_VALUES
 
 
-@compiled_entry
 def advance(m: Machine, timing: Timing, rows: Array, operands: Array, reads: Array) -> int:
     """Runs the cores, always the one that is earliest, until there is a reason to return to Python."""
     cores = m.cores
@@ -366,7 +354,7 @@ def advance(m: Machine, timing: Timing, rows: Array, operands: Array, reads: Arr
             latest = max(latest, cores[core, NOW])
         for core in range(len(cores) if at_barrier == len(cores) else 0):
             cores[core, NOW], cores[core, STATUS] = latest, RUNNING
-        earliest, until = -1, _NEVER
+        earliest, until = -1, NEVER
         for core in range(len(cores)):
             state = cores[core]
             if state[STATUS] == AT_SEMAPHORE and m.semaphores[core, state[WAITS_ON]] >= state[WAITS_FOR]:

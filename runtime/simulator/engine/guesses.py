@@ -1,26 +1,22 @@
 """What an estimate does where it lacks a value."""
 
-from typing import Any
-
 from ....support.shapes import Array
 from . import (
     ARGUMENT_WORDS, DRAWS, FROM_DATA, GUESSED, GUESSES, ISSUED, LOOP_CYCLES, NO_CHOICE, SAND, STAYED_AT, TRIPS, Machine,
 )  # fmt: skip
-from .compiling import compiled
 
 _GOLDEN = 0.6180339887498949
 """The fractional parts of the golden ratio's multiples cover 0 to 1 evenly, however many are taken."""
 
 
-@compiled
 def spread(m: Machine, core: int, room: int) -> int:
     """The next of a series of guesses that lie evenly below `room`."""
     m.cores[core, DRAWS] += 1
-    return int(m.cores[core, DRAWS] * _GOLDEN % 1.0 * room)
+    multiple = m.cores[core, DRAWS] * _GOLDEN
+    return int((multiple - int(multiple)) * room)
 
 
-@compiled
-def spread_arguments(m: Machine, core: int, site: Any) -> None:
+def spread_arguments(m: Machine, core: int, site: int) -> None:
     """Replaces the unknown offsets that a kernel is about to get. A negative room is itself the guess, negated."""
     for place in range(m.rooms.shape[1] - 1):
         room, word = m.rooms[site, 1 + place], place * ARGUMENT_WORDS
@@ -28,15 +24,13 @@ def spread_arguments(m: Machine, core: int, site: Any) -> None:
             m.smem[core, word] = spread(m, core, room) if room > 0 else -room
 
 
-@compiled
-def logical_mark(code: int, x: Array, left: Any, right: Any) -> int:
+def logical_mark(code: int, x: Array, left: int, right: int) -> int:
     """Returns the mark of an `and` or `or` with a guessed operand. A known false settles `and`, a known true `or`."""
     settling = 0 if code == SAND else 1
     return FROM_DATA if (left != GUESSED and x[0] == settling) or (right != GUESSED and x[1] == settling) else GUESSED
 
 
-@compiled
-def leaves(m: Machine, core: int, pc: Any, taken: bool, mark: Any) -> bool:
+def leaves(m: Machine, core: int, pc: int, taken: bool, mark: int) -> bool:
     """Decides a `leave`, and times its loop's trips. On a guess the loop goes on until its limit, or else once."""
     loop, limit, now = m.loops[core, pc], m.choices[pc], m.cores[core, ISSUED]
     if loop[TRIPS]:

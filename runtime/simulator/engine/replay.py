@@ -6,17 +6,12 @@ but its loads and stores are checked against the copies in flight only while it 
 empty before and after it.
 """
 
-from typing import Any
-
-import numpy as np
-
 from ....support.shapes import Array
 from . import (
     ACCOUNTED, ALD, AST, AT_SITE, BUNDLES, BUNDLES_BETWEEN_PAUSES, CODE, GUARD, IN_FIFOS, ISSUED, KERNEL_END, NOW,
     OPERANDS, OPERANDS_END, OUTCOME_COLUMNS, PAUSE_AT, PC, RECORDED, RECORDINGS, REGISTERS, RESULT, SLD, SST,
     VALUE_ONLY, VTOS, Machine, Timing,
 )  # fmt: skip
-from .compiling import compiled
 
 # A recording is rows of three. The first two are its head.
 _PREVIOUS, _STARTED_WITH_END, _END = range(3)
@@ -32,23 +27,20 @@ _LONGEST_RUN = 1 << 30
 """Instructions that ran equally often share a row. Its place is their start and column times this, plus their count."""
 
 
-@compiled
-def _add(m: Machine, kind: Any, place: int, value: int) -> None:
+def _add(m: Machine, kind: int, place: int, value: int) -> None:
     row = m.recordings[min(m.counters[RECORDED], len(m.recordings) - 1)]
     row[0], row[1], row[2] = kind, place, value
     m.counters[RECORDED] += 1
 
 
-@compiled
-def _scalar(m: Machine, core: int, place: int) -> tuple[Any, Any]:
+def _scalar(m: Machine, core: int, place: int) -> tuple[int, int]:
     """Returns the value and the mark of a scalar register or an SMEM word."""
     if place < REGISTERS:
-        return m.registers[core, place], np.int64(m.marked[core, place])
-    return np.int64(m.smem[core, place - REGISTERS]), np.int64(m.smem_marked[core, place - REGISTERS])
+        return m.registers[core, place], m.marked[core, place]
+    return m.smem[core, place - REGISTERS], m.smem_marked[core, place - REGISTERS]
 
 
-@compiled
-def _add_pending(m: Machine, core: int, kind: Any) -> None:
+def _add_pending(m: Machine, core: int, kind: int) -> None:
     for number in range(len(m.timed)):
         place = m.timed[number]
         left = m.times[core, place] - m.cores[core, NOW]
@@ -56,7 +48,6 @@ def _add_pending(m: Machine, core: int, kind: Any) -> None:
             _add(m, kind, place, left * _CAUSES + (m.awaited_as[core, place] if place < REGISTERS else 0))
 
 
-@compiled
 def _matches(m: Machine, core: int, old: int, new: int) -> bool:
     """Whether the loop starts in the state of the `old` recording. The `new` one lists only pending results so far."""
     rows, pending = m.recordings, m.counters[RECORDED] - new
@@ -67,12 +58,15 @@ def _matches(m: Machine, core: int, old: int, new: int) -> bool:
         if row - old < pending:
             if kind != _PENDING or place != rows[new + row - old, 1] or value != rows[new + row - old, 2]:
                 return False
-        elif kind == _PENDING or (kind < _WRITTEN and _scalar(m, core, place) != (value, kind - _READ)):
+        elif kind == _PENDING:
             return False
+        elif kind < _WRITTEN:
+            held, mark = _scalar(m, core, place)
+            if held != value or mark != kind - _READ:
+                return False
     return True
 
 
-@compiled
 def _replay(m: Machine, core: int, old: int) -> None:
     rows, state = m.recordings, m.cores[core]
     end = state[NOW] + rows[old + 1, _CYCLES]
@@ -85,7 +79,7 @@ def _replay(m: Machine, core: int, old: int) -> None:
         elif kind == _SPENT:
             m.spent[core, state[AT_SITE], place] += value
         elif kind == _OUTCOME:
-            first, column = divmod(place // _LONGEST_RUN, OUTCOME_COLUMNS)
+            first, column = place // _LONGEST_RUN // OUTCOME_COLUMNS, place // _LONGEST_RUN % OUTCOME_COLUMNS
             for pc in range(first, first + place % _LONGEST_RUN):
                 m.outcomes[pc, column] += value
         elif row >= rows[old, _STARTED_WITH_END] and place < REGISTERS:
@@ -97,7 +91,6 @@ def _replay(m: Machine, core: int, old: int) -> None:
     m.counters[BUNDLES] += rows[old, _END] - old
 
 
-@compiled
 def enter_loop(m: Machine, timing: Timing, rows: Array, core: int, head: int) -> int:
     """Skips the loop if a recording matches. Returns the place of a recording that it starts instead, or else 0."""
     state, latest, new = m.cores[core], m.latest[core, head], m.counters[RECORDED]
@@ -106,7 +99,7 @@ def enter_loop(m: Machine, timing: Timing, rows: Array, core: int, head: int) ->
     if state[IN_FIFOS]:
         return 0
     m.counters[RECORDED] += 2
-    _add_pending(m, core, np.int64(_PENDING))
+    _add_pending(m, core, _PENDING)
     old = latest[0] if m.counters[RECORDED] < len(m.recordings) else 0
     while old and not _matches(m, core, old, new):
         old = m.recordings[old, _PREVIOUS]
@@ -125,24 +118,22 @@ def enter_loop(m: Machine, timing: Timing, rows: Array, core: int, head: int) ->
     return new
 
 
-@compiled
-def _touch(m: Machine, core: int, place: int, is_read: Any) -> None:
+def _touch(m: Machine, core: int, place: int, is_read: bool) -> None:
     if 0 < place < len(m.touched) and m.touched[place] != m.counters[RECORDINGS]:
         m.touched[place] = m.counters[RECORDINGS]
         value, mark = _scalar(m, core, place)
-        _add(m, _READ + mark if is_read else np.int64(_WRITTEN), place, value)
+        _add(m, _READ + mark if is_read else _WRITTEN, place, value)
 
 
-@compiled
 def note(m: Machine, rows: Array, operands: Array, core: int, pc: int) -> None:
     """Records the scalars that an instruction is about to use. A write under a guard may keep the old value."""
     code, is_guarded, registers, address = rows[pc, CODE], rows[pc, GUARD] > 0, m.registers[core], 0
-    _touch(m, core, rows[pc, GUARD], np.bool_(True))
+    _touch(m, core, rows[pc, GUARD], True)
     if code == VALUE_ONLY:
         return
     for at in range(rows[pc, OPERANDS], rows[pc, OPERANDS_END]):
-        for column in (0, 2):
-            _touch(m, core, operands[at, column], np.bool_(True))
+        _touch(m, core, operands[at, 0], True)
+        _touch(m, core, operands[at, 2], True)
         address = registers[operands[at, 0]] + operands[at, 1] + registers[operands[at, 2]] * operands[at, 3]
     for word in range(0 if not SLD <= code <= AST or address < 0 else 1 if code == SLD or code == SST else 2):
         _touch(m, core, REGISTERS + address // 4 + word, code <= ALD or is_guarded)
@@ -150,7 +141,6 @@ def note(m: Machine, rows: Array, operands: Array, core: int, pc: int) -> None:
         _touch(m, core, rows[pc, RESULT], is_guarded)
 
 
-@compiled
 def _add_outcomes(m: Machine, head: int, end: int) -> None:
     for column in range(OUTCOME_COLUMNS):
         first, run = head, 0
@@ -158,12 +148,11 @@ def _add_outcomes(m: Machine, head: int, end: int) -> None:
             more = m.outcomes[pc, column] - m.outcomes_before[pc, column] if pc < end else 0
             if more != run:
                 if run:
-                    _add(m, np.int64(_OUTCOME), (OUTCOME_COLUMNS * first + column) * _LONGEST_RUN + pc - first, run)
+                    _add(m, _OUTCOME, (OUTCOME_COLUMNS * first + column) * _LONGEST_RUN + pc - first, run)
                 first, run = pc, more
 
 
-@compiled
-def leave_loop(m: Machine, rows: Array, core: int, head: Any, new: Any) -> None:
+def leave_loop(m: Machine, rows: Array, core: int, head: int, new: int) -> None:
     """Ends the recording. A loop that is too short to gain from it is never recorded again."""
     state, latest, recordings, started_with_end = (
         m.cores[core],
@@ -175,11 +164,11 @@ def leave_loop(m: Machine, rows: Array, core: int, head: Any, new: Any) -> None:
         if recordings[row, 0] != _PENDING:
             value, mark = _scalar(m, core, recordings[row, 1])
             _add(m, _WRITTEN + mark, recordings[row, 1], value)
-    _add_pending(m, core, np.int64(_LEFT_PENDING))
+    _add_pending(m, core, _LEFT_PENDING)
     for column in range(m.spent.shape[2]):
         more = m.spent[core, state[AT_SITE], column] - m.spent_before[column]
         if more:
-            _add(m, np.int64(_SPENT), column, more)
+            _add(m, _SPENT, column, more)
     _add_outcomes(m, head, rows[head, KERNEL_END])
     cycles = state[NOW] - recordings[new + 1, _CYCLES]
     if cycles < _FEWEST_CYCLES or state[IN_FIFOS] or m.counters[RECORDED] >= len(recordings):

@@ -4,12 +4,10 @@ from . import (
     PNOT, SADD, SAND, SDIV, SDIVU, SEQ, SLE, SLEU, SLT, SLTU, SMAX, SMAXU, SMIN, SMINU, SMOV, SMUL, SNE, SOR, SREM,
     SSAR, SSEL, SSHL, SSHR, SSUB, SXOR,
 )  # fmt: skip
-from .compiling import compiled
 
 LOW_32 = 0xFFFFFFFF
 
 
-@compiled
 def arithmetic(code: int, x: int, y: int, z: int) -> int:
     ux, uy = x & LOW_32, y & LOW_32
     # fmt: off

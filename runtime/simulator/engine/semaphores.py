@@ -1,17 +1,11 @@
 """Semaphores that copies add to. What a copy will add is a credit, which waits in a queue until the copy has ended."""
 
-from typing import Any
-
-import numpy as np
-
 from . import (
     AMOUNT, AT_SEMAPHORE, AT_SITE, BAD_SEMAPHORE, CONTINUE, DETAIL, DMASIGNAL, DMATAKE, DUE, ISSUED, LEFT_ON_SEMAPHORE,
-    MOST_CREDITS, SEMADD, SEMREAD, STAMP, STATUS, WAITS_FOR, WAITS_ON, Machine,
+    MOST_CREDITS, NEVER, SEMADD, SEMREAD, STAMP, STATUS, WAITS_FOR, WAITS_ON, Machine,
 )  # fmt: skip
-from .compiling import compiled
 
 
-@compiled
 def _collect(m: Machine, core: int, number: int, wanted: int, until: int) -> int:
     """Adds credits that are due by `until`, until the semaphore holds what is wanted. Returns the last one's time."""
     semaphore, due = core * m.semaphores.shape[1] + number, 0
@@ -26,11 +20,9 @@ def _collect(m: Machine, core: int, number: int, wanted: int, until: int) -> int
     return due
 
 
-@compiled
 def count_on_semaphore(m: Machine, core: int, code: int) -> int:
     """Runs an instruction from `dmasignal` to `semcheck`. The first argument becomes the result of `semread`."""
     x, state, semaphores = m.arguments, m.cores[core], m.semaphores.shape[1]
-    never: Any = np.int64(1 << 62)  # a literal would get a copy of the function
     if code == SEMADD:
         if not (0 <= x[0] < len(m.cores) and 0 <= x[1] < semaphores):
             return BAD_SEMAPHORE
@@ -48,14 +40,14 @@ def count_on_semaphore(m: Machine, core: int, code: int) -> int:
         credit[AMOUNT] = credit[AMOUNT] * is_full + x[1]
         credit[DUE], credit[STAMP] = m.dma_done[semaphore], m.dma_last[semaphore]
     elif code == DMATAKE:
-        state[ISSUED] = max(state[ISSUED], _collect(m, core, x[0], x[1], never))
+        state[ISSUED] = max(state[ISSUED], _collect(m, core, x[0], x[1], NEVER))
         state[STATUS], state[WAITS_ON], state[WAITS_FOR] = AT_SEMAPHORE, x[0], x[1]
     elif code == SEMREAD:
-        _collect(m, core, x[0], never, state[ISSUED])
+        _collect(m, core, x[0], NEVER, state[ISSUED])
         x[0] = m.semaphores[core, x[0]]
     else:
         for number in range(x[0], min(x[0] + x[1], semaphores)):
-            _collect(m, core, number, never, never)
+            _collect(m, core, number, NEVER, NEVER)
             m.counters[DETAIL], m.semaphores[core, number] = m.semaphores[core, number], 0
             if m.counters[DETAIL] and not m.guessed[state[AT_SITE]]:
                 return LEFT_ON_SEMAPHORE
