@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-
 from tpu_opt.runtime.simulator.engine import CODES, PNOT, SMOV
 from tpu_opt.runtime.simulator.engine.scalars import arithmetic
 from tpu_opt.runtime.simulator.native import NativeFunction, building, calling
