@@ -31,7 +31,8 @@ test-dask: $(INSTALLED)-dev
 test-torch: $(INSTALLED)-dev
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt torch==2.13.0
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[torch]'
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest tests/slow/torch_modules.py tests/slow/torch_training.py
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest tests/slow/torch_modules.py tests/slow/torch_training.py \
+		'tests/unit/test_docs_commands.py::test_page[cost-a-model.md]'
 
 # The property tests, on many more seeds than `make test` takes.
 fuzz: $(INSTALLED)-dev
@@ -48,8 +49,10 @@ lint: $(INSTALLED)-dev
 lint-page:
 	npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings
 
-docs: $(INSTALLED)
+# The tables that come from the code, and the output of each command.
+docs: $(INSTALLED)-dev
 	$(BIN)/python docs/generate.py
+	$(BIN)/python docs/commands.py refresh
 
 install: $(INSTALLED)-dev
 

@@ -1,4 +1,4 @@
-"""The public Python interface; docs/api.md describes it.
+"""The public Python interface; docs/reference/api.md describes it.
 
 `__init__.pyi` lists its names, and each is imported on first use. What is not listed there may change.
 """

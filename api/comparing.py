@@ -34,7 +34,7 @@ class Comparison:
 
 
 def compare(before: ReportOrFile, after: ReportOrFile, *, names: Sequence[str] | None = None) -> Comparison:
-    """Matches the kernels and the lines of two reports, or of their files, by source. See docs/reports.md."""
+    """Matches the kernels and the lines of two reports, or of their files, by source."""
     sides = _side(before), _side(after)
     if names is None:
         stems = ["" if isinstance(each, Report) else Path(each).stem for each in (before, after)]

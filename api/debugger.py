@@ -1,4 +1,4 @@
-"""Steps through an executable on the simulator; docs/debugging.md describes it."""
+"""Steps through an executable on the simulator; docs/reference/api.md describes it."""
 
 import re
 from collections.abc import Callable

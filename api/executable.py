@@ -61,7 +61,7 @@ class Executable:
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """A copy of the metadata, whose keys docs/executables.md lists."""
+        """A copy of the metadata, whose keys docs/reference/formats.md lists."""
         image = self._image
         return deepcopy(image.metadata | {"chip": image.chip.name, "cores": image.cores, "memory": image.memory})
 
@@ -103,9 +103,9 @@ class Executable:
         per_kernel: bool = False,
         trace: File | None = None,
     ) -> dict[str, Any]:
-        """The statistics of a run, without its results. For `every_chip`, see docs/pods.md.
+        """The statistics of a run, without its results. Without `every_chip`, one chip may stand for all.
 
-        `given` has values that the time depends on, as in `{"arg2": 100, "loop0": 8}`. See docs/estimates.md.
+        `given` has values that the time depends on, as in `{"arg2": 100, "loop0": 8}`.
         """
         return self._estimate(given, max_cycles, every_chip, per_kernel, trace)[0]
 

@@ -1,4 +1,4 @@
-"""`export`: a program as StableHLO or as a JAX module, for a real TPU. See docs/export.md."""
+"""`export`: a program as StableHLO or as a JAX module, for a real TPU. See docs/guides/export-for-a-tpu.md."""
 
 from collections.abc import Iterable
 from typing import Any

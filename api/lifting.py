@@ -1,4 +1,4 @@
-"""The option `lift_scalars`: one compiled program for all values of its scalars. See docs/recompilation.md.
+"""The option `lift_scalars`: one compiled program for all values of its scalars. See docs/reference/options.md.
 
 Each use of a scalar gets an argument of its own, and the arguments are ordered by first use. So it no longer matters
 which scalars are constants, nor which are equal. Binding turns the compiled program back into one with the caller's

@@ -1,4 +1,4 @@
-"""What a pass or an op is written with, beside xDSL itself; docs/plugins.md describes it."""
+"""What a pass or an op is written with, beside xDSL itself; docs/reference/plugins.md describes it."""
 
 from ..analysis.basic_blocks import BasicBlock, make
 from ..dialects import tpu, xla

@@ -1,4 +1,4 @@
-"""What a fusion pattern is written with; docs/patterns.md describes it."""
+"""What a fusion pattern is written with; docs/reference/plugins.md describes it."""
 
 from ..passes.patterns import registry
 from ..passes.patterns.blocks import (

@@ -54,7 +54,7 @@ def report(
     trials: bool = True,
     **options: Any,
 ) -> Report:
-    """Compiles as `compile` does, but never from the cache, and estimates. See docs/reports.md.
+    """Compiles as `compile` does, but never from the cache, and estimates. See docs/reference/statistics.md.
 
     With `trials`, it compiles again with each option that the advice might suggest.
     """

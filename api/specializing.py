@@ -1,4 +1,4 @@
-"""Static shapes for a polymorphic program, and the padding that buckets need. See docs/recompilation.md."""
+"""Static shapes for a polymorphic program, and the padding that buckets need. See docs/reference/options.md."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Simulated figures for programs on several chips; docs/pods.md has the results.
+"""Simulated figures for programs on several chips.
 
 python benchmarks/pods.py [collectives] [measured] [tensor-parallel] [hiding] [symmetry] [llama]
 """

@@ -1,25 +1,26 @@
-"""Writes the tables in docs/ that come from the code. `make docs` runs it, and a test holds them current."""
+"""Writes the tables of the manual that come from the code. `make docs` runs it, and a test holds them current."""
 
-import inspect
+import argparse
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import Field, fields
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from tpu_opt.api import Options, list_patterns
 from tpu_opt.dialects import tpu, xla
-from tpu_opt.dialects.xla.syntax import value_text
 from tpu_opt.passes.pipeline.stages import STAGES
 from tpu_opt.passes.pipeline.table import PIPELINE, Step
 from tpu_opt.passes.registry import PASSES
 from tpu_opt.targets.accuracy import ALL, measured_errors
 from tpu_opt.targets.chip import chip_names, load_chip
 from tpu_opt.targets.isa import OPCODES, OPERAND_KINDS, Opcode
+from tpu_opt.tools.common import Parser
 from xdsl.ir import Dialect
 from xdsl.irdl import VariadicDef
 
-_TABLE = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_TABLE = re.compile(r"(<!-- generated: ([\w-]+) -->\n?).*?(<!-- end -->)", re.DOTALL)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -34,9 +35,23 @@ def _form(opcode: Opcode) -> str:
     return f"`{' '.join([opcode.name, ', '.join(operands)]).strip()}{f' -> {opcode.result}' if opcode.result else ''}`"
 
 
+def _summary(thing: type) -> str:
+    """The first sentence of its own docstring."""
+    return re.split(r"(?<=[\w`)]\.) (?=[A-Z`])", " ".join((thing.__doc__ or "").split()), maxsplit=1)[0]
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
 def _instructions() -> str:
-    rows = ((_form(op), op.slot, op.unit or "", f"`{op.latency}`", op.meaning) for op in OPCODES.values())
-    return _table(["Form", "Slot", "Unit", "Latency", "Meaning"], rows)
+    def timing(op: Opcode) -> str:
+        return f"**Slot `{op.slot}`{f', unit `{op.unit}`' if op.unit else ''}, `{op.latency}`**"
+
+    rows = []
+    for heading in dict.fromkeys(map(timing, OPCODES.values())):
+        rows += [(heading, ""), *((_form(op), op.meaning) for op in OPCODES.values() if timing(op) == heading)]
+    return _table(["Form", "Meaning"], rows)
 
 
 def _operands() -> str:
@@ -51,38 +66,46 @@ def _chips() -> str:
         return str(value).lower()
 
     chips = [vars(load_chip(name)) for name in sorted(chip_names(), key=lambda name: name.lstrip("v"))]
-    rows = ([f"`{key}`", *(cell(key, chip[key]) for chip in chips)] for key in chips[0] if key != "name")
-    return _table(["Parameter", *(chip["name"] for chip in chips)], rows)
-
-
-def _pipeline() -> str:
-    def name(step: Step) -> str:
-        needs = [f"from `-O{step.level}`"] * bool(step.level) + [f"with `{step.switch}`"] * bool(step.switch)
-        return f"`{step.name}`" + (f" ({', '.join(needs)})" if needs else "")
-
-    rows = ([f"`{stage}`", ", ".join(name(s) for s in PIPELINE if s.stage == stage)] for stage in STAGES[1:])
-    return _table(["Stage", "Passes"], rows)
+    cells = {key: [cell(key, chip[key]) for chip in chips] for key in chips[0] if key != "name"}
+    shared = [key for key, values in cells.items() if len(set(values)) == 1]
+    rows = ([f"`{key}`", *values] for key, values in cells.items() if key not in shared)
+    table = _table(["Parameter", *(chip["name"] for chip in chips)], rows)
+    return table + "\n" + _table(["Parameter", "Every chip"], ([f"`{key}`", cells[key][0]] for key in shared))
 
 
 def _passes() -> str:
-    def section(name: str, kind: type) -> str:
-        options = ", ".join(f"`{field.name.replace('_', '-')}` ({field.default!r})" for field in fields(kind))
-        return f"\n## {name}\n\n{inspect.getdoc(kind)}\n" + (
-            f"\nOptions, with defaults: {options}.\n" if options else ""
-        )
+    def table(names: Iterable[str]) -> str:
+        return _table(["Pass", "Runs with", "Options", "What it does"], map(row, names))
 
-    return "".join(section(*item) for item in PASSES.items())
+    def row(name: str) -> list[str]:
+        needs = [f"-O{step.level}" * bool(step.level), step.switch] if (step := first.get(name)) else []
+        options = (field.name.replace("_", "-") for field in fields(PASSES[name]))
+        return [f"`{name}`", _names(filter(None, needs)), _names(options), _summary(PASSES[name])]
+
+    first: dict[str, Step] = {}
+    for step in PIPELINE:
+        first.setdefault(step.name, step)
+    sections = {f"Up to `{stage}`": [name for name in first if first[name].stage == stage] for stage in STAGES[1:]}
+    sections["Outside the pipeline"] = [name for name in PASSES if name not in first]
+    return "".join(f"\n## {heading}\n\n{table(names)}" for heading, names in sections.items())
+
+
+def _flags(tool: str) -> str:
+    def row(action: argparse.Action) -> list[str]:
+        value = "|".join(action.choices or ()) or action.metavar or action.dest.upper()
+        values = () if action.nargs == 0 else value if isinstance(value, tuple) else (value,)
+        return [f"`{' '.join([action.option_strings[0], *values])}`", action.help or ""]
+
+    shared = {action.option_strings[0] for action in Parser("", "", "")._actions if action.option_strings}
+    actions = import_module(f"tpu_opt.tools.{tool}")._parser()._actions
+    own = (action for action in actions if action.option_strings and action.option_strings[0] not in shared)
+    return _table(["Flag", "Meaning"], (row(action) for action in own if action.help != argparse.SUPPRESS))
 
 
 def _options() -> str:
     def row(option: Field) -> list[str]:
-        choices = ", ".join(f"`{choice}`" for choice in option.metadata["choices"])
-        return [
-            f"`{option.name}`",
-            "" if option.default is None else f"`{option.default}`",
-            choices,
-            option.metadata["help"],
-        ]
+        default = "" if option.default in (None, ()) else f"`{option.default}`"
+        return [f"`{option.name}`", default, _names(option.metadata["choices"]), option.metadata["help"]]
 
     return _table(["Option", "Default", "Values", "Meaning"], map(row, fields(Options)))
 
@@ -106,6 +129,17 @@ def _errors() -> str:
     return _table(["Kind", "Programs", *chips, "Peak HBM"], (row(*group) for group in groups))
 
 
+def _mean_errors() -> str:
+    xla, pallas = (
+        next(row for row in measured_errors() if (row["kind"], row["family"], row["chip"]) == (kind, ALL, ALL))
+        for kind in ("xla", "pallas")
+    )
+    return (
+        f"{xla['time']:.2f} on {xla['programs']} XLA programs, "
+        f"and {pallas['time']:.2f} on {pallas['programs']} Pallas kernels"
+    )
+
+
 def _patterns() -> str:
     return _table(["Family", "Pattern", "Finds"], ((p.family, f"`{p.name}`", p.description) for p in list_patterns()))
 
@@ -113,17 +147,11 @@ def _patterns() -> str:
 def _ops(dialect: Dialect) -> str:
     def row(kind: type[xla.Op]) -> list[str]:
         named = kind.get_irdl_definition().operands
-        operands = [f"`{key}`" + "..." * isinstance(operand, VariadicDef) for key, operand in named]
-        regions = {0: [], 1: ["a region"], None: ["regions"]}.get(kind.REGIONS, [f"{kind.REGIONS} regions"])
-        declared = [
-            f"`{name}`: {field.what}" + ("" if field.default is None else f" (`{value_text(field.default)}`)")
-            for name, field in kind.FIELDS.items()
-        ]
-        note = " ".join((kind.__doc__ or "").split())
-        return [f"`{kind.name}`", f"`{kind.__name__}`", ", ".join(operands + regions), "; ".join(declared), note]
+        operands = _names(key + "..." * isinstance(operand, VariadicDef) for key, operand in named)
+        return [f"`{kind.name}`", f"`{kind.__name__}`", operands, _names(kind.FIELDS), _summary(kind)]
 
     kinds = sorted((kind for kind in dialect.operations if issubclass(kind, xla.Op)), key=lambda kind: kind.name)
-    return _table(["Op", "Class", "Takes", "Fields, with defaults", "Note"], map(row, kinds))
+    return _table(["Op", "Class", "Operands", "Fields", "Note"], map(row, kinds))
 
 
 TABLES: dict[str, Callable[[], str]] = {
@@ -131,12 +159,13 @@ TABLES: dict[str, Callable[[], str]] = {
     "operands": _operands,
     "chips": _chips,
     "errors": _errors,
-    "pipeline": _pipeline,
+    "mean-errors": _mean_errors,
     "passes": _passes,
     "options": _options,
     "patterns": _patterns,
     "xla": partial(_ops, xla.XLA),
     "tpu": partial(_ops, tpu.TPU),
+    **{f"tpu-{tool}": partial(_flags, tool) for tool in ("opt", "compile", "run", "sim")},
 }
 
 
@@ -145,5 +174,6 @@ def refreshed(text: str) -> str:
 
 
 if __name__ == "__main__":
-    for page in Path(__file__).parent.glob("*.md"):
+    docs = Path(__file__).parent
+    for page in (docs.parent / "README.md", *docs.rglob("*.md")):
         page.write_text(refreshed(page.read_text("utf-8")), "utf-8")

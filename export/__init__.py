@@ -1,1 +1,1 @@
-"""Writes programs for real TPUs: as StableHLO, or as a JAX module with Pallas kernels. See docs/export.md."""
+"""Writes programs for real TPUs: as StableHLO, or as a JAX module with Pallas kernels."""

@@ -1,4 +1,4 @@
-"""What an estimate had to assume or leave out, as statistics and as sentences. docs/estimates.md lists the keys."""
+"""What an estimate had to assume or leave out, as statistics and as sentences."""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice

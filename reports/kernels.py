@@ -1,4 +1,4 @@
-"""The figures of each kernel: its code, and where its simulated cycles went. docs/kernel-figures.md lists them."""
+"""The figures of each kernel: its code, and where its simulated cycles went."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""The figures of users' kernels by source line and by named scope. docs/pallas.md lists them."""
+"""The figures of users' kernels by source line and by named scope."""
 
 from collections import Counter, defaultdict
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""A run as a timeline for Perfetto, in the JSON trace event format. docs/reports.md describes the tracks."""
+"""A run as a timeline for Perfetto, in the JSON trace event format."""
 
 import json
 import os

@@ -110,7 +110,7 @@ class Header:
             except Error as error:
                 raise Error(error.message, position, error.notes) from None
             except ValueError:
-                raise Error(f"malformed {name}", position, ["docs/isa.md gives the form of each directive"]) from None
+                raise Error(f"malformed {name}", position, ["docs/reference/formats.md gives its form"]) from None
         self.chip, self.cores = chip or self.chip, self.cores if cores is None else cores
         self.memory = {"vmem": self.chip.vmem_bytes, "smem": self.chip.smem_bytes} | self.memory
         for buffer in self.buffers:

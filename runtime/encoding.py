@@ -1,4 +1,4 @@
-"""The binary encoding of kernels; docs/isa.md describes it.
+"""The binary encoding of kernels.
 
 Opcodes, kernels and labels are numbers into a table of names that is stored with the code, so a new row in the
 instruction table never changes what an old file means.

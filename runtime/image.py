@@ -1,4 +1,4 @@
-"""What a `.tpux` file holds, and its format; docs/executables.md describes both."""
+"""What a `.tpux` file holds, and its format; docs/reference/formats.md describes both."""
 
 import hashlib
 import io

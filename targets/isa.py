@@ -1,6 +1,6 @@
 """The instruction table: one row gives an opcode's syntax, encoding, unit and timing.
 
-The `tpu` dialect, the assembler, the scheduler, the simulator and docs/isa.md all follow it.
+The `tpu` dialect, the assembler, the scheduler, the simulator and docs/reference/isa.md all follow it.
 """
 
 from dataclasses import dataclass, field

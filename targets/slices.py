@@ -1,4 +1,4 @@
-"""The shapes in which each generation's chips can be had. docs/pods.md names the sources."""
+"""The shapes in which each generation's chips can be had. docs/machine.md names the sources."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""The compilation cache; docs/caching.md describes it.
+"""The compilation cache; docs/reference/options.md describes it.
 
 There are four kinds of entry. A `program` is an executable, by the program's structure. A `text` leads to one
 without reading the program. A `kernel` is the code of one kernel, by its structure after planning. A `tuning`

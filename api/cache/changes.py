@@ -1,4 +1,4 @@
-"""What makes two programs differ, in words. See docs/recompilation.md."""
+"""What makes two programs differ, in words. See docs/reference/options.md."""
 
 import warnings
 from collections.abc import Iterator, Sequence

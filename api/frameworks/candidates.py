@@ -1,4 +1,4 @@
-"""`tune`: ranks the versions of a JAX function, such as its block sizes, by simulated time. See docs/pallas.md."""
+"""`tune`: ranks the versions of a JAX function, such as its block sizes, by simulated time."""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The environment variables of torch_xla, JAX and XLA, to options and back. See docs/environment.md."""
+"""The environment variables of torch_xla, JAX and XLA, to options and back. See docs/reference/options.md."""
 
 import os
 import re

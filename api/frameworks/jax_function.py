@@ -1,4 +1,4 @@
-"""`jit`: a JAX function that runs on the simulator. See docs/frameworks.md."""
+"""`jit`: a JAX function that runs on the simulator. See docs/reference/api.md."""
 
 import functools
 import inspect

@@ -1,4 +1,4 @@
-"""`optimize`: a JAX function that uses our kernels, through Pallas. See docs/export.md."""
+"""`optimize`: a JAX function that uses our kernels, through Pallas. See docs/guides/export-for-a-tpu.md."""
 
 import functools
 import os

@@ -1,4 +1,4 @@
-"""`from_torch`: a PyTorch module that runs on the simulator. See docs/frameworks.md."""
+"""`from_torch`: a PyTorch module that runs on the simulator. See docs/reference/api.md."""
 
 import os
 import warnings

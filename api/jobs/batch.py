@@ -1,4 +1,4 @@
-"""Compiles many programs at once; docs/parallel.md describes it."""
+"""Compiles many programs at once; docs/reference/api.md describes it."""
 
 import contextvars
 import heapq

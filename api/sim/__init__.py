@@ -1,1 +1,1 @@
-"""Simulated TPUs as JAX's devices. See docs/simulated-tpus.md."""
+"""Simulated TPUs as JAX's devices. See docs/guides/run-a-script.md."""

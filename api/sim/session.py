@@ -92,7 +92,7 @@ def simulate(
     max_cycles: int = DEFAULT_MAX_CYCLES,
     **options: Any,
 ) -> Simulation:
-    """Makes simulated TPUs JAX's default devices, in place of any earlier simulation's. See docs/simulated-tpus.md.
+    """Makes simulated TPUs JAX's default devices, in place of any earlier simulation's.
 
     The options are those of `compile`, but `emulate` is "xla" unless it is given."""
     if chips is not None and options.setdefault("num_chips", chips) != chips:

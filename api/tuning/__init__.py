@@ -1,4 +1,4 @@
-"""Autotuning: kernels are timed on the simulator, and the winners are written into the IR. See docs/autotuning.md."""
+"""Autotuning: kernels are timed on the simulator, and the winners are written into the IR."""
 
 from .tuner import tune
 

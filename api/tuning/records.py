@@ -1,4 +1,4 @@
-"""Tuning records, in the cache or in a file of the user's. docs/autotuning.md gives the format."""
+"""Tuning records, in the cache or in a file of the user's. docs/reference/formats.md gives the format."""
 
 import hashlib
 import json

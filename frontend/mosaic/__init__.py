@@ -1,1 +1,1 @@
-"""Reads Pallas kernels, which JAX writes in Mosaic. See docs/pallas.md."""
+"""Reads Pallas kernels, which JAX writes in Mosaic. docs/reference/programs.md says what is supported."""

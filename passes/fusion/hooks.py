@@ -1,4 +1,4 @@
-"""Lets plug-ins veto or reprice a fusion; docs/plugins.md describes it."""
+"""Lets plug-ins veto or reprice a fusion; docs/reference/plugins.md describes it."""
 
 from collections.abc import Callable, Sequence
 from numbers import Real

@@ -19,7 +19,7 @@ Identity = Callable[..., Tensor | None]
 class FastMath(RulesPass):
     """Applies identities of the real numbers, at the price of NaN, infinities, signed zeros and last bits.
 
-    Ops that a pattern has matched keep their form. [numerics.md](numerics.md) lists the identities.
+    Ops that a pattern has matched keep their form. docs/reference/numerics.md says what may change.
     """
 
     name = "xla-fast-math"

@@ -18,7 +18,7 @@ class Simplify(ModulePass):
     """Applies exact identities, does work before a broadcast, and folds reshapes and transposes away.
 
     NaN, infinities and signed zeros are kept, so `x * 0`, `x - x` and `x + 0` stay on floats. A `convert` there and
-    back goes only if it widens first. [graph.md](graph.md) lists the rewrites. The canonicalization patterns of a
+    back goes only if it widens first. `simplifications/` has the rewrites. The canonicalization patterns of a
     plug-in's ops run first.
     """
 

@@ -25,7 +25,7 @@ class MatchPatterns(ModulePass):
     """Finds the layers of well-known models, and marks the ops of each so that `xla-fuse` makes them one kernel.
 
     Of matches that overlap, the one that saves more time wins, then the more confident one. A match that would
-    close a cycle is dropped. [patterns.md](patterns.md) lists the patterns.
+    close a cycle is dropped. `tpu-opt --list-patterns` lists the patterns.
     """
 
     name = "xla-match-patterns"

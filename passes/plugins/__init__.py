@@ -1,1 +1,1 @@
-"""Passes, patterns and dialects from outside the package; docs/plugins.md describes them."""
+"""Passes, patterns and dialects from outside the package; docs/reference/plugins.md describes them."""

@@ -1,1 +1,1 @@
-"""Programs for several chips: partitioning, and the shaping and scheduling of collectives. See docs/pods.md."""
+"""Programs for several chips: partitioning, and the shaping and scheduling of collectives."""

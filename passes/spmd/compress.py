@@ -20,7 +20,7 @@ _SHORTEST_ROW = 16
 
 @dataclass(frozen=True)
 class CompressGradients(ModulePass):
-    """Sends gradients over the links in fewer bits. This changes results; docs/pods.md gives the bounds.
+    """Sends gradients over the links in fewer bits. This changes results; docs/reference/options.md gives the bounds.
 
     A gradient is a sum over the chips, of at least 1024 floats, on which no matmul or convolution depends. With int8,
     each row has a scale of its own, and the sum is taken in f32 by the chip that owns the row.

@@ -1,1 +1,1 @@
-"""The report on one compilation, as a page. docs/reports.md describes it."""
+"""The report on one compilation, as a page."""

@@ -1,4 +1,4 @@
-"""Everything that the page shows, as plain data. docs/reports.md lists the keys."""
+"""Everything that the page shows, as plain data. docs/reference/statistics.md lists the keys."""
 
 from collections import Counter
 from collections.abc import Sequence

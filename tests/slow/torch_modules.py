@@ -425,7 +425,7 @@ def test_layers_that_keep_their_weights_in_unusual_places():
 
 
 def test_the_export_recipe_of_the_docs(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "inputs.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "programs.md").read_text("utf-8")
     (recipe,) = (block for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "torchax" in block)
     monkeypatch.chdir(tmp_path)
     names = {

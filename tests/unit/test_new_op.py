@@ -1,4 +1,4 @@
-"""The op of docs/new-op.md needs no edit to a pass."""
+"""The op of docs/guides/add-an-op.md needs no edit to a pass."""
 
 import re
 from pathlib import Path
@@ -15,7 +15,7 @@ from xdsl.ir import Block
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
-PAGE = (Path(__file__).parents[2] / "docs" / "new-op.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "guides" / "add-an-op.md").read_text()
 PLUGIN, PROGRAM = re.findall(r"<!-- test: file \S+ -->\n```\w+\n(.*?)```", PAGE, re.DOTALL)
 X = random(64, 256)
 EXPECTED = np.exp(2 * (np.tanh(X) - np.tanh(X).mean(1, keepdims=True)))

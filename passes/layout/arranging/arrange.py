@@ -23,7 +23,7 @@ class Arrange(ModulePass):
 
     Dots, convolutions, reductions and shifts each have a price for what lies on their lanes and rows. Arguments and
     results may take any order, and loops, branches and collectives pass an arrangement on. Transposes and reshapes
-    stay only where two arrangements meet. [layouts.md](layouts.md) has the details.
+    stay only where two arrangements meet.
     """
 
     name = "xla-arrange"
