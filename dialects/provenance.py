@@ -35,13 +35,17 @@ _NOT_THE_USERS = re.compile(
 """The scopes that frameworks open themselves, for an einsum, an op of PyTorch's, or control flow."""
 
 
+def is_in_library(file: str) -> bool:
+    return bool(_LIBRARY.search(file))
+
+
 class Frame(NamedTuple):
     function: str
     position: Position
 
     @property
     def is_library(self) -> bool:
-        return bool(_LIBRARY.search(self.position.file))
+        return is_in_library(self.position.file)
 
 
 class Provenance(NamedTuple):

@@ -33,12 +33,8 @@ def _ends_in(image: Image, space: str) -> list[ImageBuffer]:
 
 
 def _bytes_in(image: Image, space: str) -> dict[str, int]:
-    ends = _ends_in(image, space)
-    return {
-        "argument_bytes": sum(buffer.layout.bytes for buffer in ends if buffer.role == "argument"),
-        "result_bytes": sum(buffer.layout.bytes for buffer in ends if buffer.role == "result"),
-        "temp_bytes": image.memory.get(space, 0) - sum(size for _, size in {(b.offset, b.layout.bytes) for b in ends}),
-    }
+    needed = image.needed_in(space)
+    return {"argument_bytes": needed.arguments, "result_bytes": needed.results, "temp_bytes": needed.temporaries}
 
 
 def static_statistics(image: Image, kernels: Sequence[Kernel]) -> dict[str, Any]:

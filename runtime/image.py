@@ -6,7 +6,7 @@ import json
 import struct
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..support.errors import Error
 from ..support.shapes import DTYPES, Shape, dtype_name
@@ -55,6 +55,20 @@ class ImageBuffer:
         return self.offset + self.layout.bytes
 
 
+class SpaceNeeded(NamedTuple):
+    """The bytes that a program needs in one memory of a device."""
+
+    arguments: int
+    results: int
+    shared: int
+    """The results that take over donated arguments."""
+    temporaries: int
+
+    @property
+    def total(self) -> int:
+        return self.arguments + self.results - self.shared + self.temporaries
+
+
 @dataclass(frozen=True)
 class Image:
     chip: Chip
@@ -83,6 +97,14 @@ class Image:
 
     def with_role(self, role: str) -> list[ImageBuffer]:
         return [buffer for buffer in self.buffers if buffer.role == role]
+
+    def needed_in(self, space: str) -> SpaceNeeded:
+        arguments, results = (
+            [(buffer.offset, buffer.layout.bytes) for buffer in self.with_role(role) if buffer.space == space]
+            for role in ("argument", "result")
+        )
+        taken, given, both = (sum(size for _, size in x) for x in (arguments, results, {*arguments, *results}))
+        return SpaceNeeded(taken, given, taken + given - both, self.memory.get(space, 0) - both)
 
     def to_bytes(self) -> bytes:
         table = [

@@ -1,15 +1,13 @@
 """Imports torchax 0.0.13 beside any supported PyTorch."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cache
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 from unittest import mock
 
 from ...support.extras import import_extra
+from ...support.imports import Execute, around_import
 from .jax_function import import_jax
 
 
@@ -23,39 +21,25 @@ def import_torchax() -> Any:
     return torchax
 
 
-@contextmanager
-def torchax_importable() -> Iterator[None]:
+def torchax_importable() -> AbstractContextManager[None]:
     """Makes a plain `import torchax` work meanwhile. It imports nothing itself."""
-    sys.meta_path.insert(0, finder := _TorchaxFinder())
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(finder)
+    return around_import("torchax", _run_with_stand_ins)
 
 
-class _TorchaxFinder:
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == "torchax" else None
-        if spec and spec.origin:
-            spec.loader = _TorchaxLoader(name, spec.origin)
-        return spec
+def _run_with_stand_ins(execute: Execute, module: ModuleType) -> None:
+    """Has stand-ins for the overloads that torch 2.13 dropped, which torchax only uses as keys of its tables."""
+    aten = import_extra("torch").ops.aten
+    packet = type(aten.add)
+    look_up = packet.__getattr__
 
+    def or_unused_overload(self: Any, name: str) -> Any:
+        try:
+            return look_up(self, name)
+        except AttributeError:
+            if "name" not in name.lower() or name.startswith("_"):
+                raise
+            return aten._foobar.default
 
-class _TorchaxLoader(SourceFileLoader):
-    def exec_module(self, module: ModuleType) -> None:
-        """Has stand-ins for the overloads that torch 2.13 dropped, which torchax only uses as keys of its tables."""
-        aten = import_extra("torch").ops.aten
-        packet = type(aten.add)
-        look_up = packet.__getattr__
-
-        def or_unused_overload(self: Any, name: str) -> Any:
-            try:
-                return look_up(self, name)
-            except AttributeError:
-                if "name" not in name.lower() or name.startswith("_"):
-                    raise
-                return aten._foobar.default
-
-        with mock.patch.object(packet, "__getattr__", or_unused_overload):
-            super().exec_module(module)
-            module.default_env()  # This loads the rest of the tables.
+    with mock.patch.object(packet, "__getattr__", or_unused_overload):
+        execute(module)
+        module.default_env()  # This loads the rest of the tables.

@@ -2,47 +2,36 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
 from ...support.errors import Error
+from ...support.imports import Execute, around_import
 from .devices import SimulatedSlice
 from .pjrt.clients import offered
 from .pjrt.table import capsule
 
 
-class _AfterImport:
-    """Acts once JAX is imported. Importing it earlier would ignore the variables that a script sets for it."""
-
-    def __init__(self, action: Callable[[], None]) -> None:
-        self.action = action
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        spec: Any = PathFinder.find_spec(name, path) if name == "jax" else None
-        if spec:
-            execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (execute(module), self.action())
-        return spec
-
-
 def attach(chips: SimulatedSlice) -> ExitStack:
     """Closing the stack gives JAX back what it had."""
     undo, platforms = ExitStack(), os.environ.get("JAX_PLATFORMS")
+
+    def install_after(execute: Execute, jax: ModuleType) -> None:
+        execute(jax)
+        _install(chips, undo, os.environ.get("JAX_PLATFORMS") == platforms)
+
     if "libtpu" not in sys.modules:
         sys.modules["libtpu"] = None  # pyright: ignore[reportArgumentType]  (now JAX cannot import it)
         undo.callback(sys.modules.pop, "libtpu", None)
     if "jax" in sys.modules:
         _install(chips, undo, True)
-    else:
-        finder: Any = _AfterImport(lambda: _install(chips, undo, os.environ.get("JAX_PLATFORMS") == platforms))
-        sys.meta_path.insert(0, finder)
-        undo.callback(sys.meta_path.remove, finder)
+    else:  # importing JAX now would ignore the variables that a script sets for it
+        undo.enter_context(around_import("jax", install_after))
     return undo
 
 
