@@ -64,7 +64,7 @@ class Compilation:
     def run(self) -> Executable:
         return Executable(self.image(), self.profile, self.options.timeout, self.options.progress)
 
-    def image(self, check: Callable[[], Error | None] = lambda: None) -> Image:
+    def image(self, check: Callable[[], Error | None] | None = None) -> Image:
         """Compiles to an image. Another thread calls `check` often, and an error that it returns stops the work."""
         try:
             return supervise(self._from_source, self._manager, self.options, self._name, check)

@@ -25,7 +25,7 @@ def supervise(
     manager: PassManager,
     options: Options,
     source: str,
-    check: Callable[[], Error | None] = lambda: None,
+    check: Callable[[], Error | None] | None = None,
     saves_reproducer: bool = True,
 ) -> T:
     """Gives `work` the manager that it must run its passes with. An error from `check` stops the work early."""
@@ -37,10 +37,10 @@ def supervise(
         if 0 < options.timeout < time.monotonic() - start:
             message = f"compiling '{source}' was stopped after {options.timeout:g} s, in {progress}"
             return Timeout(message, notes=["allow more with timeout (0 for no limit), or lower opt_level"])
-        return check()
+        return check() if check else None
 
     def attempt(manager: PassManager) -> T:
-        return run_watched(lambda: work(manager), reason_to_stop)
+        return run_watched(lambda: work(manager), reason_to_stop) if check or options.timeout else work(manager)
 
     status = status_line(lambda: f"compiling towards '{progress.stage}', in {progress}", options.progress)
     with rare_garbage_collection(), status:
