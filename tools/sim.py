@@ -4,6 +4,7 @@ import argparse
 import os
 import runpy
 import sys
+import threading
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -48,6 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with remarks_shown(args.remarks), torchax_importable():
             simulation = api.simulate(estimate=args.estimate, max_cycles=args.max_cycles, **files, **options)
             status = _run(command, is_module)
+            threading._shutdown()  # pyright: ignore[reportAttributeAccessIssue]  (waits for the program's threads)
         simulation.finish()
         return status
     except (api.Error, api.PassCrash) as error:

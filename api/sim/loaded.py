@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...passes.memory.hbm_need import OutOfMemory
+from ...runtime.image import SpaceNeeded
 from ...support.errors import Error
 from ...support.shapes import Array, Shape
 from ..executable import Executable
@@ -18,6 +19,7 @@ from .devices import SimulatedDevice
 from .estimating import Estimator, SmallPart
 from .ledger import Account
 from .memory import DeviceArray, MemoryFull, listing_of_buffers, stored_bytes
+from .mosaic_limits import require_mosaic_takes
 from .optimized import optimized_hlo
 from .running import PartsExecutable
 from .source import JaxModule
@@ -26,25 +28,13 @@ Spread = Sequence[DeviceArray]
 """One array on each of the program's devices."""
 
 
-class SpaceNeeded(NamedTuple):
-    """The bytes that a program needs in one memory of a device."""
-
-    arguments: int
-    results: int
-    shared: int
-    """The results that take over donated arguments."""
-    temporaries: int
-
-    @property
-    def total(self) -> int:
-        return self.arguments + self.results - self.shared + self.temporaries
-
-
 class LoadedProgram:
     def __init__(self, code: bytes, devices: list[SimulatedDevice]) -> None:
         self.devices, self._chips, start = devices, devices[0].chips, time.monotonic()
         module, self._options = JaxModule(code), self._chips.options_for(len(devices))
         self.name, self._small_parts = module.name, dict[tuple[int, ...], SmallPart]()
+        for kernel in module.kernels() if self._options.emulate == "xla" else ():
+            require_mosaic_takes(kernel)
         self._compile(module)
         if any(port.is_uneven for port in (*self.arguments, *self.results)):
             for key, side in (("arg_attrs", self.arguments), ("res_attrs", self.results)):
@@ -73,13 +63,8 @@ class LoadedProgram:
     def code_bytes(self) -> int:
         return len(self._image.code)
 
-    def footprint(self, space: str) -> SpaceNeeded:
-        arguments, results = (
-            [(b.offset, b.layout.bytes) for b in self._image.with_role(role) if b.space == space]
-            for role in ("argument", "result")
-        )
-        taken, given, both = (sum(size for _, size in x) for x in (arguments, results, {*arguments, *results}))
-        return SpaceNeeded(taken, given, taken + given - both, self._image.memory.get(space, 0) - both)
+    def needed_in(self, space: str) -> SpaceNeeded:
+        return self._image.needed_in(space)
 
     def cost_analysis(self) -> dict[str, float]:
         stats = self._estimator.statistics({}, None)
@@ -176,7 +161,7 @@ class LoadedProgram:
     @cached_property
     def _extra_bytes(self) -> int:
         """The HBM that a call takes beyond its arguments. Results count at least as they will lie afterwards."""
-        needed = self.footprint("hbm")
+        needed = self.needed_in("hbm")
         made, reused = (
             sum(stored_bytes(port.shape) for port in side if port.memory_kind == "device")
             for side in (self.results, [port for port in self.arguments if port.is_donated])
@@ -189,5 +174,7 @@ class LoadedProgram:
 
     @cached_property
     def _estimator(self) -> Estimator:
-        executable = Executable(self._image, (), self._options.timeout, self._options.progress)
-        return self._chips.estimators.setdefault(self.fingerprint, Estimator(executable, self._chips.max_cycles))
+        if self.fingerprint not in (known := self._chips.estimators):
+            executable = Executable(self._image, (), self._options.timeout, self._options.progress)
+            known[self.fingerprint] = Estimator(executable, self._chips.max_cycles)
+        return known[self.fingerprint]

@@ -4,9 +4,13 @@ import json
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from ...dialects.provenance import is_in_library
+from ...frontend.mosaic.module import MosaicKernel
+from ...frontend.mosaic.payload import payload_of
 from ...frontend.stablehlo.jaxlib_printer import mlir_context, mosaic_text
 from ...support.errors import Error
 from ...support.shapes import BOOL, DTYPES, Shape
@@ -44,7 +48,7 @@ class JaxModule:
         self._main = self._ir.SymbolTable(self._module.operation)["main"]
         attributes = self._module.operation.attributes
         self.name: str = attributes["sym_name"].value if "sym_name" in attributes else "main"
-        meshes = self.meshes()
+        meshes, self._kernel_configs = self.meshes(), list[str]()
         with self._context:
             for op in self._ops() if b"tpu_custom_call" in code or b"send_v" in code or b"recv_v" in code else ():
                 if op.name in ("stablehlo.send", "stablehlo.recv"):
@@ -66,6 +70,11 @@ class JaxModule:
         types = self._main.attributes["function_type"].value.results
         return self._declared("res_attrs", types, [None] * len(types))
 
+    def kernels(self) -> Iterator[MosaicKernel]:
+        for config in dict.fromkeys(self._kernel_configs):
+            with suppress(Error):  # the reader reports it, at its line
+                yield payload_of(config).kernel
+
     def meshes(self) -> dict[str, str]:
         ops = (op.operation for op in self._module.body.operations)
         return {op.attributes["sym_name"].value: str(op.attributes["mesh"]) for op in ops if op.name == "sdy.mesh"}
@@ -76,7 +85,7 @@ class JaxModule:
         chosen = sorted({*places[:_OPS_THAT_IDENTIFY], *places[-_OPS_THAT_IDENTIFY:]})
         stacks = [[":".join(frame) for frame in _PLACE.findall(str(ops[place].location))] for place in chosen]
         lines = [line for stack in stacks for line in stack]
-        shown = next((line for line in lines if "-packages" not in line), lines[0] if lines else "")
+        shown = next((line for line in lines if not is_in_library(line)), lines[0] if lines else "")
         return SourceLines(frozenset(stack[0] for stack in stacks if stack), shown)
 
     def set_shardings(self, key: str, count: int, shardings: dict[int, str]) -> None:
@@ -120,3 +129,4 @@ class JaxModule:
             text = mosaic_text(f"{own['body']}\n{own.pop('debug_locations', '')}".encode())
             own["body"] = b64encode(text.encode()).decode()
             op.attributes["backend_config"] = self._ir.StringAttr.get(json.dumps(config))
+        self._kernel_configs.append(op.attributes["backend_config"].value)

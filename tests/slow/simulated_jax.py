@@ -247,3 +247,41 @@ def test_an_executable_can_be_serialized(simulate):
     simulate()
     saved = serialize_executable.serialize(jax.jit(jnp.negative).lower(X).compile())
     np.testing.assert_array_equal(serialize_executable.deserialize_and_load(*saved)(X), -X)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "work", "said"),
+    [
+        (np.int8, lambda x: x[...] + x[...], "Only vector<i16> and vector<i32>"),
+        (np.int32, lambda x: x[...] + (x[0, 0].astype(np.int16) * 3).astype(np.int32), "Only i32 arith.muli"),
+        (np.int32, lambda x: jnp.tile(x[:, ::2], 2), "Stride on last dim"),
+        (np.int32, lambda x: pltpu.roll(x[:7], x[0, 0], 0)[:1] + x[...], "unaligned shape"),
+    ],
+)
+def test_what_mosaic_refuses_runs_only_without_emulation(simulate, dtype, work, said):
+    x = np.ones((32, 256), dtype)
+
+    def call():
+        return pl.pallas_call(lambda a, out: out.set(work(a)), jax.ShapeDtypeStruct(x.shape, dtype))(x)
+
+    simulate()
+    with pytest.raises(Exception, match=f"Mosaic failed.*{said}") as caught:
+        call()
+    assert (caught.typename, caught.traceback[-1].path) == ("MosaicError", Path(__file__))
+    simulate(emulate="none")
+    assert np.asarray(call()).all()
+
+
+def test_an_error_points_at_the_users_line(simulate):
+    simulate()
+    x = jax.ShapeDtypeStruct((8, 128), np.float32)
+    with pytest.raises(JaxRuntimeError, match=rf"^INVALID_ARGUMENT: {__file__}:\d+:\d+: .*'tpu.delay'") as caught:
+        pl.pallas_call(lambda a, out: pl.delay(100), x).lower(x).compile()
+    assert "stablehlo" not in str(caught.value)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_the_compiled_text_names_the_collectives_that_the_program_needs(simulate, dtype):
+    simulate(chips=4)
+    text = jax.jit(lambda x: x.max()).lower(jax.device_put(X.astype(dtype), on("a", "b"))).compile().as_text()
+    assert (text.count("all-reduce("), "all-gather" in text, "num_partitions=4" in text) == (1, False, True)

@@ -88,6 +88,23 @@ sys.exit(7)
 
 
 @pytest.mark.slow
+def test_a_scripts_threads_are_awaited_and_its_signal_handler_sets_the_status(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import os, signal, sys, threading, jax, numpy as np
+
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(9))
+x = jax.device_put(np.ones(8, np.float32))
+endless = jax.jit(lambda x: jax.lax.while_loop(lambda x: x[0] > 0, lambda x: x * x, x)).lower(x).compile()
+threading.Thread(target=lambda: (threading.main_thread().join(), -x)).start()
+threading.Timer(1, os.kill, (os.getpid(), signal.SIGTERM)).start()
+endless(x)
+""")
+    run = subprocess.run([*TPU_SIM, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 9, run.stderr
+    assert "\n  negative " in run.stderr
+
+
+@pytest.mark.slow
 def test_ctrl_c_reaches_the_script_from_a_call_and_from_a_compilation(tmp_path):
     (tmp_path / "script.py").write_text("""
 import functools, os, signal, threading, jax, numpy as np

@@ -101,14 +101,14 @@ def entry(names: str, fields: str, interrupted: Function | None = None) -> Calla
         def call(arguments: Any) -> int:
             return function(arguments) or 0
 
-        def recover(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> int:
+        def recover(_: type[BaseException], error: BaseException, trace: TracebackType | None) -> int:
             if isinstance(error, Exception):
                 return failure(*_explained(error))
             assert trace
             outcome = (interrupted or function)(trace.tb_frame.f_locals["arguments"]) or 0
             traceback.clear_frames(trace)  # a finalizer that ran later would swallow the exception
-            error.__context__ = None
-            raised_on_return = _raiser(kind)  # noqa: F841
+            error.__context__ = error.__traceback__ = None
+            raised_on_return = _raiser(error)  # noqa: F841
             return outcome
 
         ENTRIES.update(dict.fromkeys(names.split(), ffi.callback(_signature(fields), call, onerror=recover)))
@@ -118,17 +118,29 @@ def entry(names: str, fields: str, interrupted: Function | None = None) -> Calla
 
 
 def _explained(error: Exception) -> tuple[int, str]:
+    if isinstance(error, MemoryError):
+        error = MemoryFull("this machine has too little memory for the values", notes=["--estimate needs none"])
     code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), None)
     if code is None:
         return _INTERNAL, "a fault in tpu-opt:\n" + "".join(traceback.format_exception(error))
-    return code, str(error).removeprefix("error: ")
+    return code, str(_at_the_users_line(error) if isinstance(error, Error) else error).removeprefix("error: ")
 
 
-def _raiser(kind: type[BaseException]) -> object:
+def _at_the_users_line(error: Error) -> str:
+    """Leaves out the place in the text that JAX has generated, which nobody can open."""
+    if not (error.position and error.position.file.startswith("<")):
+        return str(error)
+    origin = next((note for note in error.notes if note.startswith("from ")), None)
+    place = origin.removeprefix("from ") if origin else f"in {error.position.file.strip('<>')}"
+    return "\n".join([f"{place}: {error.message}", *(f"note: {note}" for note in error.notes if note != origin)])
+
+
+def _raiser(error: BaseException) -> object:
     """Gives an object whose end raises the exception at this thread's next line of Python.
 
     C cannot pass an exception on, so it travels in this way, from one of our functions to the next and at last to the
     user's code. A plain call would raise it at once, before the function that holds the object has returned."""
+    kind = type("Resumed", (type(error),), {"__new__": lambda _: error})  # Python takes a class, and calls it
     arguments = ctypes.c_ulong(threading.get_ident()), ctypes.py_object(kind)
     raising = partial(ctypes.pythonapi.PyThreadState_SetAsyncExc, *arguments)
     return type("Raiser", (), {"__del__": staticmethod(raising)})()

@@ -42,7 +42,7 @@ class _Compiled:
 
     @cached_property
     def optimized(self) -> bytes:
-        return module_with_config(self.program.optimized_text())
+        return module_with_config(self.program.optimized_text(), len(self.program.devices))
 
 
 def _load(client: int, code: bytes, options: bytes) -> int:
@@ -141,7 +141,7 @@ def _cost_analysis(call: Any) -> None:
 @entry("Executable_GetCompiledMemoryStats", "Handle compiled; int64_t sizes[15]")
 def _memory_analysis(call: Any) -> None:
     program = objects[call.compiled].program
-    hbm, host = program.footprint("hbm"), program.footprint("host")
+    hbm, host = program.needed_in("hbm"), program.needed_in("host")
     sizes = [program.code_bytes, *hbm, 0, *host, hbm.total, hbm.total, hbm.total, 0, 0]
     room = (call.size_of_struct - ffi.offsetof(ffi.typeof(call).item, "sizes")) // 8
     call.sizes[0 : min(room, len(sizes))] = sizes[:room]

@@ -27,16 +27,21 @@ def assignment_in(options: bytes) -> Assignment:
     return Assignment([next(_integers(each[_DEVICES])) for each in computations] or [*range(partitions)], serialized)
 
 
-def module_with_config(hlo: str) -> bytes:
+def module_with_config(hlo: str, devices: int) -> bytes:
     """Encodes HLO text as XLA encodes a compiled module."""
     module = import_module("jaxlib.xla_client").hlo.hlo_module_from_text(hlo).as_serialized_hlo_module_proto()
     config = _field(_SIGNATURE_IN_CONFIG, dict(_fields(module))[_SIGNATURE_IN_MODULE])
+    config += bytes([_REPLICAS << 3, 1, _PARTITIONS << 3]) + _varint(devices)
     return _field(_MODULE, module) + _field(_CONFIG, config)
 
 
+def _varint(number: int) -> bytes:
+    *lower, highest = (number >> shift & 127 for shift in range(0, number.bit_length() + 1, 7))
+    return bytes([*(digit | 128 for digit in lower), highest])
+
+
 def _field(number: int, content: bytes) -> bytes:
-    *lower, highest = (len(content) >> shift & 127 for shift in range(0, len(content).bit_length() + 1, 7))
-    return bytes([number << 3 | 2, *(digit | 128 for digit in lower), highest]) + content
+    return bytes([number << 3 | 2]) + _varint(len(content)) + content
 
 
 def _integer_at(content: bytes, start: int) -> tuple[int, int]:
