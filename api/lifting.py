@@ -3,6 +3,9 @@
 Each use of a scalar gets an argument of its own, and the arguments are ordered by first use. So it no longer matters
 which scalars are constants, nor which are equal. Binding turns the compiled program back into one with the caller's
 signature, by changing only its table of buffers.
+
+Finite floats that are the same throughout are lifted, and so are integers that are converted to floats. A tensor that
+torch_xla makes with `zeros_like` counts as an argument. Padding values and a reduction's initial value stay constants.
 """
 
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""Finds the kernels that take far longer than their own work needs, so that nobody takes their time for the chip's."""
+"""Finds the kernels that take far longer than their own work needs, so that nobody takes their time for the chip's.
+
+The bound is that of the kernel as it was fused, so work that an expansion adds counts as needed. The launch and the two
+waits for DMA that any kernel pays are left out.
+"""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -2,6 +2,18 @@
 
 Opcodes, kernels and labels are numbers into a table of names that is stored with the code, so a new row in the
 instruction table never changes what an old file means.
+
+All numbers are little-endian. The table is a 32-bit length, and then the names with spaces between them. The kernels
+follow, and their fields have these sizes in bytes:
+
+    kernel       name (4), number of items (4), items
+    label        0 (1), name (4)
+    bundle       number of instructions (1), instructions
+    instruction  opcode's name (4), result (2), guard (2), one operand for each in the instruction table
+    register     number (1), file (1): 1 to 5 for m, v, s, a and p; all zero for none
+    operand      tag (1), then: 0, a register; 1, an immediate (4); 2, an immediate (8); 3, an address; 4, a label (4)
+    address      memory (1): 0 for none, 1 to 5 for vmem, smem, cmem, hbm and host; base (2), index (2), offset (8),
+                 scale (8)
 """
 
 import struct

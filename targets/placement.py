@@ -2,6 +2,9 @@
 
 A program numbers its devices through its mesh in row-major order, and says nothing of the hardware. A *place* counts
 through the slice's x, y and z and then the devices of a chip, also in row-major order.
+
+A program cannot show that its mesh was built from devices in some other order, so such a mesh is placed in the same
+way.
 """
 
 import math

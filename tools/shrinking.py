@@ -1,4 +1,7 @@
-"""Makes a program smaller while a test still holds for it. The smaller ones are valid, but compute something else."""
+"""Makes a program smaller while a test still holds for it. The smaller ones are valid, but compute something else.
+
+It inlines calls, cuts out runs of ops, drops results, and opens loops and branches. It keeps shapes as they are.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress

@@ -1,4 +1,8 @@
-"""`--check-values`: runs the program after every pass, and names the first pass that changes a result."""
+"""`--check-values`: runs the program after every pass, and names the first pass that changes a result.
+
+Up to `planned` the interpreter runs it, and after that a copy is finished at `-O0` and simulated. The interpreter
+ignores where buffers lie, so a wrong offset shows only at `tpu-lower`, unless `tpu-check-buffers` finds it.
+"""
 
 import sys
 from contextlib import AbstractContextManager, nullcontext

@@ -1,1 +1,4 @@
-"""The translator from `tpu.kernel` to Pallas."""
+"""The translator from `tpu.kernel` to Pallas.
+
+A step that `tpu.skip` leaves out computes nothing, but Pallas still fetches its blocks.
+"""

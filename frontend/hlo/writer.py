@@ -1,6 +1,9 @@
 """Writes a module of whole-tensor ops as HLO text: computations, names and control flow.
 
 How each other op is spelt is in `spellings.py`.
+
+Special functions that HLO lacks become custom calls such as `chlo.erfc`, which we read back and XLA cannot run. A NaN
+keeps its sign, but not its payload.
 """
 
 import itertools

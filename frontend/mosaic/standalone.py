@@ -2,6 +2,8 @@
 
 The text names neither the arrays nor the outputs. The outputs are taken to start at the first operand that the kernel
 writes, and each array to be as large as its index map reaches.
+
+Where that depends on data, the operand's entry in `window_params` needs `array_bounds = array<i64: ...>`.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""Cumulative sums, products and the like, which programs write as windows that reach back to the first element."""
+"""Cumulative sums, products and the like, which programs write as windows that reach back to the first element.
+
+Every form keeps the order of the elements, so the region need not commute. A window whose initial value is not the
+identity stays a window, with quadratic work.
+"""
 
 import math
 from collections.abc import Sequence

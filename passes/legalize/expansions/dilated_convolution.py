@@ -1,4 +1,8 @@
-"""Convolutions with padding, or with holes between their inputs as transposed ones have."""
+"""Convolutions with padding, or with holes between their inputs as transposed ones have.
+
+A weight that is not finite must give NaN over a hole. The forms that skip the holes find such weights with a small sum,
+and add it like a bias.
+"""
 
 import math
 from functools import partial

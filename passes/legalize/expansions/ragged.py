@@ -1,4 +1,8 @@
-"""A ragged dot becomes an `xla.grouped_dot` of matrices, and a few small ops that list its visits."""
+"""A ragged dot becomes an `xla.grouped_dot` of matrices, and a few small ops that list its visits.
+
+Visits are sized so that most groups need only one. Their list must fit in a share of SMEM, so more groups take several
+kernels. An empty group's weights are never read, and a NaN stays within its group.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
