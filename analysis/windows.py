@@ -6,6 +6,7 @@ from typing import Literal
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import tpu, xla
+from ..dialects.nesting import ops_of
 from ..support.affine import UNBOUNDED
 from ..support.graphs import reachable
 from ..support.shapes import ceil_div, round_up
@@ -29,9 +30,10 @@ def is_packed(block: tpu.BlockOp) -> bool:
 
 def is_steered(kernel: tpu.KernelOp) -> bool:
     """Whether the kernel's pipeline must find out at run time when its windows move."""
-    blocks = (op for op in kernel.body.ops if isinstance(op, tpu.BlockOp))
-    is_general = any(op.space != "vmem" or (isinstance(op, tpu.WindowOp) and op.is_computed) for op in blocks)
-    return kernel.authored or bool(kernel.bounds) or is_general
+    if kernel.authored or kernel.bounds:
+        return True
+    blocks = [op for op in ops_of(kernel.body) if isinstance(op, tpu.BlockOp)]
+    return any(op.space != "vmem" or (isinstance(op, tpu.WindowOp) and op.is_computed) for op in blocks)
 
 
 def access_of(window: tpu.WindowOp) -> Access:
@@ -40,8 +42,10 @@ def access_of(window: tpu.WindowOp) -> Access:
 
 def access_in_vmem(window: tpu.WindowOp) -> Access:
     """What the access would be if the array were in VMEM."""
-    if is_steered(window.kernel):
-        return "dma"
+    return "dma" if is_steered(window.kernel) else _plain_access(window)
+
+
+def _plain_access(window: tpu.WindowOp) -> Access:
     # A store must not meet another window's DMA in one row.
     others = windows_on(window.array) if window.mode != "read" else []
     return "dma" if any(_own_access(other) == "dma" for other in others) else _own_access(window)
@@ -92,7 +96,8 @@ def slots_of(block: tpu.BlockOp) -> int:
         return 1
     if is_steered(block.kernel):
         return block.buffers or 2 if moves(block) else 1
-    return slots_for(access_of(block), block.kernel.depth, block.period, moves(block))
+    access = _plain_access(block) if tpu.storage_of(block.array).space == "vmem" else "dma"
+    return slots_for(access, block.kernel.depth, block.period, moves(block))
 
 
 def slot_bytes(block: tpu.BlockOp) -> int:

@@ -1,15 +1,19 @@
 """The plans of tiled kernels, from their IR alone, so a kernel may as well be written by hand."""
 
 import math
+from dataclasses import replace
 from functools import cache
+from threading import Lock
 
 import numpy as np
+from cachetools import LRUCache, cached
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..analysis.index_maps import loop_nest
 from ..analysis.legality import NESTS
 from ..analysis.program import runs_on_scalar_unit
+from ..analysis.structure import kernel_key
 from ..analysis.takes import taken_bytes
 from ..analysis.trip_counts import Repeats
 from ..analysis.vmem import words_bytes
@@ -59,6 +63,14 @@ class _Steering:
 
 def plan_of_kernel(kernel: tpu.KernelOp, target: tpu.Target) -> KernelPlan:
     """Builds the plan of a tiled kernel. Its arena is an estimate until `tpu-measure-kernels` has run."""
+    plan = _plan_of_body(kernel, target)
+    arena_bytes = plan.arena_bytes if kernel.arena_bytes < 0 else kernel.arena_bytes
+    return replace(plan, arena_bytes=arena_bytes, depth=kernel.depth)
+
+
+@cached(LRUCache(1 << 10), lambda kernel, target: (kernel_key(kernel), target), Lock())
+def _plan_of_body(kernel: tpu.KernelOp, target: tpu.Target) -> KernelPlan:
+    """Each pass of planning asks about the same kernels."""
     grid, steps, stages, steering = kernel.grid, math.prod(kernel.grid), KernelStages(kernel), _Steering(kernel)
     arguments: dict[SSAValue, int] = {argument: argument.index for argument in kernel.body.args}
     windows, blocks, stores, gathered, fixed = [], [], [], {}, kernel.lends
@@ -88,11 +100,10 @@ def plan_of_kernel(kernel: tpu.KernelOp, target: tpu.Target) -> KernelPlan:
         steps_per_core(grid, max(len(grid) - kernel.sequential, kernel.split + 1), target.cores),
         windows,
         work,
-        estimate if kernel.arena_bytes < 0 else kernel.arena_bytes,
+        estimate,
         fixed,
-        kernel.depth,
-        None if steering.live.all() else steering.live,
-        gathered,
+        live=None if steering.live.all() else steering.live,
+        gathered=gathered,
     )
 
 

@@ -20,7 +20,9 @@ def digest(*parts: Any) -> str:
 def _attribute_text(attribute: Attribute) -> str:
     if isinstance(attribute, LiteralAttr):
         return f"{attribute.data.shape} {hashlib.sha256(attribute.data.content).hexdigest()}{attribute.data.elided}"
-    return repr(attribute.data) if isinstance(attribute, FieldAttr) else str(attribute)
+    if isinstance(attribute, FieldAttr):
+        return repr(attribute.data)
+    return vars(attribute).get("_text") or vars(attribute).setdefault("_text", str(attribute))  # printing is slow
 
 
 def structure_digest(root: Operation, ignored: Container[str] = ()) -> str:

@@ -130,6 +130,10 @@ class QuickOperation(Operation, metaclass=Concrete):
     def get_traits_of_type(cls, trait_type: type[OpTrait]) -> list[Any]:  # pyright: ignore[reportIncompatibleMethodOverride]
         return super().get_traits_of_type(trait_type)
 
+    def parent_op(self) -> Operation | None:
+        region = None if self.parent is None else self.parent.parent
+        return None if region is None else region.parent
+
     def is_ancestor(self, op: Any) -> bool:
         return super().is_ancestor(op) if self.regions else op is self
 

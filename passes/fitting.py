@@ -1,16 +1,19 @@
 """The passes that ask the code generator how much VMEM a kernel takes. Only it knows every layout that it will need."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
+from threading import Lock
 
+from cachetools import LRUCache, cached
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..analysis.basic_blocks import split_blocks
+from ..analysis.structure import kernel_key
 from ..analysis.vmem import vmem_limit
 from ..dialects import tpu, xla
-from ..dialects.fingerprint import structure_digest
 from ..dialects.modules import new_context
 from ..support.errors import Error
 from ..support.recursion import deep_recursion
@@ -19,12 +22,9 @@ from .codegen.emitter import Emitter
 from .codegen.grid import pipeline_of
 from .machine.liveness import pressure
 from .machine.spill import slot_of
-from .memory.kernels import place_blocks
+from .memory.kernels import end_of_blocks, place_blocks
 from .registry import PASSES
 from .tiling.tile import tile_fusions
-
-_MEASURED: dict[tuple[str, tpu.Target], int] = {}
-"""This cache serves both passes and the tuner's trials, which ask about the same kernels."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Tile(ModulePass):
         target = tpu.target_of(op)
 
         def vmem_bytes(kernel: tpu.KernelOp) -> int:
-            return place_blocks(trial := kernel.clone()) + arena_bytes(trial, target)
+            return end_of_blocks(kernel) + arena_bytes(kernel, target)
 
         if self.depth and not 2 <= self.depth <= 64:
             raise Error("the depth must be 0, or between 2 and 64")
@@ -60,26 +60,31 @@ class MeasureKernels(ModulePass):
     name = "tpu-measure-kernels"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = tpu.target_of(op)
         for kernel in tpu.kernels_of(op).values():
-            blocks, target = place_blocks(trial := kernel.clone()), tpu.target_of(op)
-            size = max(vmem_limit(kernel, target) - blocks, 0) if kernel.authored else arena_bytes(trial, target)
-            kernel.properties["arena_bytes"] = xla.FieldAttr(size)
+            size = (
+                vmem_limit(kernel, target) - end_of_blocks(kernel) if kernel.authored else arena_bytes(kernel, target)
+            )
+            kernel.properties["arena_bytes"] = xla.FieldAttr(max(size, 0))
 
 
-def arena_bytes(trial: tpu.KernelOp, target: tpu.Target) -> int:
-    """Lowers a copy of a kernel whose blocks have been placed, and throws the code away."""
-    key = structure_digest(trial, ("symbol", "arena_bytes")), target
-    if key not in _MEASURED:
-        trial.properties["arena"] = xla.FieldAttr((0, target.vmem_bytes))
-        tpu.set_target(module := ModuleOp([trial]), target)
-        size = 0
-        with suppress(Error), deep_recursion():  # tpu-lower reports a kernel that cannot be lowered
-            for name in ("xla-expand-math", "xla-cse"):
-                PASSES[name]().apply(new_context(), module)
-            (pipeline := pipeline_of(e := Emitter(target.chip), trial, target.cores)).emit()
-            size = pipeline.arena.peak + _spill_bytes(pressure(split_blocks(e.code)), target.chip)
-        _MEASURED[key] = size + min(target.vmem_bytes // 16 // VREG_BYTES, target.chip.vector_registers) * VREG_BYTES
-    return _MEASURED[key]
+def _trial_key(kernel: tpu.KernelOp, target: tpu.Target) -> Hashable:
+    return kernel_key(kernel), kernel.depth, *map(tpu.storage_of, kernel.body.args), target
+
+
+@cached(LRUCache(1 << 12), _trial_key, Lock())
+def arena_bytes(kernel: tpu.KernelOp, target: tpu.Target) -> int:
+    """Lowers a copy of the kernel, and throws the code away. Both passes and the tuner ask about the same kernels."""
+    place_blocks(trial := kernel.clone())
+    trial.properties["arena"] = xla.FieldAttr((0, target.vmem_bytes))
+    tpu.set_target(module := ModuleOp([trial]), target)
+    size = 0
+    with suppress(Error), deep_recursion():  # tpu-lower reports a kernel that cannot be lowered
+        for name in ("xla-expand-math", "xla-cse"):
+            PASSES[name]().apply(new_context(), module)
+        (pipeline := pipeline_of(e := Emitter(target.chip), trial, target.cores)).emit()
+        size = pipeline.arena.peak + _spill_bytes(pressure(split_blocks(e.code)), target.chip)
+    return size + min(target.vmem_bytes // 16 // VREG_BYTES, target.chip.vector_registers) * VREG_BYTES
 
 
 def _spill_bytes(live: dict[str, int], chip: Chip) -> int:

@@ -171,7 +171,7 @@ class WindowOp(BlockOp, name="tpu.window"):
     @property
     def is_computed(self) -> bool:
         """Whether an offset is more than affine in the grid indices and scalar inputs."""
-        return not all(isinstance(index.owner, Block | GridIndexOp) for index in self.indices)
+        return any(type(index.owner) not in (Block, GridIndexOp) for index in self.operands[1:])
 
     @property
     def period(self) -> int:

@@ -17,14 +17,14 @@ from .sweep import plan_axes, sweep, unroll_budget
 
 def block_array(block: tpu.BlockOp, slot: Affine) -> VmemArray:
     """Describes one slot of a window or a scratch block, in VMEM or in SMEM."""
-    size, shape = slot_bytes(block), block.shape
-    base, within = slot * size + block.at, (block.at, block.at + slots_of(block) * size)
+    size, slots, shape = slot_bytes(block), slots_of(block), block.shape
+    base, within = slot * size + block.at, (block.at, block.at + slots * size)
     if block.space == "smem":
         return VmemArray(base, within, shape, _plain(smem_strides(block)), shape.dims, None, None)
     if block.kernel.authored:
         array = VmemArray.by_panels(base, within, shape, is_packed(block))
     else:
-        array = VmemArray.block(block.at, shape, is_packed(block), slot, slots_of(block))
+        array = VmemArray.block(block.at, shape, is_packed(block), slot, slots)
     # Only whole registers are ever stored to a column of scratch, and each holds its element in every lane.
     is_column = isinstance(block, tpu.ScratchOp) and shape.dims[-1:] == (1,) and _is_accessed_whole(block)
     return replace(array, replicated=True) if is_column else array

@@ -1,7 +1,7 @@
 """Fits kernels to the places of their arguments."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from itertools import count
 
 import numpy as np
@@ -85,17 +85,24 @@ def _merge_again(module: ModuleOp) -> None:
 
 def place_blocks(kernel: tpu.KernelOp) -> int:
     """Places the kernel's blocks, and returns the address at which they end in VMEM."""
-    _place(kernel.body, "smem", KERNEL_FRAME)
-    return _place(kernel.body, "vmem", kernel.lends)
+    in_vmem = list(_places(kernel.body, "vmem", kernel.lends))
+    for block, at, _ in (*_places(kernel.body, "smem", KERNEL_FRAME), *in_vmem):
+        block.properties["at"] = xla.FieldAttr(at)
+    return max((end for *_, end in in_vmem), default=kernel.lends)
 
 
-def _place(body: Block, space: str, top: int) -> int:
-    """Places a body's own blocks, and above them those of the bodies in it, which share their places."""
+def end_of_blocks(kernel: tpu.KernelOp) -> int:
+    """Returns what `place_blocks` would, and leaves the kernel as it is."""
+    return max((end for *_, end in _places(kernel.body, "vmem", kernel.lends)), default=kernel.lends)
+
+
+def _places(body: Block, space: str, top: int) -> Iterator[tuple[tpu.BlockOp, int, int]]:
+    """Yields the start and the end of a body's own blocks, and then of those in its nests, which share their places."""
     for block in body.ops:
         if isinstance(block, tpu.BlockOp) and block.space == space:
-            block.properties["at"] = xla.FieldAttr(top)
-            top += slots_of(block) * slot_bytes(block)
-    return max([top, *(_place(op.body, space, top) for op in body.ops if isinstance(op, tpu.NestOp))])
+            yield block, top, (top := top + slots_of(block) * slot_bytes(block))
+    for nest in (op for op in body.ops if isinstance(op, tpu.NestOp)):
+        yield from _places(nest.body, space, top)
 
 
 def lay_out_kernels(module: ModuleOp, liveness: Liveness, depth: int | None) -> None:
