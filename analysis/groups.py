@@ -10,6 +10,7 @@ from ..dialects import xla
 from ..dialects.nesting import values_read
 from ..support.graphs import reachable
 from .legality import (
+    HEAVY,
     INDEXED,
     MATMULS,
     comes_from_outside,
@@ -104,6 +105,11 @@ class Group(Node):
     @cached_property
     def matmuls(self) -> int:
         return len([op for op in self.ops if isinstance(op, MATMULS)])
+
+    @cached_property
+    def core(self) -> tuple[object, ...]:
+        """What stays the same while light ops join the group: its heavy ops, or else its results."""
+        return tuple([op for op in self.ops if isinstance(op, HEAVY)] or self.outputs)
 
     @cached_property
     def is_plain(self) -> bool:

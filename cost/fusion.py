@@ -21,7 +21,7 @@ from ..targets.chip import LANES, SUBLANES
 from . import rates
 from .ops import matrix_cycles
 from .step import vector_slots
-from .tile_sizes import choose_tile, cost_of
+from .tile_sizes import TileSearch
 from .visits import model_of
 
 _VISIBLE_SHARE = 0.5
@@ -46,7 +46,12 @@ class FusionCosts:
         self._sparsity, self._fast_math, self._known = sparsity, fast_math, KnownValues()
         self.bytes = cache(lambda value: tpu.layout_of(value).bytes)
         self._reads = cache(lambda group: self._bytes_read(group.ops, group.inputs))
-        self.trial, self._kind, self._vector_cycles = cache(self._trial), cache(self._number), cache(self._vector_work)
+        self._key, self._kind, self._vector_cycles = (
+            cache(self._structure),
+            cache(self._number),
+            cache(self._vector_work),
+        )
+        self._matrix_cycles = cache(lambda op: matrix_cycles(op, target))
         self._numbers: dict[Hashable, int] = {}
         self._trials: dict[Hashable, float | str] = {}
 
@@ -92,20 +97,37 @@ class FusionCosts:
         slots = math.ceil(op.shape.size / (SUBLANES * LANES)) * vector_slots(op)
         return _VISIBLE_SHARE * rates.vector(self.chip, slots) / self.target.cores
 
-    def _trial(self, group: Group) -> float | str:
-        """The group's cycles with its best tiles, or else the reason why it has none."""
+    def floor(self, group: Group) -> float:
+        """The cycles that the group's traffic or its flops take, whatever its tiles."""
+        written = (x.owner.update if isinstance(x.owner, xla.InPlaceOp) else x for x in group.outputs)
+        updated = [x.owner.operand for x in group.outputs if isinstance(x.owner, xla.InPlaceOp)]
+        traffic = sum(size for x, size in self._reads(group).items() if x not in updated) + sum(
+            map(self.bytes, written)
+        )
+        matrix = sum(self._matrix_cycles(op) for op in group.ops if isinstance(op, xla.ContractionOp))
+        return rates.launch(self.chip) + max(rates.dma_latency(self.chip) + rates.hbm(self.chip, traffic), matrix)
+
+    def at_least(self, group: Group) -> float:
+        """The result of the group's trial if it has had one, and otherwise its floor."""
+        known = self._trials.get(self._key(group))
+        return self.floor(group) if known is None else math.inf if isinstance(known, str) else known
+
+    def trial(self, group: Group) -> float | str:
+        """The group's cycles with good tiles, or else the reason why it has none."""
+        if (key := self._key(group)) not in self._trials:
+            self._trials[key] = self._tiled(group)
+        return self._trials[key]
+
+    def _structure(self, group: Group) -> Hashable:
         ops = group.kernel_ops
         numbers: dict[SSAValue, int] = {}
-        key = (
+        return (
             *[
                 (self._kind(op), *[numbers.setdefault(v, len(numbers)) for v in (*op.operands, *op.results)])
                 for op in ops
             ],
             *[numbers[value] for value in group.outputs],
         )
-        if key not in self._trials:
-            self._trials[key] = self._tiled(group)
-        return self._trials[key]
 
     def _number(self, op: xla.Op) -> int:
         key = structure_key(op, ("match", "value"), dict.fromkeys(op.operands, -1)), tuple(op.shapes)
@@ -119,10 +141,10 @@ class FusionCosts:
             return error.message
         if self._sparsity and group.matmuls > 1 and kind is Space:
             space.notes |= {op: skip.attributes for op, skip in skips_of(space, self._known, self._fast_math).items()}
-        model, limit = model_of(space, self.target), self.vmem_bytes(group)
-        if (tile := choose_tile(model, limit, is_a_trial=True)) is None:
+        search = TileSearch(model_of(space, self.target), limit := self.vmem_bytes(group), is_a_trial=True)
+        if (tile := search.run()) is None:
             return f"no tile of the fused kernel fits in {limit or self.target.vmem_bytes} bytes of VMEM"
-        return cost_of(model, tile).cycles
+        return search.cost(tile).cycles
 
 
 def cycles(ops: Sequence[xla.Op], target: tpu.Target) -> float:

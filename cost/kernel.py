@@ -1,8 +1,7 @@
 """The plan of a fusion with given tile sizes, from its boxes alone. A search for tiles builds no kernel."""
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Container, Iterator, Sequence
 
 from xdsl.ir import SSAValue
 
@@ -14,7 +13,7 @@ from ..analysis.tiles.space import Space
 from ..analysis.vmem import block_bytes, registers, words_bytes
 from ..dialects import tpu, xla
 from ..dialects.tpu import Box
-from ..dialects.tpu.box import box_sizes, box_variables
+from ..dialects.tpu.box import box_sizes
 from ..targets.layout import rows_per_word
 from . import rates
 from .plan import KernelPlan, WindowPlan, steps_per_core
@@ -41,22 +40,36 @@ def _registers_moved(demand: Demand) -> Iterator[float]:
                 yield registers(box_sizes(box)) * abs(box[-1].step) / rows_per_word(xla.shape_of(value))
 
 
-def _period(box: Box, grid: Sequence[int], order: Sequence[int]) -> int:
-    """Returns the number of consecutive steps for which the box stays where it is."""
-    moving = {index.place for index in box_variables(box) if not index.is_dynamic}
-    return math.prod(grid[axis] for axis in takewhile(lambda axis: axis not in moving, reversed(order)))
+def _loops_of(box: Box) -> set[int]:
+    """The loops that move the box."""
+    return {index.place for span in box for index, _ in span.start.terms if not index.is_dynamic}
+
+
+def period_of(moving: Container[int], grid: Sequence[int], order: Sequence[int]) -> int:
+    """Returns the number of consecutive steps for which a box stays where it is, if these loops move it."""
+    period = 1
+    for loop in reversed(order):
+        if loop in moving and grid[loop] > 1:
+            break
+        period *= grid[loop]
+    return period
+
+
+def orders_of(space: Space, grid: Sequence[int]) -> list[tuple[int, ...]]:
+    """Lists the orders that the loops may have, outermost first. Without a split sum, any can be the innermost."""
+    parallel, natural = len(space.dims), tuple(range(len(grid)))
+    if space.order or math.prod(grid[parallel:]) > 1:
+        return [space.order or natural]
+    cut = [loop for loop in range(parallel) if grid[loop] > 1]
+    return [natural, *[(*natural[:a], *natural[a + 1 : parallel], a, *natural[parallel:]) for a in cut[:-1]]]
 
 
 def best_order(demand: Demand) -> tuple[int, ...]:
-    """Orders the loops, outermost first, for the least traffic. A window that stays put is fetched only once."""
-    grid, parallel, natural = demand.grid, len(demand.space.dims), tuple(range(len(demand.grid)))
-    if demand.space.order:
-        return demand.space.order
-    if demand.is_split or not (candidates := [axis for axis in range(parallel) if grid[axis] > 1][:-1]):
-        return natural
-    others = [(*natural[:a], *natural[a + 1 : parallel], a, *natural[parallel:]) for a in candidates]
-    sizes = [(block_bytes(xla.shape_of(x).with_dims(box_sizes(box))), box) for x, box, _ in windows(demand)]
-    return min(natural, *others, key=lambda order: sum(size / _period(box, grid, order) for size, box in sizes))
+    """Orders the loops for the least traffic. A window that stays put is fetched only once."""
+    if len(orders := orders_of(demand.space, grid := demand.grid)) == 1:
+        return orders[0]
+    sizes = [(block_bytes(xla.shape_of(x).with_dims(box_sizes(box))), _loops_of(box)) for x, box, _ in windows(demand)]
+    return min(orders, key=lambda order: sum([size / period_of(loops, grid, order) for size, loops in sizes]))
 
 
 class FusionModel:
@@ -72,7 +85,7 @@ class FusionModel:
     def plan(self, demand: Demand) -> KernelPlan:
         grid, order, live = demand.grid, best_order(demand), live_steps(demand)
         shown = [
-            WindowPlan.of(0, mode, tpu.layout_of(array), box, math.prod(grid), _period(box, grid, order))
+            WindowPlan.of(0, mode, tpu.layout_of(array), box, math.prod(grid), period_of(_loops_of(box), grid, order))
             for array, box, mode in windows(demand)
         ]
         forms = [(self._step(form, ()), float(used.mean())) for form, used in live_ranges(demand)]
@@ -91,7 +104,7 @@ class FusionModel:
 
         def period(value: SSAValue) -> int:
             is_kept = order and value.owner not in self._changing and value in demand.boxes
-            return _period(next(iter(demand.boxes[value])), demand.grid, order) if is_kept else 1
+            return period_of(_loops_of(next(iter(demand.boxes[value]))), demand.grid, order) if is_kept else 1
 
         def runs(op: object, otherwise: float) -> float:
             is_held = op in space.held_along and op not in space.crosswise

@@ -21,7 +21,7 @@ from .step import Work
 Spaces = Sequence[str]
 """The memory of each of a kernel's arguments."""
 
-_STEP_CYCLES, _WINDOW_CYCLES = 60, 25
+STEP_CYCLES, WINDOW_CYCLES = 60, 25
 """The scalar work for each step of the grid, and for each window that is copied in it."""
 
 
@@ -64,6 +64,14 @@ class Time(NamedTuple):
     """The time for which the kernel holds the DMA engine that serves HBM."""
     idle: float
     """The time from the call until the kernel first waits for that engine."""
+
+
+class Cost(NamedTuple):
+    """The totals by which tiles are compared."""
+
+    cycles: float = math.inf
+    vmem_bytes: int = 1 << 62
+    compute: float = math.inf
 
 
 @dataclass
@@ -115,7 +123,7 @@ class KernelPlan:
     def _time(self, spaces: Spaces, depth: int) -> Time:
         chip, steps, latency = self.chip, self.steps, rates.dma_latency(self.chip)
         share = 1 if self.live is None else float(self.live.mean())
-        compute, busy, filling, draining = (_STEP_CYCLES + sum(self.step)) * steps, [0.0, 0.0], 0.0, 0.0
+        compute, busy, filling, draining = (STEP_CYCLES + sum(self.step)) * steps, [0.0, 0.0], 0.0, 0.0
 
         def transfer(argument: int, size: float, copies: float = 0) -> float:
             """Accounts for a copy. One within VMEM goes through HBM's engine, and pays for both of its sides."""
@@ -131,7 +139,7 @@ class KernelPlan:
                 compute += 2 * count * window.bytes / VREG_BYTES
             elif access == "dma":
                 once = transfer(window.argument, count * window.granule_bytes, count * (window.copies - 1)) / count
-                compute += _WINDOW_CYCLES * steps * share
+                compute += WINDOW_CYCLES * steps * share
                 filling += once * (window.mode in ("read", "read_write"))
                 draining += once * (window.mode != "read")
                 bursts += [(steps / window.period - 1, once)] * (1 < window.period < steps)

@@ -50,13 +50,18 @@ class Contraction:
         self.nest = nest = nest if nest.reduced else nest._replace(sizes=(*nest.sizes, 1))
         self._dims = [{loop: nest.dim_of(loop, side) for loop in (None, *range(len(nest.sizes)))} for side in (0, 1)]
         self._free = [[loop for loop in range(nest.kept) if self._dims[other][loop] is None] for other in (1, 0)]
+        self.kinds = tuple(
+            sum(1 << side for side in (0, 1) if self._dims[side][loop] is not None) * (loop < nest.kept)
+            for loop in range(len(nest.sizes))
+        )
+        """Whether each loop is summed (0), or moves only the first operand (1), only the second (2) or both (3)."""
         unsliding = (x.variables for x in nest.maps[0] if all(self._dims[1][n] is not None for n in x.variables))
         self._sliding = set(filter(nest.slides, range(len(nest.sizes))))
         self._depths = [loop for loop in nest.reduced if loop not in self._sliding]
         self._depths += [max(loops) for loops in unsliding if len(loops) > 1]
         """The summed loops that are no window's taps. The features of a group count as such."""
         self.types = OperandTypes.of(op, chip)
-        self._rate = matmul_rate(chip, self.types.instruction) or 1
+        self.rate = matmul_rate(chip, self.types.instruction) or 1
         self._may_copy = op.passes == 1 and self.types.pushed == (BF16, BF16)
         """Whether the operands may go through the copies of `feeds.py`, which hold only what one bf16 pass reads."""
         self._types = [F32 if isinstance(x.owner, xla.ContractionOp) else xla.shape_of(x).dtype for x in op.operands]
@@ -81,7 +86,7 @@ class Contraction:
             tuple([sizes[loop] for loop in roles.batches]),
             taps,
             roles.transposed,
-            self._rate,
+            self.rate,
             (self._per_push[lhs], self._per_push[rhs]),
             (self._per_load[lhs], self._per_load[rhs]),
             prologues,
@@ -186,7 +191,7 @@ class Contraction:
                     found += streaming(lhs, column, depth)
             found += [x._replace(packed=chip.mxu_side) for x in found if summed and sizes[x.depth] <= LANES]
             others += sorted(dict.fromkeys(found), key=at_least)[:_MOST_PLANNED]
-        best, full = wanted, rates.matrix(chip, 2 * math.prod(sizes)) / self._rate
+        best, full = wanted, rates.matrix(chip, 2 * math.prod(sizes)) / self.rate
         least = _WORTH_CHANGING * cycles(wanted) if others else 0
         for roles in others:
             if full < least and full + prepared(roles)[1] < least and (found_cycles := cycles(roles)) < least:

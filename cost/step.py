@@ -44,7 +44,7 @@ _SLOTS = {
 }
 _SLOTS_FILLED = 0.8
 """The share of a sweep's busiest slots that a schedule fills."""
-_STAGE_CYCLES, _TRIP_CYCLES = 50, 8
+STAGE_CYCLES, _TRIP_CYCLES = 50, 8
 """What it takes to fill and drain the loops of a stage, and to get from one trip of a `tpu.loop` to the next."""
 _UNROLLED, _LONGEST_UNROLLED = 4, 160
 """How many registers one iteration of a sweep typically covers, and up to how many instructions it is unrolled."""
@@ -254,7 +254,7 @@ class _StepTally:
             if runs > 1 and is_short and not self.hidden.get(stage):
                 straight.append([runs, *slots])
             else:
-                vector += runs * _STAGE_CYCLES + max(busiest(*slots) / _SLOTS_FILLED, self.hidden.get(stage, 0))
+                vector += runs * STAGE_CYCLES + max(busiest(*slots) / _SLOTS_FILLED, self.hidden.get(stage, 0))
         if straight:  # the short stages of a trip have no loops of their own, so they are scheduled as one
             runs, *slots = zip(*straight)
             vector += max(runs) * _TRIP_CYCLES + busiest(*map(sum, slots))
@@ -488,5 +488,5 @@ class _StepTally:
             may_repeat=not self.is_split,
         )
         self.products[op] = product, roles.lhs
-        self.matrix += runs * (_STAGE_CYCLES + plan_product(product, chip).cycles - self._saved_by_a_second_pass(op))
+        self.matrix += runs * (STAGE_CYCLES + plan_product(product, chip).cycles - self._saved_by_a_second_pass(op))
         self.vmem += words_bytes(dims)

@@ -1,10 +1,13 @@
-"""Searches for a fusion's tile sizes."""
+"""Searches for a fusion's tile sizes.
+
+A plan is slow to make, so the search runs on a sketch. Fusion's trials plan only the tile that it favours, and the
+final choice also plans that tile's best neighbours. Where a plan shows the sketch to be far off, the search runs again
+on plans."""
 
 import math
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache, partial
 from itertools import combinations, product
-from typing import NamedTuple
 
 from ..analysis.tiles.demand import Demand, Untileable
 from ..analysis.tiles.live_steps import live_blocks
@@ -15,10 +18,19 @@ from ..support.shapes import round_up
 from ..targets.chip import LANES, SUBLANES
 from ..targets.layout import rows_per_word
 from .kernel import FusionModel, windows
+from .plan import Cost
+from .sketch import Sketch
 
 Tile = tuple[int, ...]
+Candidates = list[list[int]]
+"""The sizes that each loop may have, in falling order."""
 _SMALL_BYTES = 1 << 18
 """A fusion that needs less VMEM than this is over before a pipeline would fill."""
+_MOST_GUESSES = 3
+_FAR_OFF = 1.25
+"""A sketch has missed something if the plan of its tile takes this many times as long."""
+_MOST_RIVALS, _CLOSE = 2, 1.1
+"""The final choice plans so many of a tile's neighbours, if the sketch has them within this factor of it."""
 _TINY_SHARE = 1e-4
 _MINOR_SHARE = 1 / 64
 """An array with less than this share of the largest one's elements adds little traffic, however it is cut."""
@@ -26,12 +38,6 @@ _CHANCE_ON_CHIP = 0.5
 """How likely planning is to keep a kernel's arrays in VMEM. No copies then hide the overhead of short steps."""
 _PRICE_OF_VMEM = 0.2
 """The share of its time that a kernel is charged for all of VMEM, which could hold arrays between kernels instead."""
-
-
-class Cost(NamedTuple):
-    cycles: float = math.inf
-    vmem_bytes: int = 1 << 62
-    compute: float = math.inf
 
 
 def cost_of(model: FusionModel, tile: Tile) -> Cost:
@@ -63,6 +69,7 @@ def _granules(probe: Demand, least_size: float = 0) -> list[int]:
     return granules
 
 
+@lru_cache(maxsize=1 << 10)
 def _candidates(size: int, granule: int, exact: bool) -> list[int]:
     """Lists falling sizes that unroll well and waste little or nothing at a ragged edge."""
     divisors = {n for d in range(1, math.isqrt(size) + 1) if size % d == 0 for n in (d, size // d) if n % granule == 0}
@@ -76,36 +83,112 @@ def _candidates(size: int, granule: int, exact: bool) -> list[int]:
     return kept
 
 
-def choose_tile(model: FusionModel, vmem_bytes: int = 0, is_a_trial: bool = False) -> Tile | None:
-    """Starts from the whole and shrinks one loop at a time. It returns None if nothing fits in VMEM."""
-    space, target, cost = model.space, model.target, cache(partial(cost_of, model))
-    budget = vmem_bytes or int(target.vmem_bytes * (1 - SPILL_ALLOWANCE_SHARE))
-    try:
-        probe = Demand(space, space.units)
-    except Untileable:
-        return None
-    count = sum(1 for _ in windows(probe))
-    if 2 * count + 1 > target.chip.semaphores // 2 or count + len(space.inputs) > MOST_KERNEL_ARGUMENTS:
-        return None
-    if cost(space.sizes).vmem_bytes <= min(budget, _SMALL_BYTES):
-        return space.sizes
-    aligned = list(map(_candidates, space.sizes, _granules(probe), space.exact))
-    if space.crosswise and cost(tuple(sizes[-1] for sizes in aligned)).vmem_bytes > budget / 2:
-        held = set[int]().union(*space.held_along.values())  # each further head would add a whole sum to what is held
-        aligned = [x if n in held else _candidates(x[0], space.units[n], False) for n, x in enumerate(aligned)]
-    starts = [aligned]
-    if skips := bool(live_blocks(space)):  # little is skipped until tiles are short, so a descent would not get there
-        capped = [[[n for n in sizes if n <= most] or sizes[-1:] for sizes in aligned] for most in (1024, 256)]
-        whole_rows = [[*candidates[:-1], aligned[-1][:1]] for candidates in capped]
-        starts = capped[:1] if is_a_trial else [aligned, *capped, *whole_rows]
-    _, tile = min((_descend(cost, target, candidates, budget) for candidates in starts), key=lambda found: found[0])
-    # Tiles that cut through the layout's own make for slow DMA, so they are a last resort, first for small arrays.
-    if tile is None and not (is_a_trial and skips):
+def choose_tile(model: FusionModel, vmem_bytes: int = 0) -> Tile | None:
+    """Returns the best tile that it finds, or None if nothing fits in VMEM."""
+    return TileSearch(model, vmem_bytes).run()
+
+
+class TileSearch:
+    def __init__(self, model: FusionModel, vmem_bytes: int = 0, is_a_trial: bool = False) -> None:
+        self.model, self.space, self.target, self.is_a_trial = model, model.space, model.target, is_a_trial
+        self.budget = vmem_bytes or int(self.target.vmem_bytes * (1 - SPILL_ALLOWANCE_SHARE))
+        self.cost = cache(partial(cost_of, model))
+
+    def run(self) -> Tile | None:
+        space, cost, budget = self.space, self.cost, self.budget
+        try:
+            probe = Demand(space, space.units)
+        except Untileable:
+            return None
+        count = sum(1 for _ in windows(probe))
+        if 2 * count + 1 > self.target.chip.semaphores // 2 or count + len(space.inputs) > MOST_KERNEL_ARGUMENTS:
+            return None
+        rough, small = cache(Sketch(self.model, probe).cost), min(budget, _SMALL_BYTES)
+        if rough(space.sizes).vmem_bytes <= 2 * small and cost(space.sizes).vmem_bytes <= small:
+            return space.sizes
+        aligned = list(map(_candidates, space.sizes, _granules(probe), space.exact))
+        if space.crosswise and cost(tuple(sizes[-1] for sizes in aligned)).vmem_bytes > budget / 2:
+            held = set[int]().union(*space.held_along.values())  # each further head adds a whole sum to what is held
+            aligned = [x if n in held else _candidates(x[0], space.units[n], False) for n, x in enumerate(aligned)]
+        starts = [aligned]
+        if skips := bool(live_blocks(space)):  # only short tiles skip much, and a sketch knows nothing of that
+            capped = [[[n for n in sizes if n <= most] or sizes[-1:] for sizes in aligned] for most in (512, 256, 1024)]
+            whole_rows = [[*candidates[:-1], aligned[-1][:1]] for candidates in capped]
+            starts = capped[:1] if self.is_a_trial else [aligned, *capped, *whole_rows]
+        if (tile := self._best(rough, aligned, starts)) is not None:
+            return tile
+        # Tiles that cut through the layout's own make for slow DMA, so they are a last resort, first for small arrays.
         largest = max(xla.shape_of(array).size for array, _, _ in windows(probe))
-        for granules in (_granules(probe, _MINOR_SHARE * largest), space.units):
-            if tile is None and (finer := list(map(_candidates, space.sizes, granules, space.exact))) != aligned:
-                _, tile = _descend(cost, target, finer, budget)
-    return tile
+        for granules in () if self.is_a_trial and skips else (_granules(probe, _MINOR_SHARE * largest), space.units):
+            finer = list(map(_candidates, space.sizes, granules, space.exact))
+            if finer != aligned and (tile := self._best(rough, finer, [finer])):
+                return tile
+        return None
+
+    def _price(self, cost: Cost) -> float:
+        cycles, vmem, compute = cost
+        if self.target.cores == 1:  # cores do not share their VMEM, so with several, no array stays there
+            cycles = (1 - _CHANCE_ON_CHIP) * cycles + _CHANCE_ON_CHIP * compute
+        return cycles * (1 + _PRICE_OF_VMEM * min(vmem, self.budget) / self.target.vmem_bytes)
+
+    def _cheapest(self, tiles: Iterable[Tile | None]) -> Tile | None:
+        fitting = (tile for tile in tiles if tile is not None and self.cost(tile).vmem_bytes <= self.budget)
+        return min(fitting, key=lambda tile: self._price(self.cost(tile)), default=None)
+
+    def _best(self, rough: Callable[[Tile], Cost], candidates: Candidates, starts: list[Candidates]) -> Tile | None:
+        tile = self._cheapest(self._guess(rough, start) for start in starts)
+        if tile is None and self.budget < self.cost(tuple(x[-1] for x in candidates)).vmem_bytes < Cost().vmem_bytes:
+            return None
+        if tile is None or self._price(self.cost(tile)) > _FAR_OFF * self._price(rough(tile)):
+            tile = self._cheapest([tile, self._descend(self.cost, starts[0], self.budget)])
+        while tile and not self.is_a_trial:
+            larger = _neighbours(tile, candidates, -1)
+            nearby = {t: self._price(rough(t)) for t in larger}
+            nearby |= {t: self._price(rough(t)) for x in (tile, *larger) for t in _neighbours(x, candidates, 1)}
+            close = [t for t, price in nearby.items() if t != tile and price < _CLOSE * self._price(rough(tile))]
+            if (better := self._cheapest([tile, *sorted(close, key=nearby.__getitem__)[:_MOST_RIVALS]])) == tile:
+                break
+            tile = better
+        return tile
+
+    def _guess(self, rough: Callable[[Tile], Cost], candidates: Candidates) -> Tile | None:
+        """Descends on the sketch. If the plan of that tile does not fit, the sketch's budget shrinks by as much."""
+        budget = self.budget
+        for _ in range(_MOST_GUESSES):
+            if (tile := self._descend(rough, candidates, budget)) is None or self.cost(tile).vmem_bytes <= self.budget:
+                return tile
+            budget = rough(tile).vmem_bytes * self.budget // self.cost(tile).vmem_bytes
+        return None
+
+    def _descend(self, cost: Callable[[Tile], Cost], candidates: Candidates, budget: int) -> Tile | None:
+        """Starts from the whole and shrinks one loop at a time."""
+
+        def price(tile: Tile) -> float:
+            return self._price(cost(tile))
+
+        whole = tuple(sizes[0] for sizes in candidates)
+        tile, best, least = whole, None, math.inf
+        while price(tile) < 1.25 * least or best is None:
+            if (fits := cost(tile).vmem_bytes <= budget) and price(tile) < least:
+                best, least = tile, price(tile)
+            if not (smaller := _neighbours(tile, candidates, 1)):
+                break
+            # While the tile does not fit, saving memory counts too.
+            tile = min(smaller, key=price if fits else lambda t: price(t) * cost(t).vmem_bytes ** 0.25)
+        # While nothing fitted, the descent may have shrunk one loop too far. A tile near the limit must trade for it.
+        while best and cost(whole).vmem_bytes > budget / 3:
+            larger, is_near = _neighbours(best, candidates, -1), cost(best).vmem_bytes > budget / 3
+            traded = [t for grown in larger if is_near for t in _neighbours(grown, candidates, 1)]
+            if (tile := min((t for t in (best, *larger, *traded) if cost(t).vmem_bytes <= budget), key=price)) == best:
+                break
+            best = tile
+        return best
+
+
+def _neighbours(tile: Tile, candidates: Candidates, way: int) -> list[Tile]:
+    """Lists the tiles with the next smaller size for one loop, or the next larger if `way` is -1."""
+    places = [(loop, sizes, sizes.index(tile[loop]) + way) for loop, sizes in enumerate(candidates)]
+    return [(*tile[:loop], sizes[n], *tile[loop + 1 :]) for loop, sizes, n in places if 0 <= n < len(sizes)]
 
 
 def runners_up(space: Space, target: tpu.Target) -> list[Tile]:
@@ -125,36 +208,3 @@ def runners_up(space: Space, target: tpu.Target) -> list[Tile]:
     budget = target.vmem_bytes * (1 - SPILL_ALLOWANCE_SHARE)
     costs = sorted((cost_of(model, tile), tile) for tile in tiles - {best})
     return [tile for cost, tile in costs if cost.vmem_bytes <= budget]
-
-
-def _descend(
-    cost: Callable[[Tile], Cost], target: tpu.Target, candidates: list[list[int]], budget: int
-) -> tuple[float, Tile | None]:
-    def price(tile: Tile) -> float:
-        cycles, vmem, compute = cost(tile)
-        if target.cores == 1:  # cores do not share their VMEM, so with several, no array stays there
-            cycles = (1 - _CHANCE_ON_CHIP) * cycles + _CHANCE_ON_CHIP * compute
-        return cycles * (1 + _PRICE_OF_VMEM * min(vmem, budget) / target.vmem_bytes)
-
-    def neighbours(tile: Tile, way: int) -> list[Tile]:
-        """Lists the tiles with the next smaller size for one loop, or the next larger if `way` is -1."""
-        places = ((loop, sizes, sizes.index(tile[loop]) + way) for loop, sizes in enumerate(candidates))
-        return [(*tile[:loop], sizes[n], *tile[loop + 1 :]) for loop, sizes, n in places if 0 <= n < len(sizes)]
-
-    tile, best, least = tuple(sizes[0] for sizes in candidates), None, math.inf
-    while price(tile) < 1.25 * least or best is None:
-        if (fits := cost(tile).vmem_bytes <= budget) and price(tile) < least:
-            best, least = tile, price(tile)
-        if not (smaller := neighbours(tile, 1)):
-            break
-        # While the tile does not fit, saving memory counts too.
-        tile = min(smaller, key=lambda t: price(t) * cost(t).vmem_bytes ** (0 if fits else 0.25))
-    # While nothing fitted, the descent may have shrunk one loop too far. A tile near the limit must trade for it.
-    while best and cost(tuple(sizes[0] for sizes in candidates)).vmem_bytes > budget / 3:
-        larger = neighbours(best, -1)
-        traded = [t for grown in larger for t in neighbours(grown, 1) if cost(best).vmem_bytes > budget / 3]
-        tile = min((t for t in (best, *larger, *traded) if cost(t).vmem_bytes <= budget), key=price)
-        if tile == best:
-            break
-        best, least = tile, price(tile)
-    return least, best

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import NamedTuple
@@ -25,6 +25,8 @@ _MOST_NEIGHBOURS = 8
 _SMALL_BYTES = 1 << 17
 """Kernels that move fewer bytes than this are worth merging just to save a launch."""
 _BENEFIT_OF_DOUBT = 1.05
+_NEAR_THE_FLOOR = 1.15
+"""A match that takes at most this many times its floor as one kernel has nothing to gain from a split."""
 _DOUBT_ABOUT_XLA = 1.3
 """XLA fuses whatever saves traffic. Our prices are not its own, so they veto only what is clearly slower."""
 _DOUBT_ABOUT_A_DUMP = 3
@@ -44,6 +46,7 @@ class Candidate(NamedTuple):
     saving: float
     old: Sequence[Group]
     make: Callable[[], Move | None]
+    recomputed: tuple[SSAValue, ...] = ()
 
 
 class Search:
@@ -55,6 +58,8 @@ class Search:
         """The merged groups are cached with their costs, as a refused merge comes up again and again."""
         self._refusals: dict[tuple[Group, tuple[int, int]], str | None] = {}
         self._rulings: dict[Group, Ruling | None] = {}
+        self._waiting: set[Hashable] = set()
+        """The moves that were too slow in this round. Light ops that join their groups seldom change that."""
         self._ticket = count()
         self._within: set[Operation] | None = None
         """The ops of the match that is being fused, if any."""
@@ -78,16 +83,18 @@ class Search:
             part.pattern = pattern
 
     def _fuse_at_once(self, pattern: str, groups: list[Group]) -> bool:
-        """Makes one kernel of a match with several matmuls, if the traffic of a split would already take longer."""
-        if HOOKS or sum(group.matmuls for group in groups) < 2:
+        """Makes one kernel of a match if no split could be quicker, which spares the trials of all its parts."""
+        if HOOKS or len(groups) < 2:
             return False
         (whole,) = (move := self._merge(*groups)).new
-        passed = (value for group in groups for value in group.outputs if value not in whole.outputs)
-        if not (largest := max(filter(self._is_too_large_for_the_chip, passed), key=self.costs.bytes, default=None)):
-            return False
         if isinstance(ranks := self._refusal(move, is_match=True) or self.flow.ranks_for(whole, groups), str):
             return False
-        if self._cycles(whole) > self.costs.roofline(whole.ops, whole.inputs, [*whole.outputs, largest, largest]):
+        split = _NEAR_THE_FLOOR * self.costs.floor(whole)
+        passed = (value for group in groups for value in group.outputs if value not in whole.outputs)
+        largest = max(filter(self._is_too_large_for_the_chip, passed), key=self.costs.bytes, default=None)
+        if largest and whole.matmuls > 1:
+            split = max(split, self.costs.roofline(whole.ops, whole.inputs, [*whole.outputs, largest, largest]))
+        if self._cycles(whole) > split:
             return False
         self.flow.replace(groups, move.new, ranks)
         whole.pattern = pattern
@@ -116,16 +123,24 @@ class Search:
     def _run(self, groups: list[Group]) -> list[Group]:
         """Merges as long as that pays, and returns the groups that these have become."""
         seen = list(groups)
+        self._waiting.clear()
         for group in groups:
             self._offer(self._moves_into_consumers(group))
             self._offer(self._moves_with_siblings(group))
         while self._queue:
-            _, old, make = heapq.heappop(self._queue)[-1]
-            move = make() if all(map(self.flow.nodes.__contains__, old)) else None
-            if move and not isinstance(ranks := self._judge(move), str):
-                for group in (made := self.flow.replace(move.old, move.new, ranks)):
-                    self._look_around(group)
-                seen += made
+            _, old, make, recomputed = heapq.heappop(self._queue)[-1]
+            if not all(map(self.flow.nodes.__contains__, old)):
+                continue
+            if (gist := (recomputed, *(group.core for group in old))) in self._waiting or not (move := make()):
+                continue
+            if isinstance(ranks := self._refusal(move) or self._ranks(move), str):
+                continue
+            if self._objection(move):
+                self._waiting.add(gist)
+                continue
+            for group in (made := self.flow.replace(move.old, move.new, ranks)):
+                self._look_around(group)
+            seen += made
         return [group for group in seen if group in self.flow.nodes and self._is_open(group)]
 
     def _look_around(self, group: Group) -> None:
@@ -227,7 +242,7 @@ class Search:
         cone = self._cones[maker, values]
         readers = self._open({reader: None for value in values for reader in self.flow.readers[value]})
         saving = self.costs.saved_by_recomputing(maker, cone, readers)
-        return Candidate(saving, (maker, *readers), partial(self._recompute, maker, cone, readers))
+        return Candidate(saving, (maker, *readers), partial(self._recompute, maker, cone, readers), values)
 
     def _recompute(self, maker: Group, cone: Group, readers: list[Group]) -> Move | None:
         flow = self.flow
@@ -241,7 +256,7 @@ class Search:
         ranks: dict[Node, Rank] = {group: was.rank for group, was in zip([*new, *rest], [*readers, maker])}
         return Move([maker, *readers], [*rest, *new], ranks)
 
-    def _refusal(self, move: Move, is_match: bool) -> str | None:
+    def _refusal(self, move: Move, is_match: bool = False) -> str | None:
         chip = self.costs.target.chip
         most_matmuls = sum(group.matmuls for group in move.old) if is_match else self._most_matmuls(move.old)
         limits = most_matmuls, sum(len(group.ops) for group in move.old) if is_match else MOST_OPS
@@ -256,17 +271,27 @@ class Search:
 
     def _judge(self, move: Move, is_match: bool = False) -> dict[Node, Rank] | str:
         """The new ranks if the move is legal and pays, or else the reason against it."""
-        ranks = self._refusal(move, is_match) or move.ranks or self.flow.ranks_for(move.new[0], move.old)
-        if isinstance(ranks, str) or (_only_appends(move) and not any(map(self._ruling, (*move.old, *move.new)))):
-            return ranks
+        ranks = self._refusal(move, is_match) or self._ranks(move)
+        return ranks if isinstance(ranks, str) else self._objection(move, is_match) or ranks
+
+    def _ranks(self, move: Move) -> dict[Node, Rank] | str:
+        return move.ranks or self.flow.ranks_for(move.new[0], move.old)
+
+    def _objection(self, move: Move, is_match: bool = False) -> str | None:
+        """Why a legal move does not pay. It prices no more than it takes to tell."""
+        if _surely_pays(move, self.costs.bytes) and not any(map(self._ruling, (*move.old, *move.new))):
+            return None
         rulings = [ruling for group in move.new if (ruling := self._ruling(group))]
         if vetoes := [ruling.explanation for ruling in rulings if ruling.cycles is None]:
             return vetoes[0]
         if reasons := [trial for trial in map(self.costs.trial, move.new) if isinstance(trial, str)]:
             return reasons[0]
-        apart, fused = (sum(map(self._cycles, groups)) for groups in (move.old, move.new))
-        if fused <= apart * self._allowance(move, is_match):
-            return ranks
+        fused, allowance = sum(map(self._cycles, move.new)), self._allowance(move, is_match)
+        apart = sum(map(self.costs.at_least, move.old))
+        if HOOKS or fused > apart * allowance:
+            apart = sum(map(self._cycles, move.old))
+        if fused <= apart * allowance:
+            return None
         estimate = f"it would take an estimated {fused:,.0f} cycles, against {apart:,.0f} apart"
         return "; ".join([estimate, *(ruling.explanation for ruling in rulings)])
 
@@ -326,9 +351,19 @@ def _as_cycles(trial: float | str) -> float:
     return math.inf if isinstance(trial, str) else trial
 
 
-def _only_appends(move: Move) -> bool:
-    """Whether elementwise work just follows results of the same size, which the roofline judges well enough."""
+def _surely_pays(move: Move, bytes_of: Callable[[SSAValue], int]) -> bool:
+    """Whether the move needs no trial, as it only adds elementwise work that leaves the kernel's loops as they are."""
     first, *others = move.old
-    sizes = {xla.shape_of(value).dims for group in (*move.old, *move.new) for value in group.outputs}
-    turned = any(isinstance(op, xla.BroadcastOp) and op.operand in first.outputs for g in others for op in g.ops)
-    return len(sizes) == 1 and all(group.is_plain for group in others) and not turned
+    is_merge = move.ranks is None and len(others) == 1
+    is_small = first.is_plain and sum(map(bytes_of, (*first.inputs, *first.outputs))) <= _SMALL_BYTES
+    if is_merge and is_small and move.new[0].outputs == others[0].outputs:
+        return True
+    if not all(group.is_plain for group in others):
+        return False
+    if any(isinstance(op, xla.BroadcastOp) and op.operand in first.outputs for group in others for op in group.ops):
+        return False
+    # The work follows results of its own size. If the group has others too, these must be ones that it ends in.
+    read = [value for value in first.outputs if value in others[0].inputs]
+    if is_merge and read and not any(value in op.operands for op in first.ops for value in read):
+        return len({xla.shape_of(value).dims for value in (*read, *others[0].outputs)}) == 1
+    return len({xla.shape_of(value).dims for group in (*move.old, *move.new) for value in group.outputs}) == 1
