@@ -154,6 +154,13 @@ def _ops(dialect: Dialect) -> str:
     return _table(["Op", "Class", "Operands", "Fields", "Note"], map(row, kinds))
 
 
+def _choices() -> str:
+    kinds = (kind for dialect in (xla.XLA, tpu.TPU) for kind in dialect.operations if issubclass(kind, xla.Op))
+    found = {(name, field.what) for kind in kinds for name, field in kind.FIELDS.items()}
+    rows = ([f"`{name}`", what.removeprefix("one of ")] for name, what in sorted(found) if what.startswith("one of "))
+    return _table(["Field", "Values"], rows)
+
+
 TABLES: dict[str, Callable[[], str]] = {
     "instructions": _instructions,
     "operands": _operands,
@@ -163,6 +170,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "passes": _passes,
     "options": _options,
     "patterns": _patterns,
+    "choices": _choices,
     "xla": partial(_ops, xla.XLA),
     "tpu": partial(_ops, tpu.TPU),
     **{f"tpu-{tool}": partial(_flags, tool) for tool in ("opt", "compile", "run", "sim")},
