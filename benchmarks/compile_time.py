@@ -1,6 +1,6 @@
 """CPU time and peak memory of compiling, each measured in a process of its own, with an empty cache and one job.
 
-python benchmarks/compile_time.py [scaling] [layers] [cache] [startup] [--sizes 1000,10000,100000]
+python benchmarks/compile_time.py [release] [growth] [scaling] [cache] [startup] [--folder build/zoo] [--against REV]
 """
 
 import argparse
@@ -11,130 +11,98 @@ import tempfile
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
 
-from tpu_opt import api
-from tpu_opt.examples.transformer_block import gelu, layer_norm, softmax
-from tpu_opt.frontend.hlo import write_hlo
+from roofline import print_heading, print_row
+from sharded_models import llama_training_step
+from sized_programs import deep, elementwise, gpt2, llama, momentum_step, row_updates, wide
 
-T = "tensor<128x128xf32>"
-DOT = f"contracting_dims = [1] x [0] : ({T}, {T}) -> {T}"
-EXAMPLE = Path(__file__).parents[1] / "examples/mlp.mlir"
-
-
-def function(arguments: list[str], lines: list[str], result: str) -> str:
-    head = f"func.func @main({', '.join(f'{name}: {T}' for name in arguments)}) -> {T} {{"
-    return "\n".join([head, *lines, f"return {result} : {T}", "}"])
+ROOT = Path(__file__).parents[1]
+RELEASE = "e373d20"
+MOST_OF_THE_RELEASE = 0.5
 
 
-def chain(ops: int, steps: list[str]) -> str:
-    lines = [f"%{n + 1} = stablehlo.{steps[n % len(steps)].format(f'%{n}')}" for n in range(ops)]
-    return function(["%0", "%w"], lines, f"%{ops}")
+class Usage(NamedTuple):
+    seconds: float
+    megabytes: float
 
 
-def deep(ops: int) -> str:
-    return chain(ops, [f"dot_general {{}}, %w, {DOT}", f"add {{}}, %w : {T}", f"tanh {{}} : {T}", f"negate {{}} : {T}"])
-
-
-def elementwise(ops: int) -> str:
-    return chain(ops, [f"add {{}}, %w : {T}", f"abs {{}} : {T}", f"multiply {{}}, %w : {T}", f"floor {{}} : {T}"])
-
-
-def wide(ops: int) -> str:
-    """Branches with a weight each, which a tree of additions joins."""
-    count, lines = ops // 4, []
-    for n in range(count):
-        lines += [f"%d{n} = stablehlo.dot_general %x, %w{n}, {DOT}", f"%t{n} = stablehlo.tanh %d{n} : {T}"]
-        lines.append(f"%{n} = stablehlo.multiply %t{n}, %x : {T}")
-    lines += [f"%{count + n} = stablehlo.add %{2 * n}, %{2 * n + 1} : {T}" for n in range(count - 1)]
-    return function(["%x", *(f"%w{n}" for n in range(count))], lines, f"%{2 * count - 2}")
-
-
-def attention(graph: api.Graph, q: api.Tensor, k: api.Tensor, v: api.Tensor) -> api.Tensor:
-    """Each is [batch, tokens, heads, width]. Keys and values may have fewer heads."""
-    batch, tokens, heads, width = q.dims
-
-    def by_head(x: api.Tensor) -> api.Tensor:
-        shared = x.transpose([0, 2, 1, 3])
-        dims = [batch, x.dims[2], heads // x.dims[2], tokens, width]
-        return shared.broadcast(dims, [0, 1, 3, 4]).reshape([batch, heads, tokens, width])
-
-    scores = (by_head(q) @ by_head(k).transpose([0, 1, 3, 2])).astype("f32") * width**-0.5
-    causal = graph.iota([tokens, tokens], 0) >= graph.iota([tokens, tokens], 1)
-    attended = softmax(causal.select(scores, -1e30)).astype("bf16") @ by_head(v)
-    return attended.transpose([0, 2, 1, 3]).reshape([batch, tokens, heads * width])
-
-
-def dense(graph: api.Graph, x: api.Tensor, width: int) -> api.Tensor:
-    return x @ graph.argument([x.dims[-1], width], "bf16")
-
-
-def gpt2() -> str:
-    """The sizes of GPT-2 small, on 8 x 1024 tokens, from the embeddings to the logits."""
-    graph = api.Graph()
-    x = graph.argument([8, 1024, 768], "bf16")
-
-    def biased(x: api.Tensor, width: int) -> api.Tensor:
-        return dense(graph, x, width) + graph.argument([width], "bf16")
-
-    def normed(x: api.Tensor) -> api.Tensor:
-        return layer_norm(x, graph.argument([768], "bf16")) + graph.argument([768], "bf16")
-
-    for _ in range(12):
-        joined = biased(normed(x), 3 * 768)
-        heads = (joined.slice_in(2, 768 * n, 768 * (n + 1)).reshape([8, 1024, 12, 64]) for n in range(3))
-        x = x + biased(attention(graph, *heads), 768)
-        x = x + biased(gelu(biased(normed(x), 3072)), 768)
-    return write_hlo(graph.finish(dense(graph, normed(x), 50257)))
-
-
-def llama(layers: int) -> str:
-    """The sizes of Llama 3 8B, on 2048 tokens, from the embeddings to the last token's logits."""
-    graph = api.Graph()
-    x = graph.argument([1, 2048, 4096], "bf16")
-    cos, sin = (graph.argument([2048, 1, 64]) for _ in range(2))
-
-    def normed(x: api.Tensor) -> api.Tensor:
-        wide = x.astype("f32")
-        scale = ((wide * wide).sum(-1, keepdims=True) / 4096 + 1e-5).rsqrt()
-        return (wide * scale).astype("bf16") * graph.argument([4096], "bf16")
-
-    def rotated(x: api.Tensor) -> api.Tensor:
-        a, b = (x.slice_in(3, start, start + 64).astype("f32") for start in (0, 64))
-        return graph.concatenate([a * cos - b * sin, b * cos + a * sin], 3).astype("bf16")
-
-    for _ in range(layers):
-        y = normed(x)
-        q, k, v = (dense(graph, y, 128 * heads).reshape([1, 2048, heads, 128]) for heads in (32, 8, 8))
-        x = x + dense(graph, attention(graph, rotated(q), rotated(k), v), 4096)
-        y = normed(x)
-        gate = dense(graph, y, 14336)
-        x = x + dense(graph, gate * gate.logistic() * dense(graph, y, 14336), 4096)
-    return write_hlo(graph.finish(dense(graph, normed(x.slice_in(1, 2047, 2048)), 128256)))
-
-
-def measure(tool: str, *flags: object, cache: str | None = None) -> tuple[float, float]:
-    """CPU seconds and peak megabytes of the whole command, Python's start and the imports included."""
+def measure(tool: str, *flags: object, cache: str | None = None, python: object = sys.executable) -> Usage:
+    """Measures a whole command, Python's start and the imports included."""
     with tempfile.TemporaryDirectory() as folder:
         script = f"import sys; from tpu_opt.tools.{tool} import main; sys.exit(main())"
         common = ["--jobs=1", "--cache-dir", cache or folder, "-o", Path(folder, "out")]
-        process = subprocess.Popen([sys.executable, "-c", script, *map(str, [*flags, *common])])
+        process = subprocess.Popen([*map(str, [python, "-c", script, *flags, *common])])
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"tpu-{tool} failed")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+        sys.exit(f"error: tpu-{tool} failed")
+    return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
 
 
-def report(what: str, tool: str, text: str, *flags: object, cache: str | None = None) -> tuple[float, float]:
+def report(what: str, tool: str, text: str, *flags: object, cache: str | None = None) -> Usage:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(cache or folder, "program.txt")).write_text(text)
-        seconds, megabytes = measure(tool, path, *flags, cache=cache)
-    print(f"| {what} | {seconds:.2f} | {megabytes:.0f} |", flush=True)
-    return seconds, megabytes
+        usage = measure(tool, path, *flags, cache=cache)
+    print_row([what, f"{usage.seconds:.2f}", f"{usage.megabytes:.0f}"])
+    return usage
 
 
-def scaling(sizes: list[int]) -> bool:
+def installed(revision: str, folder: Path) -> Path:
+    """Installs a commit in an environment of its own, and returns its Python after a first, unmeasured compilation."""
+    source, python = folder / "source", folder / "venv/bin/python"
+    subprocess.run(["git", "clone", "--quiet", "--no-checkout", ROOT, source], check=True)
+    subprocess.run(["git", "-C", source, "checkout", "--quiet", revision], check=True)
+    subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "-c", source / "constraints.txt", source], check=True)
+    measure("compile", source / "examples/mlp.mlir", python=python)
+    return python
+
+
+def release(args: argparse.Namespace) -> bool:
+    """Compiles the zoo with the release and with the last commit in turn, so that both meet the same machine."""
+    if not (programs := sorted(args.folder.glob("*.mlir*"))):
+        sys.exit(
+            f"error: there are no programs in {args.folder}\nnote: `python benchmarks/zoo.py --export` writes them"
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        pythons = installed(args.against, Path(folder, "old")), installed("HEAD", Path(folder, "new"))
+        print_heading("Model", f"{args.against}, CPU s", "HEAD, CPU s", "Ratio")
+        rows = []
+        for program in programs:
+            old, new = (measure("compile", program, python=python).seconds for python in pythons)
+            rows.append((old, new, new / old))
+            print_row([f"`{program.name.partition('.')[0]}`", f"{old:.1f}", f"{new:.1f}", f"{new / old:.2f}"])
+    old, new, ratio = map(geometric_mean, zip(*rows))
+    print_row([f"Geometric mean of {len(rows)}", f"{old:.1f}", f"{new:.1f}", f"{ratio:.2f}"])
+    return ratio <= MOST_OF_THE_RELEASE
+
+
+def _sharded_step(chips: int) -> str:
+    return llama_training_step(chips, 1, chips, s=1024, d=5120, f=15360, v=32000, k=8, g=5, h=128)
+
+
+def growth(_: argparse.Namespace) -> bool:
+    """Ten times the usual size may cost ten times as much, or twice as much where the text stays the same length."""
+    cases: list[tuple[str, Callable[[int], str], int, int]] = [
+        ("layers of Llama 8B", llama, 32, 10),
+        ("arguments", momentum_step, 300, 10),
+        ("unrolled updates", row_updates, 40, 10),
+        ("tokens", lambda tokens: llama(1, tokens), 2048, 2),
+        ("chips", _sharded_step, 32, 2),
+    ]
+    print_heading("Program", "CPU s", "Peak MB")
+    holds = True
+    for unit, program, usual, most in cases:
+        small, large = (report(f"{n:,} {unit}", "compile", program(n), "--target=v5p") for n in (usual, 10 * usual))
+        holds &= large.seconds <= most * small.seconds and large.megabytes <= most * small.megabytes
+    return holds
+
+
+def scaling(args: argparse.Namespace) -> bool:
     """No size may cost more than twice as much for each op as the one before."""
-    is_linear = True
+    print_heading("Program", "CPU s", "Peak MB")
+    is_linear, sizes = True, [*map(int, args.sizes.split(","))]
     for shape in (deep, elementwise, wide):
         costs = [
             [cost / ops for cost in report(f"{shape.__name__}, {ops:,} ops", "compile", shape(ops))] for ops in sizes
@@ -143,42 +111,41 @@ def scaling(sizes: list[int]) -> bool:
     return is_linear
 
 
-def layers(_: list[int]) -> bool:
-    """Each layer beyond the 32nd may cost a fiftieth of what a model of one layer does."""
-    costs = {n: report(f"Llama 8B's sizes, {n} layer(s)", "compile", llama(n), "--target=v5p") for n in (1, 32, 192)}
-    each = (costs[192][0] - costs[32][0]) / (192 - 32)
-    print(f"| each further layer | {each:.2f} | {(costs[192][1] - costs[32][1]) / (192 - 32):.1f} |", flush=True)
-    return costs[32][0] < 60 and costs[32][1] < 2000 and each < costs[1][0] / 50
-
-
-def cache(_: list[int]) -> bool:
+def cache(_: argparse.Namespace) -> bool:
+    """A program that is in the cache may take a second."""
+    print_heading("Program", "CPU s", "Peak MB")
     with tempfile.TemporaryDirectory() as folder:
         text = gpt2()
         report("GPT-2's sizes, empty cache", "compile", text, cache=folder)
-        seconds = report("the same file again", "compile", text, cache=folder)[0]
+        again = report("the same file again", "compile", text, cache=folder)
         report("the same program, with its lines moved", "compile", f"\n{text}", cache=folder)
         report("another program with the same kernels", "compile", text, "--host-gflops=99", cache=folder)
-    return seconds < 1
+    return again.seconds < 1
 
 
-def startup(_: list[int]) -> bool:
-    report("`tpu-opt examples/mlp.mlir --stage=scheduled`", "opt", EXAMPLE.read_text(), "--stage=scheduled")
-    return report("`tpu-opt examples/mlp.mlir --xla-simplify`", "opt", EXAMPLE.read_text(), "--xla-simplify")[0] < 1
+def startup(_: argparse.Namespace) -> bool:
+    """One pass on a small file may take a second."""
+    print_heading("Command", "CPU s", "Peak MB")
+    text = (ROOT / "examples/mlp.mlir").read_text()
+    report("`tpu-opt examples/mlp.mlir --stage=scheduled`", "opt", text, "--stage=scheduled")
+    return report("`tpu-opt examples/mlp.mlir --xla-simplify`", "opt", text, "--xla-simplify").seconds < 1
 
 
-PARTS: dict[str, Callable[[list[int]], bool]] = {part.__name__: part for part in (scaling, layers, cache, startup)}
+PARTS = {part.__name__: part for part in (release, growth, scaling, cache, startup)}
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--sizes", default="1000,10000,100000", help="ops, for scaling")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
+    add("--folder", type=Path, default=ROOT / "build/zoo", help="holds the programs, for release")
+    add("--against", default=RELEASE, metavar="REV", help="the commit to compare with, for release")
+    add("--sizes", default="1000,10000,100000", help="ops, for scaling")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part '{unknown.pop()}'")
-    print("| Program | CPU s | Peak MB |\n| --- | --- | --- |")
-    missed = [name for name in args.parts or PARTS if not PARTS[name]([*map(int, args.sizes.split(","))])]
-    if missed:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # the figures are those of an installation, which has its bytecode
+    if missed := [name for name in args.parts or PARTS if not PARTS[name](args)]:
         print(f"over the bound: {', '.join(missed)}", file=sys.stderr)
     return int(bool(missed))
 
