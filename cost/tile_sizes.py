@@ -17,6 +17,7 @@ from ..dialects import tpu, xla
 from ..support.shapes import round_up
 from ..targets.chip import LANES, SUBLANES
 from ..targets.layout import rows_per_word
+from . import rates
 from .kernel import FusionModel, windows
 from .plan import Cost
 from .sketch import Sketch
@@ -93,6 +94,8 @@ class TileSearch:
         self.model, self.space, self.target, self.is_a_trial = model, model.space, model.target, is_a_trial
         self.budget = vmem_bytes or int(self.target.vmem_bytes * (1 - SPILL_ALLOWANCE_SHARE))
         self.cost = cache(partial(cost_of, model))
+        self._worth_of_vmem = rates.hbm(self.target.chip, 2 * self.target.vmem_bytes)
+        """The most that arrays gain by staying in VMEM while the kernel runs: they are not written and read again."""
 
     def run(self) -> Tile | None:
         space, cost, budget = self.space, self.cost, self.budget
@@ -129,7 +132,9 @@ class TileSearch:
         cycles, vmem, compute = cost
         if self.target.cores == 1:  # cores do not share their VMEM, so with several, no array stays there
             cycles = (1 - _CHANCE_ON_CHIP) * cycles + _CHANCE_ON_CHIP * compute
-        return cycles * (1 + _PRICE_OF_VMEM * min(vmem, self.budget) / self.target.vmem_bytes)
+        return (
+            cycles + min(_PRICE_OF_VMEM * cycles, self._worth_of_vmem) * min(vmem, self.budget) / self.target.vmem_bytes
+        )
 
     def _cheapest(self, tiles: Iterable[Tile | None]) -> Tile | None:
         fitting = (tile for tile in tiles if tile is not None and self.cost(tile).vmem_bytes <= self.budget)
@@ -139,9 +144,14 @@ class TileSearch:
         tile = self._cheapest(self._guess(rough, start) for start in starts)
         if tile is None and self.budget < self.cost(tuple(x[-1] for x in candidates)).vmem_bytes < Cost().vmem_bytes:
             return None
-        if tile is None or self._price(self.cost(tile)) > _FAR_OFF * self._price(rough(tile)):
+        if tile is None:
+            return self._descend(self.cost, starts[0], self.budget)
+        planned = self.cost(tile)
+        is_far_off = self._price(planned) > _FAR_OFF * self._price(rough(tile))
+        # Compute that a sketch misses is mostly the same for all tiles, but traffic is not, as halos may join.
+        if is_far_off and (not self.is_a_trial or planned.cycles > _FAR_OFF * max(planned.compute, rough(tile).cycles)):
             tile = self._cheapest([tile, self._descend(self.cost, starts[0], self.budget)])
-        while tile and not self.is_a_trial:
+        while tile and (is_far_off or not self.is_a_trial):
             larger = _neighbours(tile, candidates, -1)
             nearby = {t: self._price(rough(t)) for t in larger}
             nearby |= {t: self._price(rough(t)) for x in (tile, *larger) for t in _neighbours(x, candidates, 1)}
