@@ -18,10 +18,10 @@ from xdsl.utils.exceptions import VerifyException
 from ...support.shapes import I32, Shape
 from ...targets.chip import ROW_BYTES
 from ..xla import AllocatesResults, shape_of
-from ..xla.base import Op, choice, flag, integer, integers, require, require_lengths, text
+from ..xla.base import Op, choice, flag, integer, integers, require, require_dims, require_lengths, text
 from ..xla.control import SCHEDULES
 from ..xla.syntax import FieldAttr, print_arguments
-from .storage import layout_of
+from .storage import is_on_host, layout_of
 
 
 class KernelOp(Op, name="tpu.kernel", has_results=False):
@@ -84,7 +84,8 @@ class KernelOp(Op, name="tpu.kernel", has_results=False):
         require(self.lends >= 0 and self.lends % ROW_BYTES == 0, f"needs to lend a multiple of {ROW_BYTES} bytes")
         require(2 <= self.depth <= 64, "needs a depth between 2 and 64")
         for arg in self.body.args:
-            require(layout_of(arg).space in ("hbm", "vmem", "cmem"), "needs its arrays in HBM, VMEM or CMEM")
+            is_near = layout_of(arg).space in ("hbm", "vmem", "cmem")
+            require(is_near or (self.authored and is_on_host(arg)), "needs its arrays in HBM, VMEM or CMEM")
         return []
 
     def print(self, printer: Printer) -> None:
@@ -133,10 +134,16 @@ class LaunchOp(Op, name="tpu.launch"):
     """Whether a user wrote the kernel, so that its arrays must stay in HBM. `tpu-prepare-kernels` notes that here."""
     has_effects = flag()
     """Whether the kernel does more than give its results, as one does that talks to other chips."""
+    on_host = integers(())
+    """The places, among operands and then results, of the arrays that the kernel's copies reach in host memory."""
     traits = traits_def(AllocatesResults(), _MayHaveEffects())
 
     def taken_over(self) -> dict[int, SSAValue]:
         return {place: result for place, result in zip(self.aliases, self.results) if place >= 0}
+
+    @property
+    def host_arrays(self) -> list[SSAValue]:
+        return [(*self.operands, *self.results)[place] for place in self.on_host]
 
     def infer(self) -> list[Shape]:
         results = [shape_of(result) for result in self.results]
@@ -147,6 +154,7 @@ class LaunchOp(Op, name="tpu.launch"):
         for result, place in zip(results, self.aliases):
             same = place == -1 or (0 <= place < len(self.operands) and self.shapes[place] == result)
             require(same, "needs each alias to name an operand of the result's type")
+        require_dims(self.on_host, len(self.operands) + len(results), "on_host")
         return results
 
     def verify_against(self, kernel: KernelOp | None) -> None:
@@ -157,7 +165,8 @@ class LaunchOp(Op, name="tpu.launch"):
             ("takes", self.operands, kernel.input_args),
             ("gives", self.results, kernel.output_args),
         ):
-            if [layout_of(value) for value in ours] != [layout_of(value) for value in theirs]:
+            seen = shape_of if self.on_host and not self.authored else layout_of  # until the kernel is prepared
+            if [*map(seen, ours)] != [*map(seen, theirs)]:
                 raise VerifyException(
                     f"does not match its kernel, which {what} {', '.join(str(v.type) for v in theirs)}"
                 )

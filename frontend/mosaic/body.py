@@ -37,6 +37,7 @@ class BodyTranslator:
         self.scopes: list[str] = []
         self.matrix_units: dict[tuple[Hashable, ...], Tensor] = {}
         self.in_index_map = self.speculates = False
+        self.checks_bounds = True
 
     def location(self, op: MosaicOp) -> LocationAttr:
         here = self.call[0] if self.call else Position(self.text.file, op.line, op.column)

@@ -10,6 +10,7 @@ from ...dialects.modules import functions_of
 from ...dialects.nesting import ops_in
 from ...support.errors import Error
 from .kernel import CallSignature, kernel_name, translate_kernel
+from .memory import HOST
 from .payload import Payload, payload_of
 
 Kernels = dict[tuple[Payload, CallSignature], tpu.KernelOp]
@@ -44,7 +45,8 @@ def _adopt(call: xla.CustomCallOp, module: ModuleOp, kernels: Kernels) -> None:
         kernels[key].location = call.location
         Rewriter.insert_op(kernels[key], InsertPoint.before(next(iter(functions.values()))))
     has_effects = call.has_side_effect or payload.communicates
-    results = builder.ops(
-        tpu.LaunchOp, inputs, outputs, kernel=kernels[key].symbol, aliases=aliases, has_effects=has_effects
-    )
+    specs = enumerate(source.operands, source.computed_bounds)
+    on_host = [place for place, spec in specs if spec.parameter.type.space == HOST]
+    fields = {"kernel": kernels[key].symbol, "aliases": aliases, "has_effects": has_effects, "on_host": on_host}
+    results = builder.ops(tpu.LaunchOp, inputs, outputs, **fields)
     Rewriter.replace_op(call, [], [result.reshape(shape.dims).value for result, shape in zip(results, shapes)])

@@ -52,7 +52,7 @@ def kernel_name(wanted: str, taken: Collection[str] = ()) -> str:
 def translate_kernel(source: MosaicKernel, name: str, call: CallSignature, place: Sequence[Position]) -> tpu.KernelOp:
     block, grid = Block(arg_types=[xla.tensor_type(shape) for shape in call.inputs + call.outputs]), source.grid
     body, places = BodyTranslator(source.text, block, place, call.chips), iter(range(len(grid)))
-    bounds = [next(places) if steps < 0 else -1 for steps in grid]
+    bounds, body.checks_bounds = [next(places) if steps < 0 else -1 for steps in grid], call.options.checks_bounds
     with body.at(source.function):
         if (given := len(block.args) - source.computed_bounds) != len(source.operands):
             raise Error(f"the kernel has {len(source.operands)} operands and results, and its call {given}")

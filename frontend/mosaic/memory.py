@@ -10,12 +10,14 @@ from .builder import BodyBuilder, Index, Ref
 from .syntax import DYNAMIC, MosaicType
 from .table import MosaicSite, shape_of, translates
 
+HOST = "host"
 _SPACES = {"": "vmem", "vmem": "vmem", "smem": "smem", "semaphore_mem": "semaphore", "any": "hbm", "hbm": "hbm"}
 
 
 def space_of(type: MosaicType) -> str:
-    if (name := type.space.removesuffix(", tc")) not in _SPACES:
-        raise Error(f"a kernel's refs can be in HBM, VMEM, SMEM or semaphore memory, but not in '{name}'")
+    """Only copies reach an array in host memory, so the kernel's body treats it as one in HBM."""
+    if (name := "hbm" if type.space == HOST else type.space.removesuffix(", tc")) not in _SPACES:
+        raise Error(f"a kernel's refs can be in HBM, VMEM, SMEM, semaphore or host memory, but not in '{name}'")
     return _SPACES[name]
 
 
@@ -100,16 +102,29 @@ def _part(op: MosaicSite, ref: Ref, starts: Sequence[Tensor], dims: Sequence[int
     return op.builder.sliced(ref, starts, [*[1] * (len(starts) - len(dims)), *dims], op.ints("strides", ""))
 
 
+def _loaded(op: MosaicSite, ref: Ref, starts: Sequence[Tensor]) -> Tensor:
+    """Without bounds checks a vector may be larger than its ref. Its elements beyond that are unspecified."""
+    dims = op.shape.dims
+    if not (op.around.checks_bounds or op.ints("strides", "")):
+        ends = zip(dims, tpu.ref_shape(ref).dims[-len(dims) :], map(splat_value, starts[-len(dims) :]))
+        dims = [whole - int(at) if at is not None and 0 <= at < whole < size else size for size, whole, at in ends]
+    x = op.builder.read(_part(op, ref, starts, dims)).reshape(dims)
+    for dim, size in ((dim, size) for dim, size in enumerate(op.shape.dims) if size > dims[dim]):
+        beyond = x.shape.with_dims((*x.dims[:dim], size - dims[dim], *x.dims[dim + 1 :]))
+        x = op.builder.concatenate([x, op.builder.full(0, beyond)], dim)
+    return x
+
+
 @translates("vector.load", "tpu.strided_load")
 def _load(op: MosaicSite, ref: Ref, *starts: Tensor) -> Tensor:
-    return op.builder.read(_part(op, ref, starts, op.shape.dims)).reshape(op.shape.dims)
+    return _loaded(op, ref, starts)
 
 
 @translates("tpu.vector_load")
 def _masked_load(op: MosaicSite, *operands: Tensor) -> Tensor:
     """Loads all the elements, as those outside the mask are unspecified."""
     (ref,), starts, _ = op.groups(operands)
-    return op.builder.read(_part(op, ref, starts, op.shape.dims)).reshape(op.shape.dims)
+    return _loaded(op, ref, starts)
 
 
 @translates("vector.store", "tpu.strided_store")

@@ -66,6 +66,7 @@ class Surroundings(Protocol):
     matrix_units: dict[tuple[Hashable, ...], Tensor]
     """What the kernel has put in the units' registers by hand."""
     in_index_map: bool
+    checks_bounds: bool
     speculates: bool
     """Whether the op is in an arm of a branch, and is computed even if the other arm is taken."""
 

@@ -127,7 +127,8 @@ def _place(op: Operation, value: SSAValue) -> tuple[str, int]:
         spaces = ("hbm",) if tpu.is_scalar(xla.shape_of(value)) else ("hbm", "vmem", "cmem")
     else:
         spaces = ("hbm",)
-    if tpu.is_on_host(value) and not isinstance(op, tpu.LaunchOp | tpu.CollectiveOp | xla.ConstantOp):
+    is_reached = isinstance(op, tpu.LaunchOp) and value in op.host_arrays
+    if is_reached or (tpu.is_on_host(value) and not isinstance(op, tpu.LaunchOp | tpu.CollectiveOp | xla.ConstantOp)):
         spaces = ("host",)
     if storage.space is None or storage.space not in spaces or storage.offset < 0:
         raise error_at(op, f"'{op.name}' needs a buffer in {' or '.join(map(str.upper, spaces))} for its {value.type}")

@@ -82,7 +82,7 @@ def start_transfer(e: Emitter, transfer: Transfer, at: Sequence[Affine] = ()) ->
 
 def start_copy(e: Emitter, source: RefView, target: RefView, semaphore: Word, remote: tuple[Word, ...] = ()) -> None:
     """Copies one view to another. `remote` names the chip that has the target, and a semaphore there."""
-    forwards = (source.space == "hbm") >= (target.space == "hbm")
+    forwards = (source.space in ("hbm", "host")) >= (target.space in ("hbm", "host"))
     far, near = (source, target) if forwards else (target, source)
 
     def pieces(dim: int) -> Iterator[Piece]:

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -21,7 +21,7 @@ from ....support.shapes import I32
 from ...graph.hoist import without_passengers
 from ...remarks import remark
 from .moves import Moves
-from .residence import graph_ops, host_values, is_box, rearranges
+from .residence import KERNELS_KIND, graph_ops, host_values, is_box, rearranges
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,12 @@ def awaits_placing(function: FuncOp) -> bool:
     values = (*function.args, *(result for op in graph_ops(function) for result in op.results))
     if any(map(tpu.is_on_host, values)):
         return False
-    has_moves = any(isinstance(op, xla.MoveOp) for op in graph_ops(function))
+    has_moves = any(isinstance(op, xla.MoveOp) or _reaches_the_host(op) for op in graph_ops(function))
     return has_moves or bool(host_values(function) or set(result_kinds(function)) - {xla.DEVICE})
+
+
+def _reaches_the_host(op: Operation) -> TypeGuard[tpu.LaunchOp]:
+    return isinstance(op, tpu.LaunchOp) and bool(op.on_host)
 
 
 class _Placer:
@@ -82,6 +86,8 @@ class _Placer:
                 self._start_carries(op)
             elif isinstance(op, xla.HostOp):
                 self._share_with_segment(op)
+            elif _reaches_the_host(op):
+                self._share_with_kernel(op)
             elif isinstance(op, xla.OptimizationBarrierOp):
                 self._pass_barrier(op)
             elif op is block.last_op:
@@ -123,6 +129,15 @@ class _Placer:
             if moves and all(isinstance(move, xla.MoveOp) and move.memory != xla.DEVICE for move in moves):
                 self.kinds[result] = self.kinds[moves[0].results[0]]
                 self._keep(result)
+
+    def _share_with_kernel(self, op: tpu.LaunchOp) -> None:
+        builder = Builder.at(op)
+        op.operands = [
+            self._in_memory(x, KERNELS_KIND, builder).value if place in op.on_host else self._fetched_for(op, x)
+            for place, x in enumerate(op.operands)
+        ]
+        for result in (result for result in op.results if result in self.kinds):
+            self._keep(result)
 
     def _pass_barrier(self, op: xla.OptimizationBarrierOp) -> None:
         """Routes slices of host memory around a barrier, so that only the move after it reads them."""

@@ -11,6 +11,9 @@ from ....analysis.program import graph_blocks
 from ....dialects import tpu, xla
 from ....dialects.memory_kinds import argument_kinds
 
+KERNELS_KIND = "pinned_host"
+"""The kind of host memory that a kernel's copies reach."""
+
 
 def graph_ops(function: FuncOp) -> list[Operation]:
     return [op for block in graph_blocks(function) for op in block.ops]
@@ -32,6 +35,8 @@ def host_values(function: FuncOp) -> dict[SSAValue, str]:
     """Gives the memory kind of each value that lies in host memory."""
     pending: list[tuple[SSAValue, str]] = list(zip(function.args, argument_kinds(function)))
     pending += [(op.result, op.memory) for op in graph_ops(function) if isinstance(op, xla.MoveOp)]
+    launches = (op for op in graph_ops(function) if isinstance(op, tpu.LaunchOp))
+    pending += [(array, KERNELS_KIND) for op in launches for array in op.host_arrays if array.owner is op]
     found: dict[SSAValue, str] = {}
     while pending:
         value, kind = pending.pop()

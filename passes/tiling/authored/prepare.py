@@ -47,6 +47,8 @@ class PrepareKernels(ModulePass):
             if launch.kernel in kernels:
                 launch.properties["authored"] = xla.FieldAttr(True)
                 unwritten[launch.kernel] -= {output for output, place in enumerate(launch.aliases) if place >= 0}
+                for place, array in zip(launch.on_host, launch.host_arrays):
+                    tpu.set_storage(kernels[launch.kernel].body.args[place], tpu.storage_of(array))
                 pass_as_bits(launch)
         for name, outputs in unwritten.items():
             kernels[name].properties["unwritten"] = xla.FieldAttr(tuple(sorted(outputs)))
