@@ -28,6 +28,10 @@ def flattened(attributes: Any) -> dict[str, Any]:
     return attributes | {key: value for key, value in inner.items() if key.startswith("xla.sdy.")}
 
 
+TERMS = "tpu.terms"
+"""Marks an unreduced argument as `given`, or a result as `returned`, if each device has a term of its own there."""
+
+
 class Devices:
     """The program's replicas and partitions. Chip `r * partitions + p` is partition `p` of replica `r`."""
 
@@ -87,15 +91,17 @@ class Devices:
         shardings *= len(tensors) if len(shardings) == 1 else 1
         if len(shardings) != len(tensors):  # as when a tuple holds tokens
             return list(tensors)
-        return [self.sharded(*pair) for pair in zip(tensors, shardings)]
+        return [self.sharded(*pair, attributes.get(TERMS, "inside")) for pair in zip(tensors, shardings)]
 
-    def sharded(self, tensor: Tensor, sharding: Sharding) -> Tensor:
-        if tensor.rank and sharding.open is not None and (self.partitions > 1 or not self.declared):
+    def sharded(self, tensor: Tensor, sharding: Sharding, terms: str = "inside") -> Tensor:
+        unreduced = merged(sharding.unreduced or ()) if sharding.combiner == "add" else ()
+        if (tensor.rank or unreduced) and sharding.open is not None and (self.partitions > 1 or not self.declared):
             split = ((),) * tensor.rank if sharding.split is None else sharding.split
             if len(split) != tensor.rank:
                 raise Error(f"the sharding has {len(split)} dimension(s), but tensor<{tensor.shape}> has {tensor.rank}")
-            if len(sharding.open) < tensor.rank or any(split):
-                tensor = tensor.builder.op(xla.ShardOp, [tensor], split=split, open=sharding.open)
+            if len(sharding.open) < tensor.rank or any(split) or unreduced:
+                fields = {"split": split, "open": sharding.open, "unreduced": unreduced, "terms": terms}
+                tensor = tensor.builder.op(xla.ShardOp, [tensor], **fields)
         self.shardings[tensor.value] = sharding
         return tensor
 

@@ -15,8 +15,8 @@ from ...runtime.image import Image
 from ...runtime.pod import pod_of
 from ...support.shapes import Array, Shape
 from ...support.sharding import Digits, Placement, count, group_of, index_of
-from .memory import row_major
-from .source import DeclaredPort
+from .memory import default_layout
+from .source import LAYOUT, DeclaredPort
 
 Values = Sequence[Array | None]
 """One array for each device, or None where an estimate has left it out."""
@@ -30,7 +30,8 @@ class Port(NamedTuple):
     """A token has none."""
     devices: int
     unreduced: Digits
-    """The axes along which JAX's devices hold the terms of a sum. The compiled program takes and gives the total."""
+    """The axes along which JAX's devices hold terms that are still to be combined."""
+    combiner: str
     order: Sequence[int]
     """The device that holds each chip's part, if the mesh lists them in an order that no split can express."""
     memory_kind: str
@@ -51,16 +52,17 @@ class Port(NamedTuple):
         listed = ",".join(str(self.order[chip]) for chip in _parsed(text).tile_assignment_devices())
         return re.sub(r"<=\[.*?\](T\(.*?\))?", listed, text)
 
-    def for_chips(self, parts: Values) -> Values:
-        """Converts what JAX's devices hold to what the compiled program takes."""
+    def for_chips(self, parts: Values, is_computed: bool) -> Values:
+        """Converts what JAX's devices hold to what the program takes. Only a computed call takes a sum as its terms."""
         parts = [parts[device] for device in self.order] or parts
-        if not self.unreduced or any(part is None for part in parts):
+        if not self.unreduced or (is_computed and self.combiner == "add") or any(part is None for part in parts):
             return parts
-        return [reduce(np.add, (parts[n] for n in group_of(self.unreduced, chip))) for chip in range(self.devices)]  # pyright: ignore[reportArgumentType]
+        groups = (group_of(self.unreduced, chip) for chip in range(self.devices))
+        return [reduce(getattr(np, self.combiner), (parts[n] for n in group)) for group in groups]
 
-    def for_devices(self, parts: Values) -> Values:
-        """The inverse of `for_chips`. The first device along unreduced axes gets the total, and the others zeros."""
-        if self.unreduced and not any(part is None for part in parts):
+    def for_devices(self, parts: Values, is_computed: bool) -> Values:
+        """The inverse of `for_chips`. Of an estimate's sum the first device gets the total, and the others zeros."""
+        if self.unreduced and self.combiner == "add" and not is_computed and not any(part is None for part in parts):
             parts = [np.zeros(*self.shape) if index_of(self.unreduced, chip) else x for chip, x in enumerate(parts)]
         return [parts[chip] for chip in np.argsort(self.order)] if self.order else parts
 
@@ -75,18 +77,20 @@ def ports(
     for each in declared:
         placement, marks = None if each.is_token else next(placements), each.marks
         on_host = not each.is_token and next(buffers).space == "host"
-        layout, alias = marks.get("mhlo.layout_mode", ""), marks.get("tf.aliasing_output")
+        layout, alias = marks.get(LAYOUT, ""), marks.get("tf.aliasing_output")
         sharding = next(iter(shardy_shardings(marks.get("sdy.sharding", ""), parsed)), None)
+        shape = each.shape.with_dims(placement.local_dims) if placement else each.shape
         found.append(
             Port(
                 each.name,
-                each.shape.with_dims(placement.local_dims) if placement else each.shape,
+                shape,
                 placement,
                 devices,
                 (sharding and sharding.unreduced) or (),
+                sharding.combiner if sharding else "add",
                 orders.get(id(sharding and sharding.mesh), ()),
                 marks.get("mhlo.memory_kind", "pinned_host" if on_host else xla.DEVICE),
-                layout if layout.startswith("{") else row_major(each.shape.rank),
+                layout if layout.startswith("{") else default_layout(shape),
                 alias is not None or marks.get("jax.buffer_donor") == "true",
                 None if alias is None else int(alias.split()[0]),
             )

@@ -20,7 +20,7 @@ from ...targets.topology import Topology
 from ..frameworks.jax_chips import device_kind
 from .estimating import Estimator
 from .ledger import Ledger
-from .memory import DeviceArray, DeviceMemory, row_major, stored_bytes
+from .memory import DeviceArray, DeviceMemory, default_layout, stored_bytes
 
 MEMORY_KINDS = (xla.DEVICE, "pinned_host", "unpinned_host")
 _MOST_COMPUTED_BYTES = 16 << 20
@@ -90,7 +90,7 @@ class SimulatedSlice:
         shape = Shape(values.shape, values.dtype)
         memory.reserve(stored_bytes(shape), f"a tensor<{shape}> from the host")
         kept = np.array(values, order="C") if self.computes(values.nbytes) else None
-        return DeviceArray(shape, kept, memory, "the host", row_major(shape.rank))
+        return DeviceArray(shape, kept, memory, "the host", default_layout(shape))
 
     def get(self, array: DeviceArray) -> Array:
         array.require_alive()

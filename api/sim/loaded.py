@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -81,13 +82,11 @@ class LoadedProgram:
         self._check(arguments, donated)
         copies = sum(arguments[place][0].bytes for place in kept if self.arguments[place].is_donated)
         peak = self._reserve(self._extra_bytes + copies)
-        given = [
-            port.for_chips([array.values for array in spread])
-            for spread, port in zip(arguments, self.arguments)
-            if port.placement
-        ]
+        held = [(port, [x.values for x in spread]) for port, spread in zip(self.arguments, arguments) if port.placement]
+        is_computed = self._runs and not any(x is None for _, parts in held for x in parts)
+        given = [port.for_chips(parts, is_computed) for port, parts in held]
         traces = self._chips.ledger.traces_wanted(self._account)
-        if self._chips.runs(self._image, len(self.devices)) and not any(x is None for parts in given for x in parts):
+        if is_computed:
             with calling_back(channels):
                 values, stats = self._runner.run_on_parts(given, self._chips.max_cycles, traces)  # pyright: ignore[reportArgumentType]
         else:
@@ -95,14 +94,14 @@ class LoadedProgram:
         self._chips.ledger.add_call(self._account, [device.number for device in self.devices], stats, peak, traces)
         for array in (array for place in donated for array in arguments[place]):
             array.delete()
-        results = self._as_arrays(values)
+        results = self._as_arrays(values, is_computed)
         for place in (place for place in donated if self.arguments[place].alias is not None):
             for old, new in zip(arguments[place], results[self.arguments[place].alias or 0]):
                 new.address = old.address
         return results
 
     def deleted_results(self) -> list[list[DeviceArray]]:
-        results = self._as_arrays([[None] * len(self.devices)] * len(self.results))
+        results = self._as_arrays([[None] * len(self.devices)] * len(self.results), False)
         for array in (array for spread in results for array in spread):
             array.delete()
         return results
@@ -127,11 +126,11 @@ class LoadedProgram:
             error.notes += tuple(listing_of_buffers([row for row in planned if row["role"] != "argument"]))
             raise
 
-    def _as_arrays(self, values: Sequence[Values]) -> list[list[DeviceArray]]:
+    def _as_arrays(self, values: Sequence[Values], is_computed: bool) -> list[list[DeviceArray]]:
         rest, origin = iter(values), self._account.title
 
         def spread(port: Port) -> list[DeviceArray]:
-            parts = port.for_devices(next(rest)) if port.placement else [np.empty(*port.shape)] * len(self.devices)
+            parts = port.for_devices(next(rest), is_computed) if port.placement else repeat(np.empty(*port.shape))
             memories = (device.memories[port.memory_kind] for device in self.devices)
             return [DeviceArray(port.shape, x, memory, origin, port.layout) for x, memory in zip(parts, memories)]
 
@@ -157,6 +156,10 @@ class LoadedProgram:
 
     def _is_small(self, shape: Shape) -> bool:
         return self._chips.computes(shape.bytes)
+
+    @cached_property
+    def _runs(self) -> bool:
+        return self._chips.runs(self._image, len(self.devices))
 
     @cached_property
     def _extra_bytes(self) -> int:

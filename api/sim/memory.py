@@ -1,7 +1,7 @@
 """A device's memories, and the arrays that JAX keeps in them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import count
 from typing import Any
@@ -26,8 +26,14 @@ def stored_bytes(shape: Shape) -> int:
     return Layout.of(shape, order=smallest_order(shape)).bytes
 
 
-def row_major(rank: int) -> str:
-    return f"{{{','.join(map(str, reversed(range(rank))))}}}"
+@lru_cache(4096)
+def default_layout(shape: Shape) -> str:
+    """The order that an array has between programs, as XLA writes it."""
+    return layout_text(reversed(smallest_order(shape)))
+
+
+def layout_text(minor_to_major: Iterable[int]) -> str:
+    return f"{{{','.join(map(str, minor_to_major))}}}"
 
 
 class DeviceMemory:

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from ...dialects.provenance import is_in_library
+from ...frontend.devices import TERMS
 from ...frontend.mosaic.module import MosaicKernel
 from ...frontend.mosaic.payload import payload_of
 from ...frontend.stablehlo.jaxlib_printer import mlir_context, mosaic_text
@@ -16,9 +17,11 @@ from ...support.errors import Error
 from ...support.shapes import BOOL, DTYPES, Shape
 from ..sources import Text
 from .callbacks import replace_transfer
+from .memory import layout_text
 
 _PLACE = re.compile(r'"([^"]*)":(\d+):\d+')
 _OPS_THAT_IDENTIFY = 8
+LAYOUT = "mhlo.layout_mode"
 
 
 class DeclaredPort(NamedTuple):
@@ -50,6 +53,8 @@ class JaxModule:
         self.name: str = attributes["sym_name"].value if "sym_name" in attributes else "main"
         meshes, self._kernel_configs = self.meshes(), list[str]()
         with self._context:
+            for key, role in (("arg_attrs", "given"), ("res_attrs", "returned")):
+                self._mark_terms(key, role)
             for op in self._ops() if b"tpu_custom_call" in code or b"send_v" in code or b"recv_v" in code else ():
                 if op.name in ("stablehlo.send", "stablehlo.recv"):
                     replace_transfer(self._ir, op, meshes)
@@ -68,7 +73,21 @@ class JaxModule:
 
     def results(self) -> list[DeclaredPort]:
         types = self._main.attributes["function_type"].value.results
-        return self._declared("res_attrs", types, [None] * len(types))
+        ports = self._declared("res_attrs", types, [None] * len(types))
+        ops = self._main.regions[0].blocks[0].operations
+        for port, value in zip(ports, ops[len(ops) - 1].operands):
+            if port.marks.get(LAYOUT) == "auto":
+                port.marks[LAYOUT] = self._constrained_layout(value)
+        return ports
+
+    def _constrained_layout(self, value: Any) -> str:
+        """JAX leaves a result's layout open if a constraint, which only annotations may follow, has given it one."""
+        while not isinstance(op := value.owner, self._ir.Block) and len(op.operands) == 1:
+            if "call_target_name" in op.attributes and op.attributes["call_target_name"].value == "LayoutConstraint":
+                return layout_text(map(int, op.attributes["result_layouts"][0]))
+            if (value := op.operands[0]).type != op.results[0].type:
+                break
+        return "auto"
 
     def kernels(self) -> Iterator[MosaicKernel]:
         for config in dict.fromkeys(self._kernel_configs):
@@ -97,6 +116,14 @@ class JaxModule:
                 marks[place].pop("sdy.sharding", None)
                 marks[place]["mhlo.sharding"] = ir.StringAttr.get(sharding)
             self._main.attributes[key] = ir.ArrayAttr.get([*map(ir.DictAttr.get, marks)])
+
+    def _mark_terms(self, key: str, role: str) -> None:
+        """Each device holds its own term of an unreduced array, also between programs."""
+        if key in self._main.attributes and "unreduced" in str(self._main.attributes[key]):
+            marks = self._marks(key, 0)
+            for each in (each for each in marks if "unreduced" in str(each.get("sdy.sharding"))):
+                each[TERMS] = self._ir.StringAttr.get(role)
+            self._main.attributes[key] = self._ir.ArrayAttr.get([*map(self._ir.DictAttr.get, marks)])
 
     def _marks(self, key: str, count: int) -> list[dict[str, Any]]:
         listed = self._main.attributes[key] if key in self._main.attributes else [()] * count

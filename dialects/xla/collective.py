@@ -1,9 +1,13 @@
 """Ops of a program for several chips: annotations that say how to split it, and collectives."""
 
+from collections.abc import Set
 from itertools import chain
 from typing import Any
 
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import BlockArgument
 from xdsl.irdl import operand_def, traits_def
+from xdsl.traits import EffectInstance, MemoryEffect, MemoryWriteEffect
 
 from ...support.shapes import I32, U32, Shape
 from ...support.sharding import MOST_CHIPS, Digits, Groups, Split, count, is_split
@@ -63,16 +67,32 @@ class AnnotationOp(Op):
 
     operand = operand_def(TENSOR)
     split = Field[Split]("a list of [size, stride] digits for each dimension, none overlapping", is_split)
+    unreduced = Field[Digits]("a list of [size, stride] digits", lambda value: is_split((value,)), ())
+    """The chips along these digits should each keep a term of the value, and add them only when that is needed."""
 
     def infer(self) -> Shape:
         require_lengths(self.shapes[0].rank, split=self.split)
         return self.shapes[0]
 
 
+class _DecidesItsOperand(MemoryEffect):
+    """An annotation that says how an argument arrives, or that ties values together, counts even if nothing uses it."""
+
+    @classmethod
+    def get_effects(cls, op: Any) -> Set[EffectInstance]:
+        is_on_argument = isinstance(op.operand, BlockArgument) and isinstance(op.operand.block.parent_op(), FuncOp)
+        return MemoryWriteEffect.get_effects(op) if op.group >= 0 or is_on_argument else set()
+
+
 class ShardOp(AnnotationOp, InStepOp, name="xla.shard"):
     """The operand, split as given. Propagation may split the `open` dimensions further."""
 
     open = integers(())
+    group = integer(-1)
+    """The operands of all the ops with this number are split alike, unless it is -1."""
+    terms = choice("inside", "given", "returned", default="inside")
+    """Says if the program's caller gives or takes the terms of an unreduced value, and not their total."""
+    traits = traits_def(_DecidesItsOperand())
 
     def infer(self) -> Shape:
         require_dims(self.open, self.shapes[0].rank, "open")

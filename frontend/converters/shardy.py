@@ -1,7 +1,7 @@
 """Shardy's ops, and the manual regions of `shard_map` in their three spellings.
 
 Outside a manual region a value is the whole array. So the terms of an unreduced value are added where they
-leave the region.
+leave the region, and marked, so that the partitioner can leave that out.
 """
 
 import re
@@ -39,7 +39,9 @@ def _guide_for_propagation(op: ImportedOp) -> list[Tensor]:
 
 @converts("sdy.sharding_group", "custom_call.xla.sdy.ShardingGroup")
 def _sharding_group(op: ImportedOp) -> list[Value]:
-    op.tensors(1)
+    (x,), group = op.tensors(1), op.get((int, str), "group_id", "xla.sdy.sharding_group_id", default=-1)
+    if op.devices.partitions > 1 and (number := re.match(r"\d{1,18}", str(group))):
+        x.builder.op(xla.ShardOp, [x], split=[()] * x.rank, open=range(x.rank), group=int(number[0]))
     return [] if op.name.startswith("sdy.") else op.as_declared([])
 
 
@@ -75,10 +77,9 @@ def _crossed(op: ImportedOp, kind: type[xla.BoundaryOp], x: Tensor, sharding: Sh
     if unreduced and kind is xla.ToGlobalOp:
         groups = groups_of(unreduced, op.devices.chips)
         x = x.builder.op(xla.AllReduceOp, [x], groups=groups, combiner=sharding.combiner)
-    x = x.builder.op(kind, [x], split=split, manual=manual)
     if unreduced and kind is xla.ToLocalOp and sharding.combiner == "add":
-        return _as_terms(x, unreduced)
-    return x
+        return _as_terms(x.builder.op(kind, [x], split=split, manual=manual, unreduced=unreduced), unreduced)
+    return x.builder.op(kind, [x], split=split, manual=manual)
 
 
 def _as_terms(total: Tensor, digits: Digits) -> Tensor:

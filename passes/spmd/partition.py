@@ -1,6 +1,8 @@
 from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import repeat
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -18,7 +20,7 @@ from ...dialects.modules import entry_function
 from ...dialects.nesting import ops_in
 from ...dialects.rules import PLUG_IN_LOWERINGS, remove_dead_code
 from ...dialects.tensor import Tensor
-from ...support.sharding import Placement, Split, count, flat, local_dims, merged, primes
+from ...support.sharding import Digits, Placement, Split, count, flat, local_dims, merged, primes
 from ..graph.draws import SeedDraws
 from ..remarks import remark
 from .chips import choose_chips
@@ -29,6 +31,7 @@ from .fourier import ONE_DIMENSION_AT_A_TIME
 from .local_ops import LocalOp
 from .propagation import Propagation
 from .reshard import Part, Resharder, traffic
+from .terms import UnreducedTerms, unreduced_along
 
 _MATMULS_UNTIL_STALE = 6
 """A gathered copy is not kept across more matmuls than this, so a backward pass gathers its weights anew."""
@@ -89,6 +92,7 @@ class _Partitioner:
         """Values in other splits than their own, each with the number of matmuls before its last use."""
         self.matmuls = 0
         self.experts = Experts(self.r, self.propagation, self.parts, self._in_split)
+        self.terms = UnreducedTerms(self.r, self.parts, any(op.unreduced for op in ops_in(function, xla.AnnotationOp)))
 
     def run(self) -> tuple[tuple[tuple, ...], tuple[tuple, ...]]:
         old, new, split_of = self.function.body.block, self.builder.block, self.propagation.split_of
@@ -111,15 +115,23 @@ class _Partitioner:
     def _define(self, value: SSAValue, part: Part) -> None:
         self.parts[value], self.locals[value] = part, part.tensor.value
 
-    def _block(self, block: Block, wanted: Sequence[Split]) -> list[Tensor]:
-        """Partitions a block, and returns what it yields in the wanted splits."""
+    def _settle(self, value: SSAValue, part: Part) -> None:
+        self.terms.note(value, part)
+        self._define(value, self.r.reshard(part, self._resting_split(value, part)))
+
+    def _passed(self, value: SSAValue, split: Split, unreduced: Digits) -> Tensor:
+        total = self._in_split(value, split)
+        return self.terms.of(value, total, unreduced).tensor if unreduced else total.tensor
+
+    def _block(self, block: Block, wanted: Sequence[Split], unreduced: Sequence[Digits] = ()) -> list[Tensor]:
+        """Partitions a block, and returns what it yields in the wanted splits, and as terms where `unreduced`."""
         self.copies, (*ops, end) = self.copies.new_child(), block.ops
         for op in ops:
             self.builder.location = op.location
             for result, part in zip(op.results, self._operation(op)):
-                self._define(result, self.r.reshard(part, self._resting_split(result, part)))
+                self._settle(result, part)
         self.builder.location = end.location
-        results = [self._in_split(value, split).tensor for value, split in zip(end.operands, wanted)]
+        results = [*map(self._passed, end.operands, wanted, unreduced or repeat(()))]
         self.copies = self.copies.parents
         return results
 
@@ -144,6 +156,8 @@ class _Partitioner:
             _is_generated(value) and isinstance(op := value.owner, xla.Op) and (factors := self.propagation.factors[op])
         ):
             (part,) = self._built(op, choice_of(factors, [(factors.results[0], split)]))
+        elif unreduced_along(value):  # a reduce-scatter may do
+            part = self.r.reshard(self.terms.known.get(value, self.parts[value]), split)
         else:
             self.r.channel = self.matmuls * ((value, split) in self.copies)
             part, self.r.channel = self.r.reshard(self.parts[value], split), 0
@@ -228,6 +242,10 @@ class _Partitioner:
         if isinstance(op, xla.RaggedDotOp) and group_digits(op, choice):
             return [self.experts.product(op, choice)]
         operands = [self._in_split(value, split) for value, split in zip(op.operands, choice.operands)]
+        asked = self.terms.is_wanted and self.terms.follow(op, operands, partial(self._local, op, choice))
+        return asked or self._local(op, choice, operands)
+
+    def _local(self, op: xla.Op, choice: Splits, operands: list[Part]) -> list[Part]:
         if isinstance(op, xla.AnnotationOp) or any(map(any, choice.operands + choice.results)):
             parts = LocalOp(op, choice.results, choice.partial, self.r, self.locals).build(operands)
             if attached := xla.frontend_attributes(op):
@@ -239,18 +257,21 @@ class _Partitioner:
 
     def _control(self, op: xla.ControlFlowOp) -> list[Part]:
         splits, is_loop = [*map(self.propagation.split_of, op.results)], isinstance(op, xla.WhileOp)
-        operands = [self._in_split(x, split).tensor for x, split in zip(op.operands, splits if is_loop else [()])]
+        unreduced = [*map(unreduced_along, xla.yielded(op.regions[-1].block))]
+        operands = [*map(self._passed, op.operands, *((splits, unreduced) if is_loop else ([()], [()])))]
 
         def parts(tensors: Sequence[Tensor]) -> list[Part]:
-            return [Part(x, xla.shape_of(result).dims, split) for x, result, split in zip(tensors, op.results, splits)]
+            return [*map(Part, tensors, (xla.shape_of(result).dims for result in op.results), splits, unreduced)]
 
         regions = []
         for block in (region.block for region in op.regions):
 
             def body(*carried: Tensor, block: Block = block) -> list[Tensor]:
                 for arg, part in zip(block.args, parts(carried)):
-                    self._define(arg, part)
-                return self._block(block, [()] if is_loop and block is op.regions[0].block else splits)
+                    self.terms.note(arg, part)
+                    self._define(arg, self.r.reshard(part, part.split))
+                is_condition = is_loop and block is op.regions[0].block
+                return self._block(block, [()]) if is_condition else self._block(block, splits, unreduced)
 
             regions.append(self.builder.region([x.shape for x in operands] * is_loop, body))
         self.builder.location = op.location

@@ -14,6 +14,7 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from ...analysis.program import graph_blocks
 from ...dialects import xla
+from ...dialects.nesting import ops_in
 from ...support.sharding import Digits, Split, flat, primes
 from .factors import Factors, Labels, factors_of
 
@@ -42,6 +43,7 @@ class Propagation:
         self.closed: dict[SSAValue, set[int]] = {}
         self.factors: dict[Operation, Factors | None] = {}
         steps = [step for block in graph_blocks(function) for op in block.ops for step in self._steps(op)]
+        steps += _alike_by_group(function)
         watching: dict[SSAValue, list[int]] = defaultdict(list)
         for number, step in enumerate(steps):
             for value, _ in step.tensors:
@@ -113,6 +115,13 @@ class Propagation:
             if tuple(split) != before:
                 self.splits[value] = tuple(split)
                 yield value
+
+
+def _alike_by_group(function: FuncOp) -> list[_PropagationStep]:
+    groups = defaultdict(list)
+    for op in (op for op in ops_in(function, xla.ShardOp) if op.group >= 0):
+        groups[op.group, op.shape.dims].append(op.operand)
+    return [_alike(*values) for values in groups.values()]
 
 
 def _alike(*values: SSAValue) -> _PropagationStep:

@@ -13,7 +13,9 @@ from jax.errors import JaxRuntimeError
 from jax.experimental import pallas as pl
 from jax.experimental import serialize_executable
 from jax.experimental.compilation_cache import compilation_cache
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.experimental.pallas import tpu as pltpu
+from jax.experimental.shard_alike import shard_alike
 from tpu_opt import api
 
 X = np.arange(32, dtype=np.float32).reshape(8, 4)
@@ -83,12 +85,69 @@ def test_an_array_moves_to_a_mesh_in_another_order(simulate):
     np.testing.assert_array_equal(moved, X)
 
 
-def test_an_unreduced_array_keeps_its_sum(simulate):
-    simulate(chips=2)
+@pytest.mark.parametrize("estimate", [False, True])
+def test_an_unreduced_array_keeps_its_terms(simulate, estimate):
+    simulate(chips=2, estimate=estimate)
     with jax.set_mesh(jax.make_mesh((2,), ("x",), axis_types=(jax.sharding.AxisType.Explicit,))):
         a, b = jax.device_put(X, jax.P(None, "x")), jax.device_put(X.T, jax.P("x"))
         terms = jnp.dot(a, b, out_sharding=jax.P(unreduced={"x"}))
+        np.testing.assert_array_equal(terms.addressable_shards[1].data, X[:, 2:] @ X.T[2:])
         np.testing.assert_array_equal(jax.reshard(terms, jax.P()), X @ X.T)
+        apart = jax.jit(jax.shard_map(lambda x: x, out_specs=jax.P("x"), check_vma=False))(terms + terms)
+        np.testing.assert_array_equal(np.asarray(apart)[8:], 2 * X[:, 2:] @ X.T[2:])
+        large = jax.jit(lambda x: (jax.reshard(x, jax.P()), jnp.ones((4096, 2048 * estimate))))(terms)
+        np.testing.assert_array_equal(large[0], X @ X.T)
+
+
+def test_an_unused_argument_keeps_its_sharding_and_may_lend_it(simulate):
+    simulate(chips=4)
+    x = jax.device_put(X, on("a", "b"))
+    assert jax.jit(lambda x, y: y + 1, keep_unused=True)(x, 1) == 2
+    assert jax.jit(lambda x: shard_alike(x, jnp.ones(X.shape))[1])(x).sharding.is_equivalent_to(x.sharding, 2)
+
+
+def test_unreduced_gradients_are_added_across_chips_once(simulate):
+    simulate(chips=2)
+    unreduced = jax.P(unreduced={"x"})
+
+    @jax.jit
+    def total(batches):
+        def step(sums, x):
+            return sums + jnp.dot(x.T, x, out_sharding=unreduced), None
+
+        return jax.reshard(jax.lax.scan(step, jax.reshard(jnp.ones((4, 4)), unreduced), batches)[0], jax.P("x"))
+
+    with jax.set_mesh(jax.make_mesh((2,), ("x",), axis_types=(jax.sharding.AxisType.Explicit,))):
+        batches = jax.device_put(X.reshape(4, 2, 4), jax.P(None, "x"))
+        np.testing.assert_array_equal(total(batches), X.T @ X + 1)
+        text = total.lower(batches).compile().as_text()
+    assert "all-reduce" not in text
+    assert text.index("reduce-scatter(") > text.index(" while(")
+
+
+def test_arrays_report_the_order_that_they_have_or_were_asked_to_have(simulate):
+    simulate()
+    tall = jax.device_put(np.arange(1024.0).reshape(128, 8))
+    assert (tall.format.layout.major_to_minor, tall.T.format.layout.major_to_minor) == ((1, 0), (0, 1))
+    asked = jax.jit(lambda x: with_layout_constraint(x * 2, Layout((0, 1))))(tall)
+    assert asked.format.layout.major_to_minor == (0, 1)
+    np.testing.assert_array_equal([tall, asked / 2], [np.arange(1024).reshape(128, 8)] * 2)
+
+
+def test_a_kernel_copies_only_its_rows_from_and_to_host_memory(simulate):
+    simulation, table = simulate(), np.arange(4 * 8 * 128, dtype=np.float32).reshape(4, 8, 128)
+
+    def kernel(table, out, block):
+        pltpu.sync_copy(table.at[2], block)
+        block[...] += 1
+        pltpu.sync_copy(block, out)
+
+    spec, row = pl.BlockSpec(memory_space=pl.HOST), ((8, 128), np.float32)
+    call = pl.pallas_call(kernel, pl.HOST(*row), in_specs=[spec], out_specs=spec, scratch_shapes=[pltpu.VMEM(*row)])
+    on_host = jax.sharding.SingleDeviceSharding(jax.devices()[0], memory_kind="pinned_host")
+    np.testing.assert_array_equal(jax.jit(call, out_shardings=on_host)(jax.device_put(table, on_host)), table[2] + 1)
+    (stats,) = simulation.stats["executables"]
+    assert (stats["pcie_bytes"], stats["argument_bytes"]) == (2 * table[2].nbytes, 0)
 
 
 def test_callbacks_run_once_or_on_each_device(simulate, capsys):
@@ -285,3 +344,18 @@ def test_the_compiled_text_names_the_collectives_that_the_program_needs(simulate
     simulate(chips=4)
     text = jax.jit(lambda x: x.max()).lower(jax.device_put(X.astype(dtype), on("a", "b"))).compile().as_text()
     assert (text.count("all-reduce("), "all-gather" in text, "num_partitions=4" in text) == (1, False, True)
+
+
+def test_a_load_may_be_larger_than_its_ref_only_without_bounds_checks(simulate):
+    simulate()
+    x, larger = np.arange(1024, dtype=np.float32).reshape(8, 128), jax.ShapeDtypeStruct((16, 256), np.float32)
+
+    def call(**params):
+        def kernel(a, out):
+            out[...] = a[pl.ds(0, 16), pl.ds(0, 256)]
+
+        return np.asarray(pl.pallas_call(kernel, larger, compiler_params=pltpu.CompilerParams(**params))(x))
+
+    np.testing.assert_array_equal(call(disable_bounds_checks=True)[:8, :128], x)
+    with pytest.raises(JaxRuntimeError, match="fits in its ref"):
+        call()

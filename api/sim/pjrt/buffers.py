@@ -6,7 +6,7 @@ import numpy as np
 
 from ....support.errors import Error
 from ....support.shapes import DTYPES, Array, Shape
-from ..memory import DeviceArray, row_major
+from ..memory import DeviceArray, default_layout
 from . import queries
 from .calls import NOTHING_TO_DO, READY, entry, ffi, lasting, new_handle, objects
 
@@ -112,4 +112,4 @@ def _serialize_layout(call: Any) -> None:
     "Handle client; int type; int64_t *dims; size_t rank; Handle layout",
 )
 def _default_layout(call: Any) -> None:
-    call.layout = layout_handle(row_major(call.rank))
+    call.layout = layout_handle(default_layout(_shape(call.type, call.dims, call.rank)) if call.rank else "{}")
