@@ -74,7 +74,7 @@ def _run(command: list[str], is_module: bool) -> int:
         if is_module:
             runpy.run_module(command[0], run_name="__main__", alter_sys=True)
         else:
-            runpy.run_path(command[0], run_name="__main__")
+            runpy.run_path(os.path.abspath(command[0]), run_name="__main__")  # `__file__` outlives a chdir
     except SystemExit as exit:
         if isinstance(exit.code, int | None):
             return exit.code or 0

@@ -227,6 +227,7 @@ def test_donation_and_memory(simulate):
     assert "dot(" in compiled.as_text()
     y = compiled(x)
     assert (x.is_deleted(), in_use()) == (True, y.nbytes)
+    assert jax.devices()[0].memory_stats()["largest_free_block_bytes"] == (16 << 30) - y.nbytes
     on_host = jax.device_put(y, y.sharding.with_memory_kind("pinned_host"))
     del y
     assert in_use() == 0

@@ -74,12 +74,12 @@ os.environ["JAX_ENABLE_X64"] = "1"
 import jax, numpy as np
 jax.distributed.initialize()
 alive_at_exit = jax.device_put(np.arange(3)) + 1
-print(sys.argv, jax.default_backend(), jax.device_count(), repr(alive_at_exit))
+print(os.path.isabs(__file__), sys.argv[1:], jax.default_backend(), jax.device_count(), repr(alive_at_exit))
 sys.exit(7)
 """)
     command = [*TPU_SIM, "--chips=4", "--stats=s.json", "script.py", "--chips=1", "--load", "-m"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert run.stdout == "['script.py', '--chips=1', '--load', '-m'] tpu 4 Array([1, 2, 3], dtype=int64)\n"
+    assert run.stdout == "True ['--chips=1', '--load', '-m'] tpu 4 Array([1, 2, 3], dtype=int64)\n"
     assert run.returncode == 7
     assert "on 4 simulated v5e chips" in run.stderr
     stats = json.loads((tmp_path / "s.json").read_text())

@@ -1,6 +1,7 @@
 """Makes Python functions callable from C, and hands objects and arrays across."""
 
 import ctypes
+import re
 import threading
 import traceback
 from collections.abc import Callable, Mapping
@@ -132,7 +133,8 @@ def _at_the_users_line(error: Error) -> str:
         return str(error)
     origin = next((note for note in error.notes if note.startswith("from ")), None)
     place = origin.removeprefix("from ") if origin else f"in {error.position.file.strip('<>')}"
-    return "\n".join([f"{place}: {error.message}", *(f"note: {note}" for note in error.notes if note != origin)])
+    notes = (re.sub(r", at <[^<>]*>:\d+:\d+", "", note) for note in error.notes if note != origin)
+    return "\nnote: ".join([f"{place}: {error.message}", *notes])
 
 
 def _raiser(error: BaseException) -> object:

@@ -115,7 +115,8 @@ def _topology_attributes(call: Any) -> None:
 @entry("Device_MemoryStats", "Handle device; int64_t in_use; struct { int64_t value; bool is_set; } figures[11]")
 def _memory_stats(call: Any) -> None:
     hbm = objects[call.device].hbm
-    call.in_use, known = hbm.in_use, (hbm.peak, hbm.allocations, hbm.largest, hbm.limit)
+    reserved, free = (0, 0, hbm.limit), hbm.limit - hbm.in_use  # now, at most, and what could be
+    call.in_use, known = hbm.in_use, (hbm.peak, hbm.allocations, hbm.largest, hbm.limit, *reserved, free)
     for place in range(min((call.size_of_struct - ffi.offsetof(ffi.typeof(call).item, "figures") + 15) // 16, 11)):
         call.figures[place].value = known[place] if place < len(known) else 0
         call.figures[place].is_set = place < len(known)
