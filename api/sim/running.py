@@ -1,10 +1,12 @@
 """Runs an executable on the parts of its arguments that the devices hold, without joining them."""
 
+import threading
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from ...reports.assumptions import assumption_statistics
 from ...reports.trace import trace_json
@@ -19,10 +21,22 @@ from ..executable import Executable
 
 Parts = Sequence[Array]
 """One array for each device."""
+_MOST_KEPT_BYTES = 16 << 20
+_finished: LRUCache[tuple[Simulator, int], list[ChipRun]] = LRUCache(16)
+"""The chips of the latest small calls, by simulator and thread. Restarting them is quicker than making others."""
+_lock = threading.Lock()
 
 
 class _PartsSimulator(Simulator):
     """Devices may hold different values even of an array that is said to be replicated, as after `shard_map`."""
+
+    def loaded(self, kind: Any, arguments: Sequence[Any], max_cycles: int) -> list[Any]:
+        with _lock:
+            runs = _finished.pop((self, threading.get_ident()), [])
+        for chip, run in enumerate(runs):
+            run.restart()
+            run.load([parts[chip] for parts in arguments])
+        return runs or super().loaded(kind, arguments, max_cycles)
 
     def _part(self, place: int, argument: Any, chip: int) -> Array:
         return argument[chip]
@@ -31,7 +45,11 @@ class _PartsSimulator(Simulator):
         places = range(len(self.image.with_role("result")))
         parts = [[run.output(place) for run in runs] for place in places]
         for run in runs:  # their steps refer back to them, and would keep their memories until a collection
-            run.steps, run.cores = [], []
+            run.steps, run.cores, run.shared = [], [], {}
+        is_plain = all(run.prints and not (run.timeline or run.uninitialised_loads) for run in runs)
+        if is_plain and len(runs) * sum(self.image.memory.values()) <= _MOST_KEPT_BYTES:
+            with _lock:
+                _finished[self, threading.get_ident()] = runs
         return [each[0] if len(runs) == 1 else np.stack(each) for each in parts]
 
 

@@ -68,6 +68,19 @@ class ChipRun:
         if with_values:
             self._start_values(poisoned)
 
+    def restart(self) -> None:
+        """Goes back to before `load`. For a small program that is much quicker than making another."""
+        for array, at_start in self._first_state:
+            array[...] = at_start
+        self._start_values(poisoned)
+
+    @cached_property
+    def _first_state(self) -> list[tuple[Array, Any]]:
+        """Each array of the machine, with its first content or the one number that fills it."""
+        rows = zip(self.machine._fields, self.machine, self._new_machine())
+        filled = ((array, fresh) for name, array, fresh in rows if fresh.size and name not in ("trace", "recordings"))
+        return [(array, fresh.flat[0] if (fresh == fresh.flat[0]).all() else fresh) for array, fresh in filled]
+
     def _start_values(self, memory: Callable[[int], Array]) -> None:
         """Gives the value engine its registers, and memories that `memory` makes from their sizes."""
         self.shared = {space: memory(self.sizes[space]) for space in ("cmem", "hbm", "host")}

@@ -65,6 +65,17 @@ def test_training_on_four_chips_gives_the_losses_of_the_cpu(simulate, capsys):
     assert step["collectives"] > 0
 
 
+def test_a_call_leaves_nothing_behind_for_the_next(simulate):
+    simulation, times = simulate(chips=4), []
+    f = jax.jit(lambda x, n: jax.lax.fori_loop(0, n, lambda _, x: x + x[::-1].max(0), x))
+    for n in (1, 3, 1, 0, 3):
+        before = simulation.stats["microseconds"]
+        np.testing.assert_array_equal(f(jax.device_put(X, on("a", "b")), n), X + (2**n - 1) * X[-1])
+        times.append(simulation.stats["microseconds"] - before)
+    assert times[0] == pytest.approx(times[2])
+    assert times[1] == pytest.approx(times[4]) != times[0]
+
+
 def test_each_device_keeps_its_own_part(simulate):
     simulate(chips=4)
     specs = {"mesh": on().mesh, "in_specs": jax.P("a", "b"), "out_specs": jax.P(), "check_vma": False}
