@@ -8,6 +8,7 @@ from xdsl.rewriter import Rewriter
 
 from ...analysis.legality import comes_from_outside
 from ...analysis.reshapes import factors
+from ...analysis.visit_cuts import grouped_dots
 from ...dialects import tpu, xla
 from ...dialects.builder import Builder
 from ...dialects.modules import entry_function
@@ -42,10 +43,11 @@ def _argument(use: Use) -> SSAValue:
 
 
 def _is_temporary(value: OpResult) -> bool:
-    """Whether only fusions use the value, and all through windows."""
+    """Whether only fusions use the value, all through windows, and none by visits, which no transpose may join."""
     if tpu.layout_of(value).linear or tpu.layout_of(value).bytes < SMALLEST_SAVING:
         return False
-    if not all(isinstance(use.operation, xla.FusionOp) for use in value.uses):
+    ends = [value.op, *(use.operation for use in value.uses)]
+    if not all(isinstance(op, xla.FusionOp) and not grouped_dots(op.body.ops) for op in ends):
         return False
     inner_uses = [inner for use in value.uses for inner in _argument(use).uses]
     updates = isinstance(xla.yielded(value.op.regions[0].block)[value.index].owner, xla.InPlaceOp)

@@ -62,6 +62,14 @@ def test_each_group_sums_only_its_own_rows(options):
     assert np.isfinite(result[[2, 4]]).all() and not result[1].any()
 
 
+@pytest.mark.parametrize(("depth", "is_dense"), [(4, True), (128, False)])
+@pytest.mark.slow
+def test_long_arrays_of_narrow_rows(depth, is_dense):
+    arrays = [small(4096, depth), small(4, depth, 2), np.array([1000, 0, 37, 3000], np.int32)]
+    moved = agrees(by_rows, arrays, vmem_bytes=2 << 20).stats["hbm_bytes"]
+    assert (moved < 4096 * 128) == is_dense
+
+
 def test_sizes_that_are_negative_or_too_large_are_clamped():
     agrees(by_rows, [small(40, 8), small(4, 8, 8), np.int32([5, -9, 2**31 - 1, 2**31 - 1])])
 

@@ -19,7 +19,7 @@ from ....dialects.tensor import Tensor
 from ....dialects.visits import grouped_dot_as_dense, list_visits
 from ....support.graphs import reachable
 from ....support.shapes import BF16, F32, I8, I32, U8, Shape, ceil_div, round_up
-from ....targets.chip import SUBLANES
+from ....targets.chip import LANES, ROW_BYTES, SUBLANES
 from .contraction import takes_bytes
 from .table import RULES
 
@@ -157,9 +157,17 @@ def _visit_by_visit(lhs: Tensor, rhs: Tensor, table: Tensor, fields: dict[str, A
 
 @RULES.on(xla.GroupedDotOp)
 def _without_a_kernel(op: xla.GroupedDotOp, builder: Builder, *operands: Tensor) -> Tensor | None:
-    """Gives up on what the matrix unit cannot multiply, and on more visits than fit in SMEM."""
-    fits = op.most_visits <= _most_visits(op)
+    """Gives up on what the matrix unit cannot multiply, on more visits than fit in SMEM, and on narrow rows."""
+    fits = op.most_visits <= _most_visits(op) and not _is_mostly_padding(op)
     return None if fits and (op.shape.kind == "f" or takes_bytes(op)) else grouped_dot_as_dense(op, builder, *operands)
+
+
+def _is_mostly_padding(op: xla.GroupedDotOp) -> bool:
+    """Whether a row for every group is less than one padded row, and the padded rows would not stay in VMEM.
+
+    A visit needs whole rows, whereas the dense form may have the rows on the lanes."""
+    (rows, depth), columns = op.shapes[0].dims, op.shape.dims[-1]
+    return op.groups * max(depth, columns) <= LANES and rows * ROW_BYTES > tpu.target_of(op).vmem_bytes // 2
 
 
 def _merged(x: Tensor, *runs: Sequence[int]) -> Tensor:
