@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from ..analysis.takes import taken_bytes
 from ..analysis.tiles.demand import Demand
 from ..analysis.tiles.halos import in_panels
-from ..analysis.tiles.live_steps import live_ranges, live_steps
+from ..analysis.tiles.live_steps import live_ranges, live_steps, never_skipped, stepwise_roots
 from ..analysis.tiles.space import Space
 from ..analysis.vmem import block_bytes, registers, words_bytes
 from ..dialects import tpu, xla
@@ -90,6 +90,9 @@ class FusionModel:
         ]
         forms = [(self._step(form, ()), float(used.mean())) for form, used in live_ranges(demand)]
         forms = forms or [(self._step(demand, order), 1) if live is None else (self._step(demand, ()), live.mean())]
+        if live is not None and ((masks := never_skipped(self.space)) or stepwise_roots(self.space)):
+            forms += [(self._step(demand, (), masks), 1 - live.mean())] if masks else []
+            live = None  # every step still copies its windows
         work = Work(*map(sum, zip(*([cycles * float(share) for cycles in work] for (work, _), share in forms))))
         in_order = max([len(grid) - len(self.space.dims), *map(len, self.space.held_along.values())])
         steps = steps_per_core([grid[loop] for loop in order], len(grid) - in_order, self.target.cores)
@@ -98,8 +101,8 @@ class FusionModel:
         arena, gathered = max(size for (_, size), _ in forms), {0: taken * math.prod(grid)} if taken else {}
         return KernelPlan(self.target.chip, steps, shown, work, arena, held, live=live, gathered=gathered)
 
-    def _step(self, demand: Demand, order: Sequence[int]) -> tuple[Work, int]:
-        """Prices one step. Given the grid's `order`, a value is kept while its box stays where it is."""
+    def _step(self, demand: Demand, order: Sequence[int], only: Sequence[SSAValue] = ()) -> tuple[Work, int]:
+        """Prices one step, or `only` these results. Given the grid's `order`, a value is kept while its box stays."""
         space, last = self.space, 1 / math.prod(demand.grid[len(self.space.dims) :])
 
         def period(value: SSAValue) -> int:
@@ -132,6 +135,10 @@ class FusionModel:
             )
             for x in space.roots
         ]
+        if only:
+            ops = space.before(only)
+            blocks = [block for block in blocks if block.op in ops]
+            stores = [store for root, store in zip(space.roots, stores) if root in only]
         if demand.is_split:  # each step also updates the running sums
             sums = (
                 block for block in blocks if block.op in space.final_sums and block.op not in self.steps.contractions

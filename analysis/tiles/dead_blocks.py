@@ -10,7 +10,7 @@ from ...dialects import xla
 from ...support.shapes import F32, Array
 from ..known_values import MASKED, KnownValues
 from ..ranges import UNDERFLOW, Index, Range, Ranges, blocks, operand_index
-from .live_steps import FILL, LIVE, block_size, filled_operand
+from .live_steps import FILL, LIVE, block_size, filled_operand, zeroed_ops
 from .online_softmax import has_plain_weights, is_a_sum
 from .space import Space
 
@@ -37,7 +37,9 @@ _Dead = tuple[Array, float | None]
 
 
 def skips_of(space: Space, known: KnownValues, fast_math: bool) -> dict[xla.Op, Skip]:
-    """Gives what each of the last sums may skip. Without `fast_math`, that holds for any finite inputs."""
+    """Gives what each of the last sums may skip, and where the results that every step writes are zero.
+
+    Without `fast_math`, that holds for any finite inputs."""
     exact, ordinary, found = Ranges(known), Ranges(known, assumes_ordinary=True), dict[xla.Op, Skip]()
     for total in (*space.final_sums, *space.crosswise):
         if isinstance(total, xla.DotOp) or (is_a_sum(total) and _sums_scores(total, space)):
@@ -47,6 +49,11 @@ def skips_of(space: Space, known: KnownValues, fast_math: bool) -> dict[xla.Op, 
             ways += _for_certain(total, space, loops, exact)
             skips = [Skip(~dead.reshape(dead.shape or [1] * len(sizes)), fill) for dead, fill in ways]
             found[total] = max(skips, key=lambda skip: skip.share, default=_NOTHING)
+    if any(skip.share for skip in found.values()):
+        for op in (op for op in zeroed_ops(space) if op not in space.nests):
+            index = blocks(op.shape.dims, list(map(block_size, op.shape.dims)))
+            dead = (ordinary if fast_math else exact).of(op.result, index).equals(0)
+            found[op] = Skip(~dead.reshape(dead.shape or [1] * op.shape.rank))
     return found
 
 

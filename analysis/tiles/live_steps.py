@@ -3,6 +3,8 @@
 It has one dimension for each loop of the dot: those of the result, then the contracted ones. An element stands for
 a block of products, and is false if they may all be left out. If the dot has a `fill` attribute too, the scores of
 those blocks all have that value, and the kernel must still add their part, which takes far less work.
+
+A result that every step writes, such as the gradient of a bias, has the attribute too. It is zero in the other blocks.
 """
 
 from collections.abc import Sequence
@@ -58,33 +60,58 @@ def _block_size_for(count: int, loop_size: int) -> int:
     return LANES if loop_size > LANES and count == ceil_div(loop_size, LANES) else block_size(loop_size)
 
 
+def stepwise_roots(space: Space) -> list[SSAValue]:
+    """The results of which every step writes a block, beside the sums that it adds to."""
+    if space.final_sums:
+        return [root for root in space.roots if space.is_streamed(root)]
+    return [root for root in space.roots if space.crosswise and root.owner not in space.held_along]
+
+
+def never_skipped(space: Space) -> list[SSAValue]:
+    """The results and the sums that need no dot, such as dropout's mask. A step that skips the dots computes them."""
+    values = (*stepwise_roots(space), *(final.results[0] for final in space.final_sums))
+    return [x for x in values if not any(isinstance(op, xla.DotOp) for op in space.before([x]))]
+
+
+def zeroed_ops(space: Space) -> list[xla.Op]:
+    """The ops whose results a step can leave out only by writing zeros."""
+    return [x.owner for x in stepwise_roots(space) if isinstance(x.owner, xla.Op) and x not in never_skipped(space)]
+
+
+def loop_sizes(space: Space, op: xla.Op) -> tuple[int, ...]:
+    return space.nests[op].sizes if op in space.nests else op.shape.dims
+
+
 def live_blocks(space: Space) -> dict[xla.Op, Array]:
     """Returns each dot's live blocks, if every final sum has them or is the sum of such a dot's softmax."""
     found, scaled = {}, space.online.rows if space.online else {}
-    for final in (*space.final_sums, *space.crosswise):
-        if isinstance(live := space.notes[final].get(LIVE), xla.LiteralAttr):
-            shape, sizes = live.data.shape, space.nests[final].sizes
+    if not any(LIVE in notes for notes in space.notes.values()):
+        return {}
+    for final in (*space.final_sums, *space.crosswise, *zeroed_ops(space)):
+        if isinstance(live := space.notes.get(final, final.attributes).get(LIVE), xla.LiteralAttr):
+            shape, sizes = live.data.shape, loop_sizes(space, final)
             fits = all(n in (1, ceil_div(size, _block_size_for(n, size))) for n, size in zip(shape.dims, sizes))
             if shape.dtype != BOOL or shape.rank != len(sizes) or not fits:
                 raise error_at(final, f"'{LIVE}' needs an i1 for each block of the dot's loops")
             found[final] = live.data.array
-        elif not (final in scaled and isinstance(final, xla.ReduceOp)):
+        elif not (final in scaled and isinstance(final, xla.ReduceOp)) and final.results[0] not in never_skipped(space):
             return {}
     if scaled and not found.keys() & scaled:  # zero weights of another dot say nothing about the softmax
         return {}
-    fills = {space.notes[dot].get(FILL) for dot in found}
+    sums = found.keys() & space.nests.keys()
+    fills = {space.notes[dot].get(FILL) for dot in sums}
     if space.online and fills - {None} and (len(fills) > 1 or not has_plain_weights(space)):
         return {}
-    if not space.online and any(FILL in space.notes[dot] and not filled_operand(space, dot) for dot in found):
+    if not space.online and any(FILL in space.notes[dot] and not filled_operand(space, dot) for dot in sums):
         return {}
-    return {} if any(map(space.is_streamed, space.roots)) else found
+    return found
 
 
 def fills_of(space: Space) -> dict[xla.Op, float]:
     """The score of each dot's skipped blocks, unless their weight is zero anyway."""
     fills = {}
     for dot in live_blocks(space):
-        if (fill := space.notes[dot].get(FILL)) is not None:
+        if dot in space.nests and (fill := space.notes[dot].get(FILL)) is not None:
             if not isinstance(fill, xla.LiteralAttr) or fill.data.shape != Shape((), F32):
                 raise error_at(dot, f"'{FILL}' needs one f32")
             fills[dot] = float(fill.data.array)
@@ -119,7 +146,9 @@ def filled_operand(space: Space, dot: xla.Op) -> FilledOperand | None:
 
 def live_steps(demand: Demand) -> Array | None:
     """Returns a mask of the steps that must run, or None if all must. Loops that make no difference have size 1."""
-    if not (demand.is_split and (blocks := live_blocks(demand.space))):
+    space = demand.space
+    has_partial_sums = demand.is_split or (space.crosswise and not space.final_sums)
+    if not (has_partial_sums and (blocks := live_blocks(space))):
         return None
     steps = _live_on_grid(demand, blocks)
     if steps.size > _MOST_STEPS:
@@ -153,7 +182,7 @@ def live_ranges(demand: Demand) -> list[tuple[Demand, Array]]:
     has_one_long_step = not demand.is_split and len(space.sizes) == len(space.dims) + 1 and size > LANES
     if space.crosswise or not (has_one_long_step and (blocks := live_blocks(space))):
         return []
-    if not space.online and fills_of(space):
+    if stepwise_roots(space) or never_skipped(space) or (not space.online and fills_of(space)):
         return []
     try:
         fine = Demand(space, (*demand.tile[:-1], LANES))
@@ -176,8 +205,8 @@ def _live_on_grid(demand: Demand, blocks: dict[xla.Op, Array]) -> Array:
     steps = np.zeros([1] * len(demand.grid), bool)
     for op, box, _ in demand.work:
         if op in blocks:
-            spans = [*box, *demand.reduced_spans(op)]
-            steps = steps | _on_grid(blocks[op], spans, demand.space.nests[op].sizes, demand.grid)
+            spans = [*box, *(demand.reduced_spans(op) if op in demand.space.nests else ())]
+            steps = steps | _on_grid(blocks[op], spans, loop_sizes(demand.space, op), demand.grid)
     return steps
 
 

@@ -40,6 +40,8 @@ class FindSparsity(ModulePass):
         fast = skips_of(space, known, fast_math=True) if may_gain else skips
         for total, skip in skips.items():
             total.attributes.update(skip.attributes)
+            if total not in space.nests:
+                continue
             what, danger = _MASKED if has_scores(total, space) else _ZERO
             if skip.share:
                 remark(total, "applied", f"{skip.share:.0%} of this dot's blocks are {what}, and may be skipped")

@@ -7,7 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import BlockArgument, SSAValue
 
-from ...analysis.tiles.live_steps import are_contiguous, filled_operand, fills_of, live_ranges, live_steps
+from ...analysis.tiles.live_steps import (
+    are_contiguous,
+    filled_operand,
+    fills_of,
+    live_ranges,
+    live_steps,
+    never_skipped,
+    stepwise_roots,
+)
 from ...analysis.tiles.online_softmax import LARGEST, spread
 from ...dialects import tpu, xla
 from ...dialects.locations import error_at
@@ -97,7 +105,9 @@ class KernelBuilder(Blocks):
         first, last = self._is_first(loops), self._is_last(loops)
         live = None if (steps := live_steps(self.demand)) is None else look_up(self, steps)
         fills = {} if online or live is None else fills_of(space)
-        if steps is not None and live is not None and not fills:
+        stepwise, always = stepwise_roots(space), [] if live is None else never_skipped(space)
+        sums_a_mask = any(x.owner in space.final_sums for x in always)
+        if steps is not None and live is not None and loops and not (fills or sums_a_mask):
             first, last = self._skip(loops, steps, live, skipped)
         crosswise = [self._start_crosswise(*work) for work in reversed(self.demand.work) if work[0] in space.crosswise]
         with self._when(first):
@@ -114,9 +124,13 @@ class KernelBuilder(Blocks):
                 self._store(total, values)
             for total in crosswise:
                 self._add(total, *self._parts(total))
-            self._write_results(filter(space.is_streamed, space.roots))
-        if live is not None and fills:
+            self._write_results(stepwise)
+        if live is not None and (fills or stepwise or always):
             with self._when(~live):
+                for total in (total for total in sums if total.op.results[0] in always):
+                    self._store(total, self._add_step(total, None))
+                self._write_zeros(root for root in stepwise if root not in always)
+                self._write_results(root for root in stepwise if root in always)
                 for total in (total for total in (*sums, *crosswise) if total.op in fills):
                     self._add(total, self._filled_part(total, fills[total.op]))
         with self._when(last):
@@ -130,9 +144,15 @@ class KernelBuilder(Blocks):
                             # A row with no key is NaN, as -inf - -inf would have made it.
                             value = spread(maximum.eq(-np.inf), online.rows[total.op], value).select(np.nan, value)
                     self.known[result, total.box] = value.astype(xla.shape_of(result).dtype)
-            self._write_results(x for x in space.roots if not space.is_streamed(x) and x.owner not in space.held_along)
+            self._write_results(x for x in space.roots if x not in stepwise and x.owner not in space.held_along)
         for total in crosswise:
             self._finish_crosswise(total)
+
+    def _write_zeros(self, roots: Iterable[SSAValue]) -> None:
+        for root in roots:
+            box = self.demand.root_box(root)
+            self.known[root, box] = self.builder.full(0, xla.shape_of(root).with_dims(box_sizes(box)))
+            self._write_results([root])
 
     def _skip(self, loops: list[int], steps: Array, live: Tensor, skipped: SkippedSteps | None) -> list[Tensor]:
         """Skips the steps that are not live, and gives the conditions on which the sums start and end."""
@@ -151,7 +171,8 @@ class KernelBuilder(Blocks):
         for waits in map(self._waits_for, self.space.crosswise):
             runs += [end for end in (self._is_first(waits), self._is_last(waits)) if end is not None]
         runs += [skipped.is_first_to_see_the_values()] if skipped else []
-        self.builder.ops(tpu.SkipOp, [~reduce(Tensor.__or__, runs)])
+        if not stepwise_roots(self.space):
+            self.builder.ops(tpu.SkipOp, [~reduce(Tensor.__or__, runs)])
         if skipped:
             with self._when(runs[-1]):
                 skipped.sum_values()

@@ -9,7 +9,7 @@ import pytest
 from ml_dtypes import bfloat16
 from tpu_opt import api
 from tpu_opt.analysis.tiles.demand import Demand
-from tpu_opt.analysis.tiles.live_steps import live_steps
+from tpu_opt.analysis.tiles.live_steps import live_steps, zeroed_ops
 from tpu_opt.analysis.tiles.space import Space
 from tpu_opt.dialects import tpu, xla
 from tpu_opt.dialects.modules import new_context, print_module
@@ -188,6 +188,29 @@ def test_both_passes_walk_the_scores_in_blocks(layer, skips, rows_are_long, atte
     text = in_small_tiles(module)
     assert text.count("tpu.skip") == skips and text.count("xla.dot") <= 8
     assert_same(api.interpret(text, *arrays), api.interpret(module, *arrays), 1e-4)
+
+
+@pytest.mark.parametrize(("mask", "fill"), [("window", -math.inf), ("empty rows", -1e9)])
+@pytest.mark.slow
+def test_the_gradient_of_a_full_bias_is_zero_in_the_skipped_blocks(mask, fill, rows_are_long, attention_fuses):
+    layer = Layer(mask=mask, fill=fill, bias=True)
+    dims = layer.sizes(1, 270, 300, 2, 1, 8)
+    module, arrays = build((layer, dims), "f32"), inputs(dims)
+    fusions = PassManager().advance(module.clone(), "optimized", api.Options()).walk()
+    spaces = [Space.of(op) for op in fusions if isinstance(op, xla.FusionOp) and "flash" in op.label]
+    assert any(map(zeroed_ops, spaces))
+    assert all(live_steps(Demand(space, [min(n, 128) for n in space.sizes])).mean() < 0.8 for space in spaces)
+    outputs = api.compile(in_small_tiles(module), jobs=1).run(*arrays).outputs
+    assert_same(outputs, api.interpret(module, *arrays), 0.02)
+
+
+def test_a_costly_mask_is_drawn_in_each_pass_if_most_blocks_are_masked():
+    def xors(mask):
+        layer = Layer(mask=mask, dropout=True, draws=True)
+        kernels_matched(module := build((layer, layer.sizes(1, 1024, 1024, 1, 1, 128)), "bf16"))
+        return sum(isinstance(op, xla.XorOp) for op in module.walk())
+
+    assert (xors("causal"), xors("window")) == (16, 32)
 
 
 @pytest.mark.parametrize("second_mask", [False, True])

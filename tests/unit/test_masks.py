@@ -130,6 +130,28 @@ def test_dropout_leaves_the_masked_keys_unequal_so_none_is_skipped():
     assert "tpu.skip" in tiled(attention(selected(-np.inf), dropout), STEPS)
 
 
+def skips_dots(text):
+    """Whether the kernel has a branch for the steps that are not live, though it must run them all."""
+    return "tpu.skip" not in text and "xla.not" in text
+
+
+@pytest.mark.parametrize("simulates", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("sums_the_mask", [False, True])
+def test_a_step_that_skips_its_dots_still_stores_the_mask_of_dropout(sums_the_mask, simulates):
+    graph = api.Graph()
+    q, k, v = (graph.argument([n, DEPTH]) for n in (QUERIES, KEYS, KEYS))
+    row, key = (graph.iota([QUERIES, KEYS], d) for d in (0, 1))
+    scores, stays = (key <= row).select(q.dot(k, ([1], [1]), precision="highest"), -np.inf), (row * key % 7).ne(1)
+    weights = (scores - scores.max(-1, keepdims=True)).exp()
+    out = (weights * stays.astype("f32")).dot(v, ([1], [0]), precision="highest") / weights.sum(-1, keepdims=True)
+    module = graph.finish(out + stays.astype("f32").sum(-1, keepdims=True) if sums_the_mask else out, stays)
+    text, arrays = tiled(module, STEPS), inputs(0, -1e9)
+    assert skips_dots(text)
+    outputs = api.compile(text).run(*arrays).outputs if simulates else api.interpret(text, *arrays)
+    for got, expected in zip(outputs, api.interpret(module, *arrays), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("name", ["added -1e4", "added -1e9", "added twice"])
 def test_fast_math_takes_scores_to_be_ordinary(name):
     module, arrays = attention(MASKS[name][0]), inputs(0)

@@ -136,12 +136,13 @@ class Lifting:
     def _mask(self, value: SSAValue, labels: Labels) -> Term | None:
         """Takes in a large mask or bias that is made from smaller values, so that it is never stored.
 
-        One that takes long to make, as dropout's does, is left alone while it is not much larger than the queries."""
+        One that takes long to make, as dropout's does, is left alone while it is not much larger than the queries,
+        unless both passes together need fewer blocks than it has."""
         op, axes = value.owner, flat(labels)
         if not (isinstance(op, xla.ElementwiseOp | xla.LookupOp) and self._is_large(value) and self.key in axes):
             return None
         is_cheap = not isinstance(op, (*TRANSCENDENTAL, xla.LookupOp)) and _has_few_ops(value)
-        if not (is_cheap or self._is_large(value, _MOST_STORED)):
+        if not (is_cheap or self._is_large(value, _MOST_STORED) or self.region.masked_share > 1 / 2):
             return None
         term = self._lookup(op, labels) if isinstance(op, xla.LookupOp) else self._elementwise(op, labels)
         return term if term and all(len(part.axes) < len(axes) for part in term.parts if part.kind is None) else None

@@ -1,12 +1,14 @@
 """Finds all that a program does with the scores that one dot gives."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 
 from xdsl.ir import Operation, SSAValue
 
 from ....analysis.known_values import KnownValues
+from ....analysis.ranges import Ranges, blocks
+from ....analysis.tiles.live_steps import block_size
 from ....cost import rates
 from ....cost.ops import matrix_cycles
 from ....dialects import tpu, xla
@@ -49,6 +51,15 @@ class Region:
     @property
     def has_softmax(self) -> bool:
         return has_softmax(self.scores)
+
+    @cached_property
+    def masked_share(self) -> float:
+        """The share of the blocks whose weights are zero for any finite scores."""
+        ranges, shares = Ranges(KnownValues()), list[float]()
+        for op in (op for op in self.scores if isinstance(op, xla.ExponentialOp)):
+            index = blocks(op.shape.dims, list(map(block_size, op.shape.dims)))
+            shares.append(float(ranges.of(op.result, index).equals(0).mean()))
+        return min(shares, default=0)
 
     def _join(self, value: SSAValue, depth: int) -> bool:
         op = value.owner
