@@ -98,23 +98,29 @@ def test_two_kernels_give_the_values_without_storing_a_score(keeps, scale):
             np.testing.assert_allclose(got.astype(np.float32), wanted, atol=0.02 * np.abs(wanted).max())
 
 
-def through_the_maximum(q, k, v, d_out, extra=1, masked=lambda scores, fill: scores):
-    """As JAX differentiates a softmax that has no `stop_gradient`. With `extra`, the maximum matters."""
+def through_the_maximum(q, k, v, d_out, extra=1, masked=lambda scores, fill: scores, sink=None):
+    """As JAX differentiates a softmax that has no `stop_gradient`. With `extra`, the maximum matters.
+
+    A sink is a further term that is shifted like the scores, so with that the maximum still does not."""
     scores = masked(q @ k.transpose([1, 0]), -math.inf)
     largest = scores.max(-1, keepdims=True)
     e = (scores - largest).exp()
-    total = e.sum(-1, keepdims=True) + extra
-    d_shifted = GRADIENTS["by the parts"](d_out @ v.transpose([1, 0]), e, total)
+    term = extra if sink is None else (sink - largest).exp()
+    total, d_weights = e.sum(-1, keepdims=True) + term, d_out @ v.transpose([1, 0])
+    d_shifted = GRADIENTS["by the parts"](d_weights, e, total)
+    through = d_shifted.sum(-1, keepdims=True)
+    if sink is not None:
+        through -= (d_weights * e / (total * total)).sum(-1, keepdims=True) * term
     is_largest = scores.eq(largest).astype("f32")
-    d_scores = d_shifted - is_largest * (d_shifted.sum(-1, keepdims=True) / is_largest.sum(-1, keepdims=True))
+    d_scores = d_shifted - is_largest * (through / is_largest.sum(-1, keepdims=True))
     d_scores = masked(d_scores, 0)
     return (e / total) @ v, d_scores @ k, d_scores.transpose([1, 0]) @ q
 
 
-@pytest.mark.parametrize("extra", [0, 1])
-def test_the_gradient_of_the_maximum_is_dropped_just_if_it_cancels(extra):
+@pytest.mark.parametrize(("extra", "sink"), [(0, None), (1, None), (0, 0.5)])
+def test_the_gradient_of_the_maximum_is_dropped_just_if_it_cancels(extra, sink):
     dims = [(5, 4), (7, 4), (7, 4), (5, 4)]
-    module, arrays = build((partial(through_the_maximum, extra=extra), dims), "f32"), inputs(dims)
+    module, arrays = build((partial(through_the_maximum, extra=extra, sink=sink), dims), "f32"), inputs(dims)
     arrays[1][1] = arrays[1][0]  # two keys share a maximum
     expected = api.interpret(module, *arrays)
     assert rewritten(module) == 2

@@ -8,7 +8,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from fractions import Fraction
-from functools import cache
+from functools import cache, reduce
 
 from ....dialects import xla
 from ....support.shapes import BF16, F32
@@ -50,7 +50,16 @@ class MaximumGradient:
         if (term := _unrounded(term)).kind not in (xla.MultiplyOp, xla.SelectOp):
             return False
         marks = (x.operands[0] if x.kind is xla.ConvertOp else x for x in map(_unrounded, term.operands))
-        return any(map(self._marks_the_maximum, marks)) and not self._expanded(term)
+        return any(map(self._marks_the_maximum, marks)) and not self._without_divisors(self._expanded(term))
+
+    def _without_divisors(self, x: _Polynomial) -> _Polynomial:
+        """Multiplies by the divisors that are sums, as a total with a sink's term is, and multiplies those out."""
+        divisors = {y for monomial in x for y, n in monomial if n < 0 and isinstance(y, Term)}
+        for divisor in sorted(divisors, key=lambda y: -y.number):
+            if len(value := self._expanded(divisor)) > 1 and 1 < len(x) <= _MOST_MONOMIALS:
+                lowest = min(dict(monomial).get(divisor, 0) for monomial in x)
+                x = _collected(item for each in x.items() for item in _substituted(*each, divisor, value, lowest))
+        return x
 
     def _expand(self, term: Term) -> _Polynomial:
         found = self._multiplied_out(term := _unrounded(term)) if term.dtype in (F32, BF16) else None
@@ -98,6 +107,14 @@ def _number(number: float) -> _Polynomial:
 
 def _factor(term: Term) -> _Polynomial:
     return {frozenset([(term, 1)]): Fraction(1)}
+
+
+def _substituted(
+    monomial: _Monomial, scale: Fraction, factor: Term, value: _Polynomial, lowest: int
+) -> Iterable[tuple[_Monomial, Fraction]]:
+    """Divides by the factor's `lowest` power, and puts its value in the place of what is left of it."""
+    rest = {frozenset((x, n) for x, n in monomial if x is not factor): scale}
+    return reduce(_times, [value] * (dict(monomial).get(factor, 0) - lowest), rest).items()
 
 
 def _merged(x: _Monomial, y: _Monomial) -> _Monomial:

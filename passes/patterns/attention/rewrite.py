@@ -75,7 +75,8 @@ class _Attention:
         self._check(list(exits.values()), parts)
 
         # A dot that is tiled another way rounds another way, so then no score need equal a stored maximum.
-        compares = any(part.kind is xla.CompareOp and all(x.has_dot for x in part.operands) for part in parts)
+        comparisons = (part for part in parts if part.kind is xla.CompareOp and self.key in part.axes)
+        compares = any(all(x.has_dot for x in part.operands) for part in comparisons)
         self._walks_keys = self.key.size > _SHORT_ROW and not compares
         self.views = {op: _last_view(op.result, lifting.labels[op.result]) for op in exits}
         algebra = Algebra(lifting.terms, self.key, self._walks_keys)
