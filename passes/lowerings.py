@@ -11,6 +11,8 @@ from ..dialects import tpu, xla
 from ..dialects.builder import Builder
 from ..dialects.tensor import Tensor
 from ..support.graphs import post_order
+from ..targets.chip import LANES
+from ..targets.layout import NARROW_LANES
 from . import remarks
 
 _NEIGHBOURS = 8
@@ -89,12 +91,20 @@ def _price(op: xla.Op, builder: Builder, results: Sequence[Tensor] | None) -> fl
     return cycles
 
 
+def _only_pads(op: Operation) -> bool:
+    """Whether it transposes between full lanes and nearly empty ones. Layout assignment will drop the latter."""
+    if not isinstance(op, xla.TransposeOp) or not op.dims:
+        return False
+    narrow, wide = sorted((op.shape.dims[-1], op.shapes[0].dims[-1]))
+    return narrow < NARROW_LANES and wide >= LANES
+
+
 def _followers(op: xla.Op, value: SSAValue) -> list[Operation]:
     """Copies the chain of light ops that alone use the op's result, so that they use `value` instead."""
     copies: list[Operation] = []
     old: SSAValue = op.result
     while len(copies) < _NEIGHBOURS and (user := old.get_user_of_unique_use()) and user.parent is op.parent:
-        if not is_light(user) or xla.shape_of(user.results[0]).size > xla.shape_of(old).size:
+        if not is_light(user) or _only_pads(user) or xla.shape_of(user.results[0]).size > xla.shape_of(old).size:
             break
         copies.append(user.clone({old: value}))
         old, value = user.results[0], copies[-1].results[0]
@@ -110,6 +120,6 @@ def _producers(op: xla.Op, trial: Block) -> list[Operation]:
                 serves_one = all(
                     use.operation is user or use.operation.parent in (trial, None) for use in maker.result.uses
                 )
-                is_near = len(found) <= _NEIGHBOURS and (is_free(maker) or serves_one)
+                is_near = len(found) <= _NEIGHBOURS and (is_free(maker) or serves_one) and not _only_pads(maker)
                 found += [maker] * (is_near or xla.is_generator(maker))
     return found[1:]

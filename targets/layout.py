@@ -9,6 +9,9 @@ from .chip import LANES, ROW_BYTES, SUBLANES
 
 _FEWEST_ROWS_WORTH_PADDING = 64
 
+NARROW_LANES = LANES // 4
+"""An array whose last dimension is shorter than this is nearly all padding."""
+
 
 class Stride(NamedTuple):
     """Maps an index along one dimension to bytes. The index is split into digits, each with its own stride."""

@@ -1,6 +1,5 @@
 """Joins the block primitives to the body: writes, which may absorb a matmul, gathers and scatters."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -77,8 +76,8 @@ def _is_turned_for(body: Body, value: SSAValue, lane: int) -> bool:
 
 @contextmanager
 def _row_spots(e: Emitter, batch: Sequence[int], sizes: Sequence[int]) -> Iterator[list[Spot]]:
-    """Loops over the indices of copies. Single rows come several at a time, to overlap the waits for indices."""
-    together = _ROWS_TOGETHER if math.prod(sizes[:-1]) == 1 else 1
+    """Loops over the indices of copies. Rows and columns come several at a time, to overlap the waits for indices."""
+    together = _ROWS_TOGETHER if sum(n > 1 for n in sizes) <= 1 else 1
     with sweep(e, plan_axes(range(len(batch)), batch, None, None, together)) as points:
         yield [Spot.of(batch, point, None, None) for point in points]
 

@@ -66,6 +66,38 @@ def test_any_choice_compiles(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(12))
+def test_any_choice_keeps_the_values_of_a_put(seed):
+    rng, graph = random.Random(seed), api.Graph()
+    dims, batch = rng.sample([12, 7, 6, 1], rng.randint(2, 4)), rng.choice([[6], [2, 3], [1]])
+    indexed = sorted({dims.index(max(dims)), rng.randrange(len(dims))})
+    spanned, dtype = [n for d, n in enumerate(dims) if d not in indexed], rng.choice(["f32", "bf16"])
+    table, update = (graph.argument(sizes, dtype) for sizes in (dims, [*batch, *spanned]))
+    ids = graph.argument(batch, "i32")
+    starts = [(ids + d) % (dims[d] + 1) for d in indexed]
+    module = graph.finish(-graph.op(xla.PutOp, [table * 2, -update, *starts], dims=indexed))
+    inputs = [(np.arange(x.shape.size) % 127).astype(x.dtype).reshape(x.dims) for x in (table, update, ids)]
+    expected = api.interpret(module, *inputs)
+    arranged_at_random(module, rng, share=1)
+    assert_same(api.interpret(module, *inputs), expected)
+    if seed % 4 == 0:
+        assert_same(api.compile(module, jobs=1).run(*inputs).outputs, expected)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "i8"])
+@pytest.mark.slow
+def test_a_narrow_table_is_read_and_updated_without_padding(dtype):
+    graph = api.Graph()
+    table, ids = graph.argument([100_000, 3], dtype), graph.argument([300], "i32")
+    rows = graph.op(xla.TakeOp, [table, ids, ids.like(0)], sizes=[1, 3]).reshape([300, 3])
+    module = graph.finish(graph.op(xla.PutOp, [table, rows + 1, ids + 7], dims=[0]))
+    inputs = (np.arange(300_000) % 101).reshape(table.dims).astype(table.dtype), np.arange(300, dtype=np.int32) * 334
+    inputs[1][-1] = 99_999
+    run = api.compile(module, jobs=1).run(*inputs)
+    assert_same(run.outputs, api.interpret(module, *inputs))
+    assert sum(run.stats[f"{kind}_bytes"] for kind in ("argument", "result", "temp")) < 5 * table.shape.bytes
+
+
+@pytest.mark.parametrize("seed", seeds(12))
 def test_any_choice_keeps_the_values_of_a_take(seed, monkeypatch):
     monkeypatch.setattr(LowerGathers, "apply", lambda *_: None)
     rng, graph = random.Random(seed), api.Graph()
@@ -160,6 +192,33 @@ def test_awkward_dimensions_cost_little(function, dims, microseconds):
     stats, unpadded = checked(module), 4 * sum(map(math.prod, dims))
     assert stats["microseconds"] < microseconds
     assert stats["hbm_bytes"] < 3 * unpadded
+
+
+def attention_of_narrow_heads(q, k, v):
+    scores = q.dot(k, ([2], [2]), ([0], [0]))
+    weights = (scores - scores.max(-1, keepdims=True)).exp()
+    return (weights / weights.sum(-1, keepdims=True)).dot(v, ([2], [1]), ([0], [0]), precision="highest")
+
+
+def gradient_of_a_pool(x, d_out):
+    scalars, ones = [x.shape.with_dims(())] * 2, [1, 1]
+    regions = [x.builder.region(scalars, function) for function in (lambda a, b: a >= b, lambda a, b: a + b)]
+    fields = {"window": [*ones, 3, 3], "strides": [*ones, 2, 2], "low": [0] * 4, "high": [0, 0, *ones]}
+    return x.builder.op(xla.SelectAndScatterOp, [x, d_out, x.builder.constant(0, x.dtype)], regions=regions, **fields)
+
+
+@pytest.mark.parametrize(
+    ("function", "dims", "microseconds"),
+    [
+        (attention_of_narrow_heads, [[8, 256, 4]] * 3, 15),
+        (gradient_of_a_pool, [[8, 16, 48, 48], [8, 16, 24, 24]], 40),
+    ],
+)
+@pytest.mark.slow
+def test_narrow_dimensions_pass_through_compound_ops(function, dims, microseconds):
+    stats = checked(built(function, *dims))
+    assert stats["microseconds"] < microseconds
+    assert stats["argument_bytes"] < 5 * 4 * sum(map(math.prod, dims))
 
 
 def test_a_donated_argument_shares_its_order_with_the_result():

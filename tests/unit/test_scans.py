@@ -53,7 +53,7 @@ def test_the_maximum_of_a_type_without_infinity():
     check(lambda _, x: [x.max(0), x.cumulative(xla.MaximumOp, 0)], [x], [-2.0, [-3.0, -2.0]], simulate=False)
 
 
-@pytest.mark.parametrize(("dims", "dim"), [((203, 130), 0), ((9, 20, 140), 1), ((3, 20_011), 1)])
+@pytest.mark.parametrize(("dims", "dim"), [((203, 130), 0), ((9, 20, 140), 1), ((3, 20_011), 1), ((5_003, 3), 0)])
 def test_kernels_scan_along_any_dimension_in_little_vmem(dims, dim):
     x = integers(-9, 9, *dims).astype(np.float32)
     x.flat[[777, 5000]] = np.inf, np.nan

@@ -127,7 +127,9 @@ def alternatives(arrangement: Arrangement) -> Iterator[Arrangement]:
     for first in range(len(axes) - 1):
         tail = joined(digit for axis in axes[first + 1 :] for digit in axis)
         yield (*axes[:first], joined((*axes[first], *tail)))
-        yield joined(sum(axes[: first + 1], ())), tail
+        yield (head := joined(sum(axes[: first + 1], ()))), tail
+        if first and size_of(head) % LANES == 0:  # as the images and their channels may, where nothing mixes those
+            yield (*axes[first + 1 :], head)
         # A long axis can lend the narrow ones behind it just what they need to fill the lanes.
         *outer, long = axes[first]
         lent = LANES // math.gcd(LANES, size_of(tail))

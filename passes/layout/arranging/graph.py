@@ -26,7 +26,7 @@ from .products import Dot
 from .shifts import Shifting, padding_of_shift
 from .spreading import Reducing
 from .strips import Padding
-from .taking import Taking
+from .taking import Putting, Taking
 from .windowed import Windowed
 
 _UNKNOWN_TRIPS = 8
@@ -137,6 +137,8 @@ class LayoutGraph:
                 return LookingUp(op, self.target)
             case xla.TakeOp() if op.shapes[1].rank and op.shapes[0].size > 1:
                 return Taking(op, self.target)
+            case xla.PutOp():
+                return Putting(op, self.target)
             case xla.SlideOp():
                 return Sliding(op, self.target)
             case xla.DotOp():

@@ -120,7 +120,7 @@ class Rewrite:
         if isinstance(op, xla.BroadcastOp | xla.IotaOp) and not is_rearranged:
             spread = Spread(op, flat)
             source = Tensor(x.builder, self._as(op.operand, spread.wants)) if isinstance(op, xla.BroadcastOp) else None
-            x, given = spread.built(x.builder, source), spread.gives
+            x, given = spread.built(x.builder, source, self.target), spread.gives
         return converted(x, given, flat, self.target)
 
 

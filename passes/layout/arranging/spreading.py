@@ -29,7 +29,7 @@ from .arrangements import (
     squeezed,
     unflattened,
 )
-from .conversions import conversion
+from .conversions import conversion, converted
 from .nodes import InStep
 
 _MOST_SEARCHED = 24
@@ -131,7 +131,7 @@ class Spread:
             cycles += crossing_lanes(math.prod(sizes_of(self.inner)), target.chip) / target.cores
         return cycles
 
-    def built(self, builder: Builder, source: Tensor | None) -> Tensor:
+    def built(self, builder: Builder, source: Tensor | None, target: tpu.Target) -> Tensor:
         """Builds it from a broadcast's operand, which lies as `wants` says."""
         places = [place for place, axis in enumerate(self.axes) if self._varies(axis)]
         if self.apart == self.inner and source is None:
@@ -143,7 +143,7 @@ class Spread:
                 if source is None
                 else source.broadcast(sizes_of(self.apart), inner)
             )
-            source = small.reshape(sizes_of(self.inner))
+            source = converted(small, *_as_reshape(self.apart, self.inner), target)
         assert source is not None
         return source.broadcast(sizes_of(self.axes), places)
 

@@ -15,8 +15,9 @@ from ....dialects.nesting import values_read
 from ....dialects.rules import operands_of
 from ....dialects.tensor import Tensor, identity
 from ....reference.constants import constant_value
-from ....support.shapes import BF16, F32, I32, ceil_div
+from ....support.shapes import BF16, F32, I32, ceil_div, inverse
 from ....targets.chip import LANES
+from ....targets.layout import NARROW_LANES
 from ...lowerings import Lowering, cheapest
 from .scans import RADIX, scan, shifted
 from .table import RULES
@@ -34,7 +35,10 @@ def _cumulative(op: xla.ReduceWindowOp, builder: Builder, *_: Tensor) -> Tensors
         neutral is not None and (init is None or init != xla.Literal.splat(neutral, op.shape).elements[0])
     ):
         return None
-    ways, n = _Ways(op, builder, dim), op.shape.dims[dim]
+    n = op.shape.dims[dim]
+    if op.shape.dims[-1] < NARROW_LANES and n > LANES:
+        return _along_the_lanes(op, builder, dim)
+    ways = _Ways(op, builder, dim)
     captures = any(not isinstance(value.owner, xla.ConstantOp) for value in {*values_read(op)} - {*op.operands})
     if n <= RADIX or captures:
         return ways.by_shifts()
@@ -46,6 +50,14 @@ def _cumulative(op: xla.ReduceWindowOp, builder: Builder, *_: Tensor) -> Tensors
     ]
     offers += [Lowering("a triangular matmul", ways.by_a_matmul), Lowering("shifted copies", ways.by_shifts, passes)]
     return cheapest(op, builder, offers)
+
+
+def _along_the_lanes(op: xla.ReduceWindowOp, builder: Builder, dim: int) -> Tensors:
+    """Puts the long dimension last. The lowerings would otherwise be priced with padding that no layout keeps."""
+    order = [*(d for d in range(op.shape.rank) if d != dim), dim]
+    fields = {name: [sizes[d] for d in order] for name, sizes in op.fields.items()}
+    operands = [*(x.transpose(order) for x in builder.wrap(op.inputs)), *builder.wrap(op.inits)]
+    return [x.transpose(inverse(order)) for x in builder.rebuild(op, operands, **fields)]
 
 
 class _Ways:

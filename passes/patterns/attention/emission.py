@@ -11,6 +11,7 @@ from ....dialects.builder import Builder
 from ....dialects.tensor import Tensor
 from ....support.shapes import Shape
 from ....targets.chip import LANES, SUBLANES
+from ....targets.layout import NARROW_LANES
 from .axes import Axes, Axis, Labels, Laid, flat, sizes
 from .terms import Term
 
@@ -73,7 +74,7 @@ class Emission:
             kept = tuple(axis for axis in axes if axis in term.axes)
             return Laid(x.reduce(term.detail, sorted(map(axes.index, term.summed))), kept)
         if term.kind is xla.DotOp:
-            left, right = self._sides(term, *operands)
+            left, right = self._sides(term, *map(self._unpadded, term.operands, operands))
             return left.dot(right, term.summed, term.detail, term.dtype)
         if term.kind is xla.LookupOp:
             return self._lookup(term, *operands)
@@ -102,6 +103,14 @@ class Emission:
         )
         rows.sort(key=lambda axis: axis.size)
         return (*batch, *columns, *rows) if self._turns else (*batch, *rows, *columns)
+
+    def _unpadded(self, term: Term, x: Laid) -> Laid:
+        """Turns an array that has one narrow head in each row, so that it can be stored without padding."""
+        long = [axis for axis in x.axes if axis in (self.key, self.query) and axis.size >= LANES]
+        if term.kind or len(long) != 1 or xla.shape_of(term.detail[0]).dims[-1] >= NARROW_LANES:
+            return x
+        order = (*(axis for axis in x.axes if axis not in long), *long)
+        return Laid(x.along(order), order)
 
     def _sides(self, term: Term, first: Laid, second: Laid) -> tuple[Laid, Laid]:
         """Orders a dot's operands so that the scores need no transpose, and a narrow head fills the matrix unit."""
