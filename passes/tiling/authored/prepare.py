@@ -7,7 +7,7 @@ from xdsl.passes import ModulePass
 from ....dialects import tpu, xla
 from ....dialects.canonicalization import RULES as CANONICAL
 from ....dialects.nesting import ops_in
-from ....dialects.rules import Rules
+from ....dialects.rules import Rules, remove_dead_code
 from ...graph.cse import merge_equal_ops
 from ...legalize.expansions import RULES as EXPANSIONS
 from ...legalize.types import legalize_kernel
@@ -15,6 +15,7 @@ from .accesses import align_accesses, forward_bitcasts
 from .arithmetic import RULES as ARITHMETIC
 from .joined_writes import split_joined_writes
 from .narrow_types import has_narrow_types, pass_as_bits, store_as_bits
+from .rerolling import reroll_loops
 from .unit_dims import RULES as UNIT_DIMS
 from .write_order import merge_reads, order_writes
 
@@ -29,8 +30,8 @@ class PrepareKernels(ModulePass):
 
     Each load and store gets a view that starts on a whole word and in the first lane, and shifts the rest in registers.
     Values lose their outer dimensions of size 1, narrow types become bits, and rare ops are expanded. Stores are split
-    and ordered so that they can ride on matmuls. Barrier semaphores are numbered from 0. Outputs that are read back
-    are noted, so that a run can check that they were written first.
+    and ordered so that they can ride on matmuls, and unrolled loops are rolled up. Barrier semaphores are numbered
+    from 0. Outputs that are read back are noted, so that a run can check that they were written first.
     """
 
     name = "tpu-prepare-kernels"
@@ -76,4 +77,6 @@ def _prepare(kernel: tpu.KernelOp) -> None:
     merge_equal_ops(kernel)  # so that equal views are one value
     merge_reads(kernel.body)
     merge_equal_ops(kernel)
+    reroll_loops(kernel.body)
+    remove_dead_code(kernel)
     order_writes(kernel.body)
