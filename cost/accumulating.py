@@ -98,13 +98,26 @@ def plan_accumulating(product: Product, chip: Chip, cut: GroupCut) -> Accumulati
         cycles = round_up(groups + lag, accumulators) * steps * max(each, latency / (first + 0.25))
         return made(accumulators, first, size, True, False, cycles)._replace(straight=True, behind=behind)
 
+    def peeled(accumulators: int) -> AccumulatingPlan:
+        """Plans a straight loop whose ends overlap other products, so that only a latency is lost to filling it."""
+        size = ceil_div(pieces, min(steps, pieces))
+        # The pushes and the drain may keep different units busy.
+        shortest = max(hold, drain / steps, push - _STEP_OVERHEAD)
+        first = min(math.ceil(latency / shortest), (accumulators - 1) * steps - ceil_div(pieces, size) + 1)
+        waiting = latency / (first + 0.25) * (groups > accumulators)
+        each = _STEP_OVERHEAD + max(shortest, (drain / steps + feeding) / SLOTS_FILLED, waiting)
+        plan = made(accumulators, first, size, True, False, latency + groups * steps * each)
+        return plan._replace(straight=True, peeled=True)
+
     def is_worth(plan: AccumulatingPlan, least: float = 0) -> bool:
         return max(plan.cycles, least) < WORTH_MORE_CODE * best.cycles
 
     best = made(1, 0, pieces, False, False, groups * alone)
     most_sets = min(chip.tiles_per_mxu - 2 * operand_sets, chip.accumulator_tiles)
-    may_be_straight = product.may_overrun and steps <= MOST_STEPS_UNROLLED and operand_sets > 1
-    counts = [n for n in _STRAIGHT_SETS[steps] if n <= min(most_sets, groups)] if may_be_straight else []
+    counts = [n for n in _STRAIGHT_SETS.get(steps, ()) if n <= most_sets and operand_sets > 1]
+    if counts and cut.is_peeled(product):
+        return peeled(counts[-1])
+    counts = [n for n in counts if n <= groups and product.may_overrun]
     if product.second_pass:
         return min(map(straight, counts), key=lambda plan: plan.cycles, default=best._replace(cycles=math.inf))
     plans = (plan for sets in range(2, min(most_sets, groups, 3) + 1) if steps > 1 for plan in rolled(sets))

@@ -17,6 +17,8 @@ from .matmul_plan import WORTH_MORE_CODE, GroupCut, Product, ProductPlan, Sharin
 from .streaming import plan_streaming, queued_per_run
 
 TRANSCENDENTAL = (xla.ExponentialOp, xla.Exp2Op, xla.LogOp, xla.Log2Op, xla.TanhOp, xla.RsqrtOp, xla.ReciprocalOp)
+_CYCLES_FOR_PARTS_OF_ROWS = 2
+"""A step that does not finish its rows loads and stores a register of partial results for each 8 of them."""
 
 
 def vector_cycles(ops: Iterable[Operation], chip: Chip) -> float:
@@ -57,8 +59,10 @@ def plan_product(product: Product, chip: Chip) -> ProductPlan:
         """A product that stops early still finishes its last group of rows, so short groups waste less."""
         cut = plan.cut
         share = min(max(needed + 0.5 / cut.rows[-1].trips, 1 / cut.rows[-1].trips), 1) if needed < 1 else 1
-        is_long = cut.rows_per_tile * cut.together * SUBLANES > chip.mxu_side
-        return plan.cycles * share / (WORTH_MORE_CODE if is_long else 1)
+        is_long = cut.rows_per_tile * cut.together * SUBLANES > chip.mxu_side and not product.reduces_rows
+        parts = (cut.steps - (cut.columns.trips == 1)) * cut.groups * cut.runs * cut.together
+        cycles = plan.cycles + _CYCLES_FOR_PARTS_OF_ROWS * parts * product.reduces_rows
+        return cycles * share / (WORTH_MORE_CODE if is_long else 1)
 
     found: list[tuple[float, int, ProductPlan]] = []
     for floor, place, sharing in sorted(_with_floors(product, chip)):
@@ -79,7 +83,7 @@ def _with_floors(product: Product, chip: Chip) -> Iterator[tuple[float, int, Sha
     for place, sharing in enumerate(_sharings(product, chip)):
         across, down, deep, tile_rows = sharing
         tiles = steps / deep * ceil_div(columns, across) * ceil_div(batches, chip.mxus // (across * down * deep))
-        latches = ceil_div(rows, down * max(tile_rows, least_rows))
+        latches = 1 if product.may_peel else ceil_div(rows, down * max(tile_rows, least_rows))
         yield tiles * max(rows / down / chip.mxu_rows_per_cycle, latches * latch), place, sharing
 
 

@@ -14,6 +14,8 @@ WORTH_MORE_CODE = 0.97
 """A plan with more code must take at most this share of the time."""
 SLOTS_FILLED = 0.92
 """The share of the busiest slots that a matmul's loop fills, if it has no branches."""
+MOST_STEPS_PEELED = 32
+"""A product with more steps than this spends too little of its time on the first and the last ones."""
 
 
 class Product(NamedTuple):
@@ -52,6 +54,10 @@ class Product(NamedTuple):
     """Whether all batches stream the same rows, as the pixels of an image do with its weights."""
     likely_rows: int = 0
     """If the product may stop early, how many of its rows it will probably need."""
+    may_peel: bool = False
+    """Whether the first and the last steps may have code of their own, which can overlap that of other products."""
+    reduces_rows: bool = False
+    """Whether more work waits for a reduction along the rows, and could ride along if a group held whole rows."""
 
 
 class LoopCut(NamedTuple):
@@ -115,10 +121,18 @@ class GroupCut(NamedTuple):
         """The registers of a group's result."""
         return self.runs * self.together * self.columns.unrolled
 
-    def holding(self, product: Product, chip: Chip) -> float:
+    @property
+    def differ_only_in_rows(self) -> bool:
+        """Whether all groups have the same weights."""
+        return self.groups == math.prod(span.trips for span in self.rows)
+
+    def is_peeled(self, product: Product) -> bool:
+        return product.may_peel and not product.second_pass and self.groups * self.steps <= MOST_STEPS_PEELED
+
+    def holding(self, product: Product, chip: Chip, latches: bool = True) -> float:
         """The cycles for which a step holds each unit."""
         streaming = self.rows_per_tile * self.together * SUBLANES / chip.mxu_rows_per_cycle
-        return max(streaming, latch_cycles(product, chip)) / product.rate
+        return max(streaming, latch_cycles(product, chip) * latches) / product.rate
 
     def operands(self, product: Product, chip: Chip) -> tuple[int, int]:
         """The registers of rows and of weights that a step takes, before they are packed."""
@@ -147,6 +161,8 @@ class AccumulatingPlan(NamedTuple):
     """Whether the loop has no branches. Every step then runs whole, but stores only for groups that exist."""
     behind: int = 0
     """How many groups a second pass is behind the drain."""
+    peeled: bool = False
+    """Whether a straight loop leaves out the groups at its ends, whose code then has only the parts that exist."""
 
 
 class StreamingPlan(NamedTuple):
@@ -160,6 +176,10 @@ class StreamingPlan(NamedTuple):
     cycles: float
     behind: int = 0
     """How many groups a second pass is behind the drain."""
+    peeled: bool = False
+    """Whether the steps that only stream, and those that only pop, are straight code around the loop."""
+    latches_once: bool = False
+    """Whether the weights stay in the units from the first step to the last."""
 
 
 ProductPlan = AccumulatingPlan | StreamingPlan

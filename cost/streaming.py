@@ -41,6 +41,9 @@ def plan_streaming(product: Product, chip: Chip, cut: GroupCut) -> StreamingPlan
     row_work, row_loads = _feeding(product, chip, 0, left)
     weight_work, weight_loads = _feeding(product, chip, 1, right)
     weight_pushes = right * down / product.per_push[1] / chip.push_slots
+    staging, peeled = _issue_cycles(weight_work, weight_loads, weight_pushes), cut.is_peeled(product)
+    if latches_once := peeled and cut.steps == 1 and cut.differ_only_in_rows:
+        weight_work = weight_loads = weight_pushes = 0
     pushes = weight_pushes + streams * ceil_div(cut.together, product.per_push[0]) / chip.push_slots
     pops = streams * queued / chip.pop_slots
     kept = results * (cut.steps > 1)
@@ -53,10 +56,13 @@ def plan_streaming(product: Product, chip: Chip, cut: GroupCut) -> StreamingPlan
     draining, ring = max(drain + second / 2, second), results * bool(second)
     last = _issue_cycles(work + draining, loads + ring / chip.load_slots, 1.5 * ring / chip.store_slots, pushes, pops)
 
-    hold, total = cut.holding(product, chip), cut.groups * cut.steps
+    hold, total = cut.holding(product, chip, not latches_once), cut.groups * cut.steps
     latency = chip.mxu_latency + SUBLANES * cut.together / chip.mxu_rows_per_cycle / product.rate
     room = chip.mxu_fifo_registers // (cut.rows_per_tile * queued)
-    lag = min(math.ceil(latency / max(hold, middle if cut.steps > 1 else last)), room, total)
+    # The pushes and the drain may keep different units busy, and a peeled step has no other time to lose.
+    shortest = middle if cut.steps > 1 else max(work, draining, pops) if peeled else last
+    lag = min(math.ceil(latency / max(hold, shortest)), room, total)
+    last += chip.xlu_latency * (peeled and product.reduces_rows)
     step = max(hold, latency / lag * (lag < total))
     # What the units have queued hides the start of a long last step.
     hidden = min(chip.mxu_queue_cycles, max(step - middle, 0)) * (cut.steps > 1)
@@ -64,11 +70,12 @@ def plan_streaming(product: Product, chip: Chip, cut: GroupCut) -> StreamingPlan
     period = (cut.steps - 1) * max(step, middle) + max(step, last - hidden) + _PRICE_OF_SLOTS * issue
     # The first steps only stream, and as many at the end only pop.
     streaming = _issue_cycles(weight_work + row_work, weight_loads + row_loads, pushes)
-    filling = _issue_cycles(weight_work, weight_loads, weight_pushes) + max(lag * max(hold, streaming), latency)
-    cycles = filling + cut.groups * period
+    cycles = staging + max(lag * max(hold, streaming), latency) + cut.groups * period
+    if peeled:
+        cycles -= min(lag, cut.groups) * max(max(step, last) - _issue_cycles(draining, pops), 0)
     if not stored and kept > max(chip.vector_registers // 2, queued):
         cycles = math.inf
     behind = cut.rows[-1].trips if second else 0
     if second:
         cycles += behind * (_STEP_OVERHEAD + second / SLOTS_FILLED) if product.may_overrun else math.inf
-    return StreamingPlan(cut, lag, bool(stored), cycles, behind)
+    return StreamingPlan(cut, lag, bool(stored), cycles, behind, peeled, latches_once)

@@ -2,7 +2,8 @@
 
 A matmul runs on beside later instructions, so the time until its unit is free again goes to the next step's pushes, and
 to a slice of the drain of an earlier group. Conditions on the group's number stand in for a prologue and an epilogue.
-In a straight loop they choose no code, and only keep results from being stored.
+In a straight loop they choose no code, and only keep results from being stored. A peeled one runs only over the
+groups that have all parts, and the others get code of their own.
 """
 
 from collections import defaultdict
@@ -53,7 +54,9 @@ class AccumulatingMatmul(Matmul):
         def tiles(count: int) -> list[list[Register]]:
             return [[e.fresh("mclear", mxu=unit) for unit in range(first.tiles)] for _ in range(count)]
 
-        self.sums = tiles(min(plan.accumulators, self.cut.groups))
+        sets = min(plan.accumulators, self.cut.groups)
+        fresh = [[e.register("m", unit) for unit in range(first.tiles)] for _ in range(sets * plan.peeled)]
+        self.sums = fresh or tiles(sets)
         self.lefts, self.rights = (tiles(min(plan.operand_sets, self.cut.groups * self.cut.steps)) for _ in range(2))
         self.streamed = [SUBLANES * sum(map(len, tile)) for tile in first.row_tiles]
         self.pieces = first.pieces
@@ -65,6 +68,9 @@ class AccumulatingMatmul(Matmul):
                 self._drain(group := self._group(number), self._slice(group, self.pieces), 0)
             return
         lag = 1 + plan.slices[-1] // self.cut.steps
+        if plan.peeled:
+            self._peeled(lag)
+            return
         if plan.straight:
             sets = plan.accumulators
             with e.loop(ceil_div(self.cut.groups + lag + plan.behind, sets)) as iteration:
@@ -80,22 +86,47 @@ class AccumulatingMatmul(Matmul):
                 number, sets = iteration * phases + phase, len(self.sums)
                 self._phase(number, digits_of(e, number, [ceil_div(count + phases, sets), sets])[1], phase)
 
+    def _peeled(self, lag: int) -> None:
+        groups, sets = self.cut.groups, self.plan.accumulators
+        trips = (groups - lag) // sets
+        looped = range(lag, lag + trips * sets * (trips > 1))
+        for number in range(groups + lag):
+            if number not in looped:
+                with self.e.scope(sealed=True):
+                    self._straight_phase(Affine(number), number % sets)
+            elif number == lag:
+                with self.e.loop(trips) as iteration:
+                    for later in range(lag, lag + sets):
+                        self._straight_phase(iteration * sets + later, later % sets)
+
+    @property
+    def _keeps_weights(self) -> bool:
+        """Whether each step has a set of tiles for its weights, which the first group fills for all."""
+        return self.plan.peeled and self.cut.differ_only_in_rows and self.cut.steps <= len(self.rights)
+
     def _straight_phase(self, number: Affine, phase: int) -> None:
         """Emits the steps of group `number` without a branch, each mixed with a slice of each earlier pass."""
         plan, group = self.plan, self._nearest_group(number)
+        exists = group.is_real != Affine()
         for step in range(self.cut.steps):
             operand_set = (phase * self.cut.steps + step) % len(self.lefts)
-            parts: list[Callable[[], None]] = [partial(self._push, group, Affine(step), operand_set)]
+            parts: list[Callable[[], None]] = []
+            right_set = step if self._keeps_weights else operand_set
+            if exists:
+                is_kept = self._keeps_weights and number != Affine()
+                parts.append(partial(self._push, group, Affine(step), operand_set, None if is_kept else right_set))
             for part, offset in enumerate(plan.slices):
                 lag = 1 + offset // self.cut.steps
                 if offset % self.cut.steps == step:
                     parts.append(partial(self._drain_straight, number - lag, part, (phase - lag) % plan.accumulators))
                     parts.append(partial(self._follow, number - lag - plan.behind, part, self._part(part)))
             self.e.interleave(*parts)
-            self._multiply(group, operand_set, Affine(phase))
+            if exists:
+                self._multiply(group, operand_set, right_set, Affine(phase), adds=step > 0 or not plan.peeled)
 
     def _drain_straight(self, number: Affine, part: int, sums: int) -> None:
-        group = self._nearest_group(number)
+        if (group := self._nearest_group(number)).is_real == Affine():
+            return
         if self.follower:
             self.follower.seek(number, part)
         self._drain(group, self._slice(group, self._part(part)), sums)
@@ -104,7 +135,8 @@ class AccumulatingMatmul(Matmul):
         return chunks(self.pieces, self.plan.pieces_per_slice)[part]
 
     def _slice(self, group: TileGroup, pieces: Sequence[TilePiece]) -> Slice:
-        return super()._slice(group, pieces)._replace(is_last=pieces[-1] == self.pieces[-1] and self.cut.groups > 1)
+        is_cleared = self.cut.groups > 1 and not self.plan.peeled
+        return super()._slice(group, pieces)._replace(is_last=pieces[-1] == self.pieces[-1] and is_cleared)
 
     def _phase(self, number: Affine, turn: Affine, phase: int) -> None:
         """Emits the steps of group `number`, on set `turn` of the accumulators, and the slices beside them."""
@@ -123,9 +155,9 @@ class AccumulatingMatmul(Matmul):
                 step = trip * unrolled + place
                 exists = e.minimum(is_multiplied, self._is_needed(step))
                 operand_set = (phase * self.cut.steps + place) % len(self.lefts)
-                push = partial(self._push, group, step, operand_set)
+                push = partial(self._push, group, step, operand_set, operand_set)
                 self._prepare(push, exists, due, trip, turn, merged)
-                self._if(exists, partial(self._multiply, group, operand_set, turn))
+                self._if(exists, partial(self._multiply, group, operand_set, operand_set, turn))
 
     def _prepare(
         self, push: Callable[[], None], exists: Affine, due: _Draining | None, trip: Affine, turn: Affine, merged: bool
@@ -167,24 +199,25 @@ class AccumulatingMatmul(Matmul):
         e = self.e
         return e.minimum(e.less(min(due.slices) - 1, trip), e.less(trip, due.exists * (max(due.slices) + 1)))
 
-    def _push(self, group: TileGroup, number: Affine, operand_set: int) -> None:
-        operands, lefts, rights = self.operands, self.lefts[operand_set], self.rights[operand_set]
+    def _push(self, group: TileGroup, number: Affine, left_set: int, right_set: int | None) -> None:
+        operands, lefts = self.operands, self.lefts[left_set]
         counts = [*operands.taps.values(), self.cut.steps // self.product.taps]
         *taps, chunk = digits_of(self.e, assumed_below(self.e, number, self.cut.steps), counts)
         step = dict(zip(operands.taps, taps))
         for (b, batch), (i, runs) in product(enumerate(group.batches), enumerate(group.row_tiles)):
             tiles = [lefts[group.unit(b, i, j)] for j in range(len(group.column_tiles))]
             operands.push_rows(tiles, [batch | step | point for run in runs for point in run], chunk)
-        self._push_weights(group, rights, step, chunk)
+        if right_set is not None:
+            self._push_weights(group, self.rights[right_set], step, chunk)
 
-    def _multiply(self, group: TileGroup, operand_set: int, turn: Affine) -> None:
-        share = flops(self.op) / (self.cut.groups * self.cut.steps * len(self.lefts[operand_set]))
+    def _multiply(self, group: TileGroup, left_set: int, right_set: int, turn: Affine, adds: bool = True) -> None:
+        share = flops(self.op) / (self.cut.groups * self.cut.steps * len(self.lefts[left_set]))
         for sums in switch(self.e, turn, len(self.sums)):
-            for unit, tiles in enumerate(zip(self.lefts[operand_set], self.rights[operand_set])):
+            for unit, tiles in enumerate(zip(self.lefts[left_set], self.rights[right_set])):
                 rows = self.streamed[unit // len(group.column_tiles) % len(group.row_tiles)]
                 with self.e.located(with_flops(self.op.location, share)):
                     self.e.do(
-                        f"{self.operands.matmul}.acc",
+                        self.operands.matmul + ".acc" * adds,
                         *tiles,
                         rows,
                         int(self.roles.transposed),

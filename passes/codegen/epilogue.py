@@ -1,6 +1,6 @@
 """What a matmul's drain does with the registers that it pops: elementwise ops, writes and reductions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
 from xdsl.ir import Operation, SSAValue
@@ -11,6 +11,7 @@ from ...cost.operand_types import pushed_value
 from ...cost.product import Contraction, OperandBlock, Roles
 from ...dialects import tpu, xla
 from ...support.affine import Affine
+from ...targets.instruction import Register
 from .arrays import Spot, VmemArray
 from .body import Body, packing_of
 from .cones import dependents, elementwise_cone, evaluate_through, users_of
@@ -85,6 +86,10 @@ class Epilogue:
             if row is not None and column is not None and column not in op.dims
         ]
 
+        self.reduces_rows = bool(self.of_rows)
+        writes = [op for op in served if isinstance(op, tpu.WriteOp) and _only_adds(body, op, dot)]
+        self._added_to, self.only_adds = [body.refs[op.ref] for op in writes], bool(writes)
+
         packed = [array.packed for _, array in self.targets] + [packing_of(op, column, row) for op in self.needed]
         self.packed, stores = max([1, *packed]), sum(1 / n for n in packed) + len(self.of_rows) / 4
         self.cycles = max(
@@ -103,6 +108,12 @@ class Epilogue:
     def allocate(self) -> None:
         row, column = self.product.row, self.product.column
         self.kept = [(op.result, self.body.home_for(op, column, row, replicated=False)) for op in self.needed]
+
+    def add_part(self, words: Iterable[tuple[Spot, Register]], adding: str) -> None:
+        e, (array, *_) = self.body.e, self._added_to
+        for spot, word in words:
+            place = self.product.spot(spot)
+            array.store_words(e, place, e.fresh(adding, array.reload(e, place), word))
 
     def take(self, popped: Popped, is_new: Callable[[], Affine], is_real: Affine) -> None:
         for spot, word in chain(*popped):
@@ -144,6 +155,16 @@ class Epilogue:
             self.body.keep(value, array)
         for reduction in (*self.of_rows, *self.of_columns):
             self.body.keep(reduction.op.result, reduction.finish())
+
+
+def _only_adds(body: Body, write: tpu.WriteOp, product: xla.Op) -> bool:
+    """Whether the write is a user's `ref += product`, and nothing else sees the product or what the ref held."""
+    add = write.value.owner
+    if not (body.kernel.authored and isinstance(add, xla.AddOp) and add.shape.bits == 32):
+        return False
+    reads = [op for x in add.operands if isinstance(op := x.owner, tpu.ReadOp) and op.ref is write.ref]
+    is_current = len(reads) == 1 and reads[0] not in body.stages.snapshots
+    return is_current and product.result in add.operands and all(x.has_one_use() for x in add.operands)
 
 
 def cone_after(body: Body, values: Sequence[SSAValue], given: Sequence[xla.Op]) -> list[xla.Op]:

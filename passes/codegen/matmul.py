@@ -38,6 +38,12 @@ class Sink(Protocol):
     cycles: float
     leaves_chip: bool
     may_repeat: bool
+    reduces_rows: bool
+    only_adds: bool
+    """Whether the results are only added to a block, so that partial sums can go there too."""
+
+    def add_part(self, words: Iterable[tuple[Spot, Register]], adding: str) -> None:
+        """Adds partial sums to that block, with this instruction."""
 
     def take(self, popped: Popped, is_new: Callable[[], Affine], is_real: Affine) -> None:
         """Takes some rows. `is_new` gives 0 for rows that an earlier group already had, and otherwise 1.
@@ -132,6 +138,8 @@ class Matmul:
             may_overrun=not limit and not any(operands.reductions),
             may_store_sums=body.stages.stores_sums,
             likely_rows=limit.likely if limit and limit.loop == roles.row else 0,
+            may_peel=body.kernel.authored and not limit,
+            reduces_rows=body.kernel.authored and sink.reduces_rows,
         )
         self.plan_for(self.product)
         cut = self.cut

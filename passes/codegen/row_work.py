@@ -35,7 +35,7 @@ class RowWork:
         if self.writes:
             panels = ceil_div(epilogue.product.op.shape.dims[-1], LANES)
             epilogue.cycles += len(self.writes) / self.body.e.chip.store_slots / panels
-            epilogue.may_repeat = False
+            epilogue.may_repeat, epilogue.reduces_rows = False, True
 
     def join(self, matmul: Matmul) -> None:
         """Takes on what it can, if the matmul pops each row at once."""

@@ -3,13 +3,15 @@
 Each trip of the loop latches the weights that the trip before has pushed, streams a step's rows past them, pushes the
 next weights, and pops the results of the step that is `lag` earlier. A run of rows is streamed only after one has been
 popped, so no FIFO overflows.
+
+The last trips have nothing left to stream, and do that work under a guard. A peeled plan gives them code of their own.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property, partial, reduce
-from itertools import count, groupby, zip_longest
+from itertools import chain, count, groupby, zip_longest
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import LocationAttr
@@ -18,12 +20,12 @@ from ...cost.matmul_plan import StreamingPlan
 from ...cost.ops import flops
 from ...dialects.locations import with_flops
 from ...support.affine import Affine
-from ...support.shapes import F32, Shape
+from ...support.shapes import F32, Shape, ceil_div
 from ...targets.chip import LANES, SUBLANES
 from ...targets.instruction import Register
 from ...targets.operand_types import STREAMED_TYPES, STREAMS, registers_per_push
 from .arrays import Spot
-from .flat_loops import digits_of
+from .flat_loops import assumed_below, digits_of, only_if_equal
 from .matmul import Matmul, TileGroup, TilePiece
 from .matmul_slices import Pop
 from .sweep import Point
@@ -61,24 +63,57 @@ class StreamingMatmul(Matmul):
         streamed = sum(len(first.row_tiles[piece.row_tile][piece.run]) for piece in self.pieces)
         self.flops_per_register = flops(self.op) / (cut.groups * cut.steps * self.deep * streamed)
         kept = Shape((cut.results * SUBLANES, LANES), F32)
-        self.stored = self.body.temporary(kept, 1, 0) if self.plan.stores_sums else None
+        self.adds_in_place = self.plan.stores_sums and self.sink.only_adds
+        self.stored = self.body.temporary(kept, 1, 0) if self.plan.stores_sums and not self.adds_in_place else None
         self.held: list[Register] = []
-        """The partial sums, unless they are `stored`."""
+        """The partial sums, unless the plan stores them."""
 
         e.interleave(partial(self._stage, _StepOfGroup(Affine(), Affine())))
+        if self.plan.peeled:
+            self._peeled()
+        else:
+            self._rolled()
+
+    def _peeled(self) -> None:
+        e, groups, lag = self.e, self.cut.groups, self.plan.lag
+        for number in range(lag):
+            self._trip(_StepOfGroup(Affine(), Affine(number)))
+        whole = groups - ceil_div(lag, self.cut.steps)
+        """The groups whose last trip still streams."""
+        if self.cut.steps > 1:
+            with e.loop(whole + 1) as group:
+                self._first_trips(group)
+                for _ in only_if_equal(e, e.less(group, whole), Affine(1)):
+                    self._last_trip(assumed_below(e, group, whole))
+        elif whole:
+            with e.loop(whole) as group:
+                self._last_trip(group)
+        self._last_trip(Affine(whole))
+        for group in map(Affine, range(whole + 1, groups)):
+            self._first_trips(group)
+            self._last_trip(group)
+
+    def _rolled(self) -> None:
+        e, cut = self.e, self.cut
         with e.loop(self.plan.lag) as number:
             self._trip(_StepOfGroup(Affine(), number))
         with e.loop(self.groups) as group:
-            if self.steps != Affine(1):
-                self.held = [] if self.stored else [e.variable("v", 0) for _ in range(cut.results)]
-                with e.loop(self.steps - 1) as number:
-                    self._trip(_StepOfGroup(group, number + self.plan.lag), partial(self._add_up, number))
+            self._first_trips(group)
             follow = partial(self._follow, group - self.plan.behind, 0, self.pieces)
-            follows = [follow] * (0 < self.plan.behind < cut.groups)
-            self._trip(_StepOfGroup(group, self.steps - 1 + self.plan.lag), partial(self._drain, group), *follows)
+            self._last_trip(group, *[follow] * (0 < self.plan.behind < cut.groups))
         if self.plan.behind:
             with e.loop(self.plan.behind) as number:
                 e.interleave(partial(self._follow, number + cut.groups - self.plan.behind, 0, self.pieces))
+
+    def _first_trips(self, group: Affine) -> None:
+        """Emits the trips that pop all of a group's steps but the last."""
+        if self.steps != Affine(1):
+            self.held = [] if self.plan.stores_sums else [self.e.variable("v", 0) for _ in range(self.cut.results)]
+            with self.e.loop(self.steps - 1) as number:
+                self._trip(_StepOfGroup(group, number + self.plan.lag), partial(self._add_up, group, number))
+
+    def _last_trip(self, group: Affine, *others: Callable[[], None]) -> None:
+        self._trip(_StepOfGroup(group, self.steps - 1 + self.plan.lag), partial(self._drain, group), *others)
 
     @property
     def _has_limited_depth(self) -> bool:
@@ -126,9 +161,11 @@ class StreamingMatmul(Matmul):
         with e.scope(sealed=True):
             exists = self._settled(streamed)[2]
             guard = e.pure("pne", e.word(exists), 0) if exists.terms else None
-            for tile in self.staged if exists != Affine() else ():
+            latches = streamed == (Affine(), Affine()) if self.plan.latches_once else exists != Affine()
+            for tile in self.staged if latches else ():
                 e.do(self.operands.matmul.replace("matmul", "mlatch"), tile, int(self.roles.transposed), guard=guard)
-            e.interleave(in_turns, partial(self._stage, streamed.later(1)), *others)
+            staging = [] if self.plan.latches_once else [partial(self._stage, streamed.later(1))]
+            e.interleave(in_turns, *staging, *others)
 
     def _stage(self, step: _StepOfGroup) -> None:
         """Pushes a step's weights."""
@@ -188,9 +225,11 @@ class StreamingMatmul(Matmul):
                     e.do(self._adding, word, self.stored.reload(e, _place(number)), into=word, guard=guard)
             yield part.points[0], words
 
-    def _add_up(self, step: Affine) -> Iterator[None]:
-        for _, words in self._summed(self._group(Affine()), step):
-            for number, word in words.items():
+    def _add_up(self, group: Affine, step: Affine) -> Iterator[None]:
+        for points, words in self._summed(self._group(group if self.adds_in_place else Affine()), step):
+            if self.adds_in_place:
+                self.sink.add_part(zip(chain(*self._spots(points)), words.values()), self._adding)
+            for number, word in () if self.adds_in_place else words.items():
                 if self.stored:
                     self.stored.store_words(self.e, _place(number), word)
                 else:

@@ -14,6 +14,7 @@ from .timing import IssueTimeline, long_latency
 
 _MOST_CANDIDATES = 24
 """Only this many instructions are tried for a slot in a cycle, so that a long block takes linear time."""
+_LONG_BLOCK = 1000
 _AHEAD_PER_REGISTER = 64
 """An instruction that issues early leaves one register free for every this many instructions that it passes."""
 
@@ -75,10 +76,11 @@ def list_schedule(
 
 
 def is_paced_by_matmuls(block: BasicBlock, chip: Chip) -> bool:
-    """Whether the block uses a result FIFO, or is a loop in which a matrix unit takes turns on several accumulators.
+    """Whether the block uses a result FIFO, or is long or a loop and takes turns on several accumulators of a unit.
 
     Lowering has spread the other work evenly between its matmuls. By height, all that feeds them would go first."""
-    sums = {i.result for i in block.instructions if i.result and i.opcode.unit == "mxu"} if block.is_loop else set()
+    is_long = block.is_loop or len(block.instructions) > _LONG_BLOCK
+    sums = {i.result for i in block.instructions if i.result and i.opcode.unit == "mxu"} if is_long else set()
     return block.streams or len(sums) > len({tile.unit(chip) for tile in sums})
 
 
