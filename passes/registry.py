@@ -78,6 +78,7 @@ PASSES = _Passes(
         "tpu-convert-ifs": "machine.optimizations.if_conversion.ConvertIfs",
         "tpu-unroll": "machine.optimizations.unrolling.Unroll",
         "tpu-reduce-strength": "machine.optimizations.strength.ReduceStrength",
+        "tpu-overlap-matmuls": "machine.optimizations.overlapping.OverlapMatmuls",
         "tpu-forward-memory": "machine.optimizations.forwarding.ForwardMemory",
         "tpu-hoist-invariants": "machine.optimizations.hoisting.HoistInstructions",
         "tpu-remove-dead-code": "machine.optimizations.dead_code.RemoveDeadInstructions",

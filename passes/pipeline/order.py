@@ -19,7 +19,8 @@ _SHAPING_VALUES = ["spmd-partition", "xla-partition", "xla-legalize-types", "xla
 _PLANNING = ["tpu-order-kernels", "spmd-schedule", "tpu-start-moves", "tpu-insert-copies", "tpu-fit-in-hbm"]
 _PLANNING += ["tpu-overlap-moves", "tpu-place-on-chip"]
 _ON_INSTRUCTIONS = ["tpu-peephole", "tpu-convert-ifs", "tpu-unroll", "tpu-reduce-strength", "tpu-forward-memory"]
-_ON_INSTRUCTIONS += ["tpu-hoist-invariants", "tpu-remove-dead-code", "tpu-schedule", "tpu-allocate-registers"]
+_ON_INSTRUCTIONS += ["tpu-hoist-invariants", "tpu-remove-dead-code", "tpu-overlap-matmuls"]
+_ON_INSTRUCTIONS += ["tpu-schedule", "tpu-allocate-registers"]
 
 BINDING = (
     Rule(["tpu-tile"], _PLANNING, "memory is planned for the launches of kernels"),

@@ -164,6 +164,7 @@ PIPELINE = (
     Step("scheduled", "tpu-hoist-invariants", level=2),
     Step("scheduled", "tpu-peephole", level=2),
     Step("scheduled", "tpu-remove-dead-code", level=1),
+    Step("scheduled", "tpu-overlap-matmuls", level=2),
     Step("scheduled", "tpu-schedule", options=_schedule),
     Step("scheduled", "tpu-allocate-registers"),
     Step("scheduled", "tpu-schedule", options=_schedule_the_rest),

@@ -1,0 +1,83 @@
+"""Users' matmuls: their peeled steps, how neighbours overlap, and unrolled loops that are rolled up."""
+
+import numpy as np
+import pytest
+from random_kernels import Authored, shape
+from tpu_opt import api
+from tpu_opt.dialects import tpu
+from tpu_opt.dialects.modules import new_context
+from tpu_opt.dialects.nesting import ops_in
+from tpu_opt.passes.tiling.authored.prepare import PrepareKernels
+from tpu_opt.support.shapes import F32
+
+
+def exact_run(k, target, **fields):
+    """Runs the kernel on small integers beside the interpreter, and gives the executable."""
+    rng, text = np.random.default_rng(0), k.text(**fields)
+    arguments = [rng.integers(-2, 3, each.dims).astype(each.dtype) for each in k.inputs]
+    executable = api.compile(text, target=target)
+    for ours, theirs in zip(executable.run(*arguments).outputs, api.interpret(text, *arguments), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    return executable
+
+
+def accumulated(rows, depth, columns):
+    k = Authored([shape([rows, depth], "bf16"), shape([depth, columns], "bf16")], [shape([rows, columns])])
+    k.write(k.full(1, shape([rows, columns])), total := k.whole(2))
+    k.write(k.read(total) + k.read(k.whole(0)).dot(k.read(k.whole(1)), ([1], [0]), dtype=F32), total)
+    return k
+
+
+def test_partial_sums_take_no_vmem_if_the_kernel_only_adds_them_up():
+    blocks = 2 * (64 * 1024 + 1024 * 512 + 2 * 64 * 512)
+    code = exact_run(accumulated(64, 1024, 512), "v5e", vmem_limit=blocks).assembly()
+    assert code.count("mlatch") <= 5 * 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["v4", "v5e", "v6e", "7x"])
+@pytest.mark.parametrize("sizes", [(1288, 128, 200), (520, 300, 640), (24, 768, 1024)])
+def test_peeled_products(target, sizes):
+    exact_run(accumulated(*sizes), target)
+
+
+def chained(rows, starts):
+    """Each trip passes the rows through a block of the weights and back, and adds the result to the output."""
+    k = Authored([shape([rows, 128], "bf16"), shape([1024, 128], "bf16")], [shape([rows, 128])])
+    x, weights, total = k.read(k.whole(0)), k.whole(1), k.whole(2)
+    k.write(x.astype("f32"), total)
+    for start in starts:
+        block = k.read(k.part(weights, [start, 0], [256, 128]))
+        hidden = x.dot(block, ([1], [1]), dtype=F32).maximum(0).minimum(4).astype("bf16")
+        k.write(k.read(total) * 2 + hidden.dot(block, ([1], [0]), dtype=F32), total)
+    return k
+
+
+def is_rolled(k):
+    """Prepares a kernel whose text has been taken."""
+    PrepareKernels().apply(new_context(), module := k.block.get_toplevel_object())
+    return bool(ops_in(module, tpu.LoopOp))
+
+
+@pytest.mark.parametrize(("starts", "rolls"), [((768, 512, 256), True), ((0, 256, 768), False), ((0, 256), False)])
+def test_trips_are_rolled_up_if_their_indices_grow_evenly(starts, rolls):
+    exact_run(k := chained(16, starts), "v5e")
+    assert is_rolled(k) == rolls
+
+
+@pytest.mark.parametrize(("ahead", "rolls"), [(0, True), (1, False)])
+def test_reads_stay_between_the_same_stores(ahead, rolls):
+    k = Authored([shape([144, 128])], [shape([144, 128])])
+    k.write(k.read(k.whole(0)), ref := k.whole(1))
+    read = [k.read(k.part(ref, [0, 0], [8, 128]))] * ahead
+    for trip in range(16):
+        read.append(k.read(k.part(ref, [8 * (trip + ahead), 0], [8, 128])))
+        k.write(read[trip] + 1, k.part(ref, [8 * trip + 8, 0], [8, 128]))
+    exact_run(k, "v5e")
+    assert is_rolled(k) == rolls
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["v5p", "v6e", "7x"])
+def test_each_product_starts_while_the_one_before_drains(target):
+    assert ".entry" in exact_run(chained(1024, (0, 256, 512, 768)), target).assembly()
