@@ -150,10 +150,11 @@ def _modelled(subject: Subject) -> dict[str, Any] | None:
 
 
 def _mode(subject: Subject) -> str:
-    chip, emulate = subject.target.chip, subject.options.emulate
-    return mode_text(
-        emulate, subject.stats["measured_error"] if subject.stats else measured_error(chip, emulate, False)
-    )
+    emulate = subject.options.emulate
+    if subject.stats:
+        return mode_text(emulate, subject.stats["measured_error"])
+    kernels = (kernel for module in subject.recording.modules.values() for kernel in tpu.kernels_of(module).values())
+    return mode_text(emulate, measured_error(subject.target.chip, emulate, any(x.authored for x in kernels)))
 
 
 def _machine(subject: Subject) -> dict[str, Any]:

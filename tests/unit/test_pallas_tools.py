@@ -240,3 +240,12 @@ def test_a_kernel_may_overwrite_its_copy_of_an_input(grid):
     call = pl.pallas_call(kernel, TILE, grid=grid, in_specs=[block], out_specs=block)
     result, x = api.jit(lambda x: (call(x), -x), explain_recompiles=False)(TILE)
     np.testing.assert_array_equal([result, x], [TILE * (4 if grid else 1), -TILE])
+
+
+def test_a_report_on_a_kernel_that_does_not_fit_quotes_the_error_of_kernels():
+    def double(x_ref, out_ref):
+        out_ref[...] = 2 * x_ref[...]
+
+    source = lowered(pl.pallas_call(double, MATRIX), MATRIX)
+    figures = api.report(source, trials=False, target="v6e", emulate="xla", hbm_limit=1 << 17).figures
+    assert not figures["fits"] and "Pallas programs" in figures["mode"]
