@@ -5,12 +5,11 @@ from typing import Any, TextIO
 
 from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
-from ..support.errors import printable
 from ..support.shapes import bytes_text
+from .tables import UNLIMITED_WIDTH, table_of
 
-_HEADINGS = ("kernel", "runs", "µs", "time", "MXU", "VPU", "HBM", "FLOP/B", "bundles", "vregs", "spills", "top stall")
+_NUMBERS = ("runs", "µs", "time", "MXU", "VPU", "HBM", "FLOP/B", "bundles", "vregs", "spills")
 _SHARES = {
     "time": "cycles",
     "MXU": "matrix_cycles",
@@ -19,18 +18,12 @@ _SHARES = {
     "waits": "wait_cycles",
 }
 _LEAST_SHARE = 0.01
-_UNLIMITED = 10_000
-"""This console width keeps each row on one line, however narrow the terminal is."""
 
 
 def print_kernels(rows: list[dict[str, Any]], stream: TextIO) -> None:
-    table, total = Table(box=None, pad_edge=False), sum(row["cycles"] for row in rows) or 1
-    for heading in (*_HEADINGS, "source"):
-        table.add_column(heading, justify="left" if heading in ("kernel", "top stall", "source") else "right")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in _cells(row, total)))
-    console = Console(file=stream, width=_UNLIMITED)
-    console.print(table)
+    console, total = Console(file=stream, width=UNLIMITED_WIDTH), sum(row["cycles"] for row in rows) or 1
+    cells = (_cells(row, total) for row in rows)
+    console.print(table_of(["kernel", *_NUMBERS, "top stall", "source"], cells, range(1, len(_NUMBERS) + 1)))
     for row in rows:
         for key, heading in (("lines", "line"), ("scopes", "scope")):
             if parts := [part for part in row.get(key, ()) if part["cycles"] >= _LEAST_SHARE * row["cycles"]]:
@@ -40,26 +33,19 @@ def print_kernels(rows: list[dict[str, Any]], stream: TextIO) -> None:
 
 
 def _vmem_table(kernel: str, vmem: dict[str, Any]) -> Table:
-    table = Table(box=None, pad_edge=False)
-    table.add_column(Text(printable(f"VMEM of {kernel}, with a limit of {bytes_text(vmem['limit'])}")))
-    table.add_column(bytes_text(vmem["bytes"]), justify="right")
-    table.add_column("")
-    for part in vmem["contents"]:
-        cells = part["what"], bytes_text(part["bytes"]), os.path.basename(part["position"])
-        table.add_row(*(Text(printable(cell)) for cell in cells))
-    return table
+    headings = f"VMEM of {kernel}, with a limit of {bytes_text(vmem['limit'])}", bytes_text(vmem["bytes"]), ""
+    rows = ((part["what"], bytes_text(part["bytes"]), os.path.basename(part["position"])) for part in vmem["contents"])
+    return table_of(headings, rows, [1])
 
 
 def _part_table(heading: str, parts: list[dict[str, Any]], total: float) -> Table:
     """Lists lines or scopes of a user's kernel. The shares are those of the kernel's time."""
-    table = Table(box=None, pad_edge=False)
-    for place, title in enumerate((heading, "µs", *_SHARES)):
-        table.add_column(Text(printable(title)), justify="right" if place else "left")
-    for part in parts:
+
+    def cells(part: dict[str, Any]) -> list[str]:
         name = " ".join(filter(None, [os.path.basename(part.get("line", "")), part["scope"]])) or "(the grid's loop)"
-        shares = (f"{part[key] / total:.0%}" for key in _SHARES.values())
-        table.add_row(*map(Text, [printable(name), f"{part['microseconds']:,.1f}", *shares]))
-    return table
+        return [name, f"{part['microseconds']:,.1f}", *(f"{part[key] / total:.0%}" for key in _SHARES.values())]
+
+    return table_of([heading, "µs", *_SHARES], map(cells, parts), range(1, len(_SHARES) + 2))
 
 
 def _cells(row: dict[str, Any], total: float) -> list[str]:
