@@ -56,6 +56,7 @@ PASSES = _Passes(
         "xla-arrange": "layout.arranging.arrange.Arrange",
         "xla-layouts": "layout.assign.AssignLayouts",
         "xla-fuse": "fusion.fuse.Fuse",
+        "xla-share-reductions": "fusion.partial_sums.ShareReductions",
         "xla-reorder-temporaries": "layout.reorder.ReorderTemporaries",
         "xla-find-sparsity": "fusion.sparsity.FindSparsity",
         "tpu-prepare-kernels": "tiling.authored.prepare.PrepareKernels",

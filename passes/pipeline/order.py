@@ -48,7 +48,11 @@ STANDARD = (
     Rule(["xla-arrange"], ["xla-fuse-loops"], "it can reorder a loop's arrays only while the loop is open"),
     Rule(["xla-arrange"], ["xla-layouts"], "it leaves the transposes and reshapes that become views"),
     Rule(["xla-fuse-loops", "xla-layouts"], ["xla-fuse"], "fusion takes loops and layouts as given"),
-    Rule(["xla-fuse"], ["xla-reorder-temporaries", "xla-find-sparsity", "tpu-tile"], "they work on fusions"),
+    Rule(
+        ["xla-fuse"],
+        ["xla-reorder-temporaries", "xla-share-reductions", "xla-find-sparsity", "tpu-tile"],
+        "they work on fusions",
+    ),
     Rule(["tpu-order-kernels", "spmd-schedule"], ["tpu-insert-copies"], "the order decides which copies are needed"),
     Rule(["tpu-measure-kernels"], _PLANNING, "planning must leave each kernel the VMEM that it needs"),
     Rule(["tpu-unroll"], ["tpu-forward-memory"], "unrolling puts a store and its load in one block"),

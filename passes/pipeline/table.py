@@ -132,6 +132,7 @@ PIPELINE = (
     Step("optimized", "xla-reserve-stacks", level=1, switch="memory_optimization"),
     Step("optimized", "xla-fuse", options=_fuse),
     Step("optimized", "xla-reorder-temporaries", level=1, switch="layout_optimization"),
+    Step("optimized", "xla-share-reductions", level=2),
     Step("optimized", "xla-find-sparsity", level=2, options=lambda o: {"fast_math": o.fast_math}, switch="sparsity"),
     Step("tiled", "tpu-prepare-kernels"),
     Step("tiled", "tpu-tile", options=lambda o: {"depth": o.buffering_depth or 0}),
