@@ -17,7 +17,7 @@ from ...dialects import xla
 from ...support.graphs import reachable
 from .. import remarks
 from .hooks import HOOKS, ProposedFusion, Ruling, consult_hooks
-from .xla_kinds import refusal_by_xla
+from .xla_kinds import only_feeds_matmuls, refusal_by_xla
 
 _MOST_MATMULS = 4
 _MOST_NEIGHBOURS = 8
@@ -242,6 +242,8 @@ class Search:
         cone = self._cones[maker, values]
         readers = self._open({reader: None for value in values for reader in self.flow.readers[value]})
         saving = self.costs.saved_by_recomputing(maker, cone, readers)
+        if self.as_xla and only_feeds_matmuls(maker, readers):
+            saving = max(saving, 2)  # last, but before a merge that would store the values
         return Candidate(saving, (maker, *readers), partial(self._recompute, maker, cone, readers), values)
 
     def _recompute(self, maker: Group, cone: Group, readers: list[Group]) -> Move | None:
@@ -262,7 +264,8 @@ class Search:
         limits = most_matmuls, sum(len(group.ops) for group in move.old) if is_match else MOST_OPS
         for group in move.new:
             if (group, limits) not in self._refusals:
-                by_xla = refusal_by_xla(group.kernel_ops) if self.as_xla and not (is_match or self._within) else None
+                follows_xla = self.as_xla and not (is_match or self._within)
+                by_xla = refusal_by_xla(group.kernel_ops, group.outputs) if follows_xla else None
                 reason = by_xla or refusal_by_visits(group.kernel_ops, group.outputs)
                 self._refusals[group, limits] = reason or refusal(group.ops, group.outputs, chip, *limits)
             if reason := self._refusals[group, limits]:

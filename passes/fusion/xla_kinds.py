@@ -30,7 +30,7 @@ def starts_alone(op: Operation) -> bool:
     return is_a_copy(op) or _changes_tiles(op) or _shifts_lanes(op)
 
 
-def refusal_by_xla(ops: Sequence[xla.Op]) -> str | None:
+def refusal_by_xla(ops: Sequence[xla.Op], outputs: Sequence[SSAValue]) -> str | None:
     """Why XLA would not make one fusion of the ops, which are in order."""
     products = [op for op in ops if isinstance(op, xla.ProductOp)]
     if len(products) > 1:
@@ -63,7 +63,14 @@ def refusal_by_xla(ops: Sequence[xla.Op]) -> str | None:
             shifted.add(op)
         if (_computes(op) and op.shape.size > 1 and not is_mask(op)) or not computed.isdisjoint(makers):
             computed.add(op)
+    if products and any(value.owner not in multiplied for value in outputs):
+        return "XLA's matmuls store only what follows from their product"
     return None
+
+
+def only_feeds_matmuls(maker: Group, readers: Sequence[Group]) -> bool:
+    """Whether it is elementwise work for matmuls alone. XLA has each of them repeat that, whatever the traffic."""
+    return not any(isinstance(op, HEAVY) for op in maker.ops) and all(reader.matmuls for reader in readers)
 
 
 def kernels_of_dump(block: Block) -> Iterator[tuple[str, list[Operation]]]:

@@ -32,14 +32,16 @@ class AssignBuffers(ModulePass):
     """The bytes of HBM that the program may use, or 0 for all that the device has."""
     depth: int = 2
     """How many grid steps are under way at once in kernels that do not say, or 0 to choose by cost."""
+    as_xla: bool = False
+    """Whether `reuse` goes only as far as in XLA."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function, target = entry_function(op), tpu.target_of(op)
         if self.depth == 1 or min(self.depth, self.limit) < 0:
             raise error_at(function, "the depth must be 0 or at least 2, and the limit cannot be negative")
         liveness = Liveness(function)
-        plan, limit = HbmPlan(liveness, tpu.kernels_of(op), self.reuse), hbm_limit(target, self.limit)
-        needed = plan.pack()
+        plan = HbmPlan(liveness, tpu.kernels_of(op), self.reuse, as_xla=self.as_xla)
+        needed, limit = plan.pack(), hbm_limit(target, self.limit)
         for buffer, offset in plan.offsets.items():
             buffer.place("hbm", offset)
         if needed > limit:

@@ -39,13 +39,15 @@ class FitInHbm(ModulePass):
     """With `memory`, values are computed again even when the program fits, if that is cheap."""
     rematerialize: bool = True
     offload: bool = True
+    as_xla: bool = False
+    """Whether the later passes will share memory as XLA does."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function, costs = entry_function(op), KernelPlans(op)
         limit, share = hbm_limit(costs.target, self.limit), policy_named(self.policy).recomputing
         if not share and sum(buffer.bytes for buffer in Liveness(function).buffers) <= limit:
             return
-        planner = Planner(op, costs, self.policy)
+        planner = Planner(op, costs, self.policy, self.as_xla)
         plan, needed = planner.plan()
         if plan.fixed_bytes > costs.target.hbm_bytes or (needed <= limit and not share):
             return

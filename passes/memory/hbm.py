@@ -8,6 +8,7 @@ from ...dialects import tpu
 from .chains import Chain, Chains
 from .occupancy import Occupancy
 from .packing import Interval, height, pack
+from .xla_sharing import lodgers, xla_overwrites
 
 
 class HbmPlan:
@@ -24,13 +25,15 @@ class HbmPlan:
         reuse: bool,
         elsewhere: Container[Buffer] = (),
         space: str = "hbm",
+        as_xla: bool = False,
     ) -> None:
         """Plans one memory. With "host" as the space, it lays out host memory in the same way."""
         self.liveness = liveness
         self.buffers = [b for b in liveness.buffers if (b.space or "hbm") == space and b not in elsewhere]
         self.chains = Chains(self.buffers)
         if reuse:
-            self._join_chains(overwritable(liveness, kernels, in_vmem=False))
+            pairs = overwritable(liveness, kernels, in_vmem=False)
+            self._join_chains([pair for pair in pairs if not as_xla or xla_overwrites(*pair, kernels)])
         self.offsets: dict[Buffer, int] = {}
         self.fixed: list[Buffer] = []
         """The arguments, results and constants that have a place of their own."""
@@ -48,8 +51,12 @@ class HbmPlan:
                     self.fixed.append(buffer)
                     self.fixed_bytes += buffer.bytes
         self.packed = [chain for chain in self.chains.distinct() if chain[0] not in self.offsets]
-        if reuse:
+        if reuse and as_xla:
+            for chain, host in lodgers(liveness, [self.chains[buffer] for buffer in self.fixed], self.packed):
+                self._place(chain, self.offsets[host[0]])
+        elif reuse:
             self._borrow(lasting)
+        self.packed = [chain for chain in self.packed if chain[0] not in self.offsets]
         self.intervals = list(map(_interval, self.packed))
         """The lifetimes and sizes of the temporaries that need HBM of their own."""
 
@@ -82,7 +89,6 @@ class HbmPlan:
             if size and (offset := lasting.lowest(start, end, size, self.fixed_bytes)) is not None:
                 lasting.add(start, end, offset, size)
                 self._place(chain, offset)
-        self.packed = [chain for chain in self.packed if chain[0] not in self.offsets]
 
     def pack(self) -> int:
         """Places the temporaries, and returns the bytes that the program needs."""

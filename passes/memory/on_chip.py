@@ -15,6 +15,7 @@ from ...dialects import tpu, xla
 from ...support.shapes import round_up
 from ...targets.chip import ROW_BYTES
 from .occupancy import Occupancy
+from .xla_sharing import vmem_for_arrays
 
 Uses = list[tuple[tpu.LaunchOp, int]]
 """Launches, each with the place of an argument."""
@@ -33,10 +34,11 @@ def roomy(blocks: int, arena: int, target: tpu.Target) -> int:
 
 
 class VmemPlan:
-    def __init__(self, liveness: Liveness, costs: KernelPlans) -> None:
+    def __init__(self, liveness: Liveness, costs: KernelPlans, as_xla: bool) -> None:
         self.liveness, self.costs, self.capacity = liveness, costs, costs.target.vmem_bytes // ROW_BYTES * ROW_BYTES
         self.spaces = {op: spaces_of(op) for op in liveness.times if isinstance(op, tpu.LaunchOp)}
-        self.ceilings = np.full(liveness.time + 2, self.capacity)
+        self.most = vmem_for_arrays(costs.target) if as_xla else self.capacity
+        self.ceilings = np.full(liveness.time + 2, self.most)
         """How far down from the top the arrays may reach, at each time."""
         self.reach = np.zeros(liveness.time + 2, np.int64)
         self.occupancy = Occupancy()
@@ -45,7 +47,7 @@ class VmemPlan:
             if isinstance(op, tpu.LaunchOp):
                 self._make_room(op)
             elif isinstance(op, tpu.CollectiveOp) and op.vmem:
-                self.ceilings[time] = self.capacity - op.vmem
+                self.ceilings[time] = min(self.capacity - op.vmem, self.most)
             elif not (isinstance(op, _LEAVE_VMEM_ALONE) or is_instant(op)):
                 self.ceilings[time] = 0
         present = [buffer for buffer in liveness.buffers if buffer.space == "vmem"]
@@ -59,7 +61,7 @@ class VmemPlan:
         return plan.block_bytes(self.spaces[launch]), plan.arena_bytes
 
     def _make_room(self, launch: tpu.LaunchOp) -> None:
-        self.ceilings[self.liveness.times[launch]] = self.capacity - sum(self._needs(launch))
+        self.ceilings[self.liveness.times[launch]] = min(self.capacity - sum(self._needs(launch)), self.most)
 
     def move(self, uses: Uses, space: str) -> None:
         """Moves arguments to a memory. A window that is used in place needs no block, which leaves more for arrays."""

@@ -36,11 +36,13 @@ class OverlapMoves(ModulePass):
     """The policy that `tpu-place-on-chip` uses. With `memory`, the peak may not rise at all."""
     across_trips: bool = True
     """Whether a counted loop may fetch a slice one trip ahead, and send an update one trip late."""
+    as_xla: bool = False
+    """Whether the later passes will share memory as XLA does."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not _host_copies(op):
             return
-        planner = Planner(op, KernelPlans(op), self.policy)
+        planner = Planner(op, KernelPlans(op), self.policy, self.as_xla)
         needed, limit = planner.plan()[1], hbm_limit(planner.costs.target, self.limit)
         if needed > limit:
             return

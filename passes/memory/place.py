@@ -22,6 +22,7 @@ from .kernels import specialise_kernels
 from .occupancy import Occupancy
 from .on_chip import Uses, VmemPlan, bytes_in_vmem, can_be_on_chip, launch_uses
 from .policy import policy_named
+from .xla_sharing import xla_overwrites
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,11 @@ class PlaceOnChip(ModulePass):
     name = "tpu-place-on-chip"
     policy: str = "balanced"
     """How much time to trade for space in HBM: speed, balanced or memory."""
+    as_xla: bool = False
+    """Whether arrays stay out of the VMEM that XLA sets aside for kernels."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        placement = OnChipPlacement(op, Liveness(entry_function(op)), KernelPlans(op), self.policy)
+        placement = OnChipPlacement(op, Liveness(entry_function(op)), KernelPlans(op), self.policy, self.as_xla)
         if wanted():
             placement.explain()
         placement.vmem.commit()
@@ -48,10 +51,10 @@ class PlaceOnChip(ModulePass):
 class OnChipPlacement:
     """Chooses the places, and changes no IR."""
 
-    def __init__(self, module: ModuleOp, liveness: Liveness, costs: KernelPlans, policy: str) -> None:
+    def __init__(self, module: ModuleOp, liveness: Liveness, costs: KernelPlans, policy: str, as_xla: bool) -> None:
         self.liveness, self.costs, self.uses = liveness, costs, launch_uses(liveness)
         self.price = rates.hbm(costs.target.chip, policy_named(policy).transfers_per_byte)
-        self.vmem = VmemPlan(liveness, costs)
+        self.as_xla, self.vmem = as_xla, VmemPlan(liveness, costs, as_xla)
         self.in_vmem: dict[Buffer, tuple[int, int]] = {}
         """Each buffer's depth below the top of VMEM, and its entry in the plan's occupancy."""
         self.in_cmem: dict[Buffer, int] = {}
@@ -94,10 +97,11 @@ class OnChipPlacement:
         """Fills VMEM. If something is left out, it tries again with outputs that overwrite their inputs."""
         candidates, pairs = set(self.candidates), overwritable(self.liveness, self.costs.kernels, in_vmem=True)
         pairs = [pair for pair in pairs if candidates.issuperset(pair)]
+        pairs = [pair for pair in pairs if not self.as_xla or xla_overwrites(*pair, self.costs.kernels)]
         self._fill([[buffer] for buffer in self.candidates], pairs)
         if pairs and len(self.in_vmem) < len(self.candidates):
             first = self._traffic(self.in_vmem), self.vmem, self.in_vmem
-            self.vmem, self.in_vmem = VmemPlan(self.liveness, self.costs), {}
+            self.vmem, self.in_vmem = VmemPlan(self.liveness, self.costs, self.as_xla), {}
             chains = Chains(self.candidates)
             for old, new in pairs:
                 chains.join(old, new)
@@ -179,12 +183,13 @@ class Planner(NamedTuple):
     module: ModuleOp
     costs: KernelPlans
     policy: str
+    as_xla: bool
 
     def plan(self) -> tuple[HbmPlan, int]:
         """Gives the plan, and the bytes of HBM that it needs."""
         liveness = Liveness(entry_function(self.module))
-        on_chip = OnChipPlacement(self.module, liveness, self.costs, self.policy).on_chip
-        plan = HbmPlan(liveness, self.costs.kernels, True, on_chip)
+        on_chip = OnChipPlacement(self.module, liveness, self.costs, self.policy, self.as_xla).on_chip
+        plan = HbmPlan(liveness, self.costs.kernels, True, on_chip, as_xla=self.as_xla)
         return plan, plan.pack()
 
 

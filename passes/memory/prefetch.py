@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -46,6 +46,8 @@ class Prefetch(ModulePass):
     name = "tpu-prefetch"
     depth: int = 2
     """How many launches ahead a copy may start."""
+    as_xla: bool = False
+    """Whether to leave alone the VMEM that XLA sets aside for kernels, and to keep arguments that several read."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function = entry_function(op)
@@ -55,9 +57,11 @@ class Prefetch(ModulePass):
             raise error_at(function, "the values have no buffers yet", "run tpu-assign-buffers first")
         if not self.depth:
             return
-        prefetcher = _Prefetcher(op, self.depth)
+        prefetcher = _Prefetcher(op, self.depth, self.as_xla)
         for loop in [inner for inner in prefetcher.times if isinstance(inner, xla.WhileOp)]:
             prefetcher.before_loop(loop)
+        for run in list(_runs(function.body.block)) if self.as_xla else ():
+            prefetcher.for_several(run)
         for run in [run for block in graph_blocks(function) for run in _runs(block)]:
             prefetcher.along(run)
         if prefetcher.groups:
@@ -109,10 +113,10 @@ def _price(path: _Path) -> float:
 
 
 class _Prefetcher:
-    def __init__(self, module: ModuleOp, depth: int) -> None:
+    def __init__(self, module: ModuleOp, depth: int, as_xla: bool) -> None:
         self.liveness, self.costs, self.depth = Liveness(entry_function(module)), KernelPlans(module), depth
         self.times, self.chip = self.liveness.times, self.costs.target.chip
-        self.plan = VmemPlan(self.liveness, self.costs)
+        self.plan = VmemPlan(self.liveness, self.costs, as_xla)
         self.groups = 0
         self.carried: dict[xla.WhileOp, list[SSAValue]] = defaultdict(list)
         """The slices that are fetched for each loop's first trip, which have yet to be added to its operands."""
@@ -233,6 +237,21 @@ class _Prefetcher:
                 fetched = True
                 remark(loop, "applied", f"{described(value)} is copied to VMEM before the loop")
         self.groups += fetched
+
+    def for_several(self, run: list[tpu.LaunchOp]) -> None:
+        """Copies an argument to VMEM before the first launch that reads it, if the later ones make up for that."""
+        readers: dict[SSAValue, Uses] = defaultdict(list)
+        for launch in run:
+            for place, value in enumerate(launch.operands):
+                if isinstance(viewed(value), BlockArgument) and self._is_readable(launch, place, launch):
+                    readers[value].append((launch, place))
+        for value, uses in readers.items():
+            (first, _), (last, _) = uses[0], uses[-1]
+            price = self._transfer(bytes_in_vmem(value)) + rates.dma_latency(self.chip)
+            pays = first is not last and self.plan.gain(uses, "vmem") > price
+            if pays and self._fetch(uses, first, first, (self.times[first], self.times[last] + 1)):
+                remark(first, "applied", f"{described(value)} is copied to VMEM once, for {len(uses)} kernels")
+                self.groups += 1
 
     def _is_walked(self, launch: tpu.LaunchOp, place: int, loop: xla.WhileOp) -> bool:
         """Whether the loop reads no slice twice, and each takes long enough to be worth fetching beside the kernels."""

@@ -25,5 +25,13 @@ XLA_POLICIES = {
     ),
     "xla-fuse": Policy({"as_xla": True}, "it has three kinds of fusion, each within the scoped limit of VMEM"),
     "xla-find-sparsity": Policy(None, "it computes masked blocks too"),
-    "tpu-fit-in-hbm": Policy({"offload": False}, "it computes values again to fit, but sends none to the host"),
+    "tpu-fit-in-hbm": Policy(
+        {"offload": False, "as_xla": True}, "it computes values again to fit, but sends none to the host"
+    ),
+    "tpu-overlap-moves": Policy({"as_xla": True}, "copies to the host have the room that its buffers leave"),
+    "tpu-place-on-chip": Policy({"as_xla": True}, "temporaries have only the VMEM beyond the scoped limit"),
+    "tpu-assign-buffers": Policy(
+        {"as_xla": True}, "a result's place holds one temporary at a time, and a matmul overwrites only an addend"
+    ),
+    "tpu-prefetch": Policy({"as_xla": True}, "prefetches share that VMEM, and one may serve several kernels"),
 }

@@ -86,3 +86,36 @@ def test_one_op_that_cannot_keep_within_the_scoped_limit_takes_more():
     x, module = np.ones(16384, np.float32), build((lambda x: x.cumulative(xla.AddOp, 0, False), [(16384,)]), "f32")
     (totals,) = api.compile(module, emulate="xla").run(x).outputs
     np.testing.assert_array_equal(totals, np.cumsum(x))
+
+
+def temp_bytes(function, sizes, **options):
+    """The cores of v5p keep no temporaries on the chip."""
+    return api.compile(str(build((function, sizes), "f32")), target="v5p", **options).estimate()["temp_bytes"]
+
+
+def stored(x):
+    return x.builder.op(xla.OptimizationBarrierOp, [x])
+
+
+@pytest.mark.parametrize(("combine", "arrays"), [(lambda a, b: a + b, 0), (lambda a, b: a * b, 1)])
+def test_a_matmul_overwrites_only_what_it_adds_to(combine, arrays):
+    size = temp_bytes(lambda x, w: combine(x @ w, stored(x.tanh())), [(256, 128), (128, 128)], emulate="xla")
+    assert size == arrays * 256 * 128 * 4
+
+
+def test_the_place_of_a_result_holds_one_temporary_at_a_time():
+    def function(x):
+        total = (stored(x.tanh()) * stored(x.exp())).sum(0)
+        return stored(total).broadcast([4, 64, 128], [2])
+
+    assert temp_bytes(function, [(64, 128)]) < 64 * 128 * 4 <= temp_bytes(function, [(64, 128)], emulate="xla")
+
+
+@pytest.mark.parametrize(
+    ("function", "is_kept"), [(lambda x: x - x.max(0, keepdims=True), True), (lambda x: -x, False)]
+)
+def test_an_argument_that_several_kernels_read_is_fetched_once(function, is_kept):
+    text, x = str(build((function, [(2048, 128)]), "f32")), np.arange(1 << 18, dtype=np.float32).reshape(2048, 128)
+    run = api.compile(text, emulate="xla").run(x)
+    assert ("vmem" in run.stats["memory"]) == is_kept and run.stats["hbm_bytes"] < 2.1 * x.nbytes
+    np.testing.assert_array_equal(run.outputs, api.interpret(text, x))

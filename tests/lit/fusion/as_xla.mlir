@@ -34,3 +34,32 @@ func.func @main(%x: tensor<4x16x64x128xf32>) -> tensor<16x4x64x128xf32> {
   %b = xla.tanh %a : tensor<16x4x64x128xf32>
   func.return %b : tensor<16x4x64x128xf32>
 }
+
+// -----
+
+// Each matmul computes its operand itself, although that doubles what it reads.
+// CHECK-LABEL: @main
+// CHECK:         label = dot_0
+// CHECK:           xla.multiply
+// CHECK:         label = dot_1
+// CHECK:           xla.multiply
+// CHECK-NOT:     xla.fusion
+func.func @main(%x: tensor<2048x512xf32>, %y: tensor<2048x512xf32>, %v: tensor<512x128xbf16>, %w: tensor<512x128xbf16>) -> (tensor<2048x128xbf16>, tensor<2048x128xbf16>) {
+  %p = xla.multiply %x, %y : tensor<2048x512xf32>
+  %n = xla.convert %p : tensor<2048x512xf32> -> tensor<2048x512xbf16>
+  %a = xla.dot %n, %v, lhs_contract = [1], rhs_contract = [0] : tensor<2048x512xbf16>, tensor<512x128xbf16> -> tensor<2048x128xbf16>
+  %b = xla.dot %n, %w, lhs_contract = [1], rhs_contract = [0] : tensor<2048x512xbf16>, tensor<512x128xbf16> -> tensor<2048x128xbf16>
+  func.return %a, %b : tensor<2048x128xbf16>, tensor<2048x128xbf16>
+}
+
+// -----
+
+// A matmul does not store its operand for others.
+// CHECK-LABEL: @main
+// CHECK:         label = tanh_0
+// CHECK:         label = dot_0
+func.func @main(%x: tensor<2048x512xf32>, %w: tensor<512x128xf32>) -> (tensor<2048x512xf32>, tensor<2048x128xf32>) {
+  %t = xla.tanh %x : tensor<2048x512xf32>
+  %a = xla.dot %t, %w, lhs_contract = [1], rhs_contract = [0] : tensor<2048x512xf32>, tensor<512x128xf32> -> tensor<2048x128xf32>
+  func.return %t, %a : tensor<2048x512xf32>, tensor<2048x128xf32>
+}
