@@ -63,10 +63,24 @@ class BasicBlock:
         """Whether the block uses a matrix unit's FIFO."""
         return any(opcode.is_fifo for opcode in self.opcodes)
 
+    def scheduled(self, instructions: list[Instruction], cycles: list[int] | None) -> "BasicBlock":
+        """Returns a block with the same instructions in another valid order, which keeps what is known about them."""
+        block = BasicBlock()
+        vars(block).update(vars(self), instructions=instructions, cycles=cycles)
+        return block
+
     def changed(self, instructions: list[Instruction]) -> "BasicBlock":
         """Returns a block with these instructions, or this same block if they are unchanged."""
         same = len(instructions) == len(self.instructions) and all(map(operator.is_, instructions, self.instructions))
         return self if same else BasicBlock(self.label, instructions)
+
+
+def written_once(blocks: list[BasicBlock]) -> set[Register]:
+    seen, again = set[Register](), set[Register]()
+    for block in blocks:
+        again.update(seen.intersection(block.writes), [r for r, writes in block.writes.items() if writes > 1])
+        seen.update(block.writes)
+    return seen - again
 
 
 def codes_of(module: ModuleOp) -> list[tpu.CodeOp]:
@@ -132,7 +146,7 @@ def read_blocks(code: tpu.CodeOp, cycles: bool = False) -> list[BasicBlock]:
 
 
 def _with_cycles(block: BasicBlock, cycles: list[int] | None) -> BasicBlock:
-    return block if cycles == block.cycles else BasicBlock(block.label, block.instructions, cycles)
+    return block if cycles == block.cycles else block.scheduled(block.instructions, cycles)
 
 
 def _cycles(planned: list[int]) -> list[int] | None:
@@ -200,6 +214,9 @@ class Names:
 
     def like(self, register: Register) -> Register:
         return Register(register.file, next(self._numbers), True, register.mxu)
+
+    def like_each(self, registers: Iterable[Register]) -> dict[Register, Register]:
+        return {old: Register(old.file, number, True, old.mxu) for old, number in zip(registers, self._numbers)}
 
     def label(self, stem: str) -> Label:
         self._labels.add(name := next(name for n in count() if (name := f"{stem}{n or ''}") not in self._labels))

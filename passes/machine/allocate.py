@@ -87,19 +87,16 @@ class _Allocator:
     def _colour(self) -> Colouring:
         calls = [n for n, block in enumerate(self.blocks) if block.branch and block.branch.opcode.name == "call"]
         spilled = {r: set[int]() for number in calls for r in self.live.leaving[number] if r.virtual}
-        tight = False
         while True:
             if spilled:
                 for register in sorted(spilled):
                     self.splitter.cut(register, spilled[register])
                 self.blocks, self.added = self.splitter.rewrite()
                 self.live, self.uses = liveness(self.blocks), None
-            colouring = Colouring(self.blocks, self.live, self.chip, self._cost_of, tight)
+            colouring = Colouring(self.blocks, self.live, self.chip, self._cost_of)
             if not colouring.spilled:
                 return colouring
-            # Tight packing may save a schedule. Once there is spill code, that is lost and freedom is worth more.
-            tight = not tight and self.blocks is self.original
-            spilled = {} if tight else colouring.spilled
+            spilled = colouring.spilled
 
     def _cost_of(self, register: Register) -> float:
         if not self.splitter.can_cut(register):
@@ -120,6 +117,8 @@ class _Allocator:
                 return False
             return old.result not in unread
 
+        if not unread and not [i for i in block.instructions if i.result in i.reads and i.opcode.name[1:] == "mov"]:
+            return
         kept = [n for n, pair in enumerate(zip(virtual.instructions, block.instructions)) if is_needed(*pair)]
         if len(kept) < len(block.instructions):
             block.instructions = [block.instructions[n] for n in kept]

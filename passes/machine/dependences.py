@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping
+from functools import cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...targets.chip import Chip
 from ...targets.instruction import Instruction, Register
-from ...targets.isa import Effect
 from .accesses import CELL_BYTES, Region, address_of, cells_of, region_of, regions_meet
 from .timing import timings
 
@@ -16,12 +16,10 @@ _PACE = 0.75
 whose queue bridges the gap between two blocks."""
 
 
-class Edge(NamedTuple):
-    source: int
-    latency: int
-    """The least number of cycles between the two issues. With 0 they may share a bundle, in their order."""
-    kind: str
-    """The kind is true, anti, output, memory, control or resource."""
+Edge = tuple[int, int, str]
+"""A source, the least number of cycles between the two issues, and a kind: true, anti, output, memory, control or
+resource. With a latency of 0 the two may share a bundle, in their order."""
+_CELLS_PER_LINE = 8
 
 
 class CarriedEdge(NamedTuple):
@@ -34,27 +32,23 @@ class CarriedEdge(NamedTuple):
 
 
 class _AccessGroup:
-    """Accesses with the same registers, holding the same values: they differ only by their constant offsets."""
+    """Accesses to one region with the same registers, holding the same values: they differ only by their offsets."""
 
-    def __init__(self) -> None:
-        self.loads: list[int] = []
-        self.stores: list[int] = []
-        self.stored_by: dict[int, int] = {}
-        self.loaded_by: dict[int, list[int]] = {}
+    def __init__(self, region: Region, lines: dict[int, list[tuple[int, int, bool]]]) -> None:
+        self.region, self.loads, self.stores = region, list[int](), list[int]()
+        self.lines = lines
+        """Lists for each line of cells the accesses with these registers: number, mask of cells, and if it stores."""
+        self.rivals: list[_AccessGroup] = []
+        """The groups with other registers that may reach the same memory."""
 
-    def before(self, is_store: bool, cells: range) -> set[int]:
-        """The accesses that a new one must follow."""
-        found = {self.stored_by[cell] for cell in cells if cell in self.stored_by}
-        return found.union(*(self.loaded_by.get(cell, ()) for cell in cells)) if is_store else found
 
-    def add(self, number: int, is_store: bool, cells: range) -> None:
-        for cell in cells:
-            if is_store:
-                self.loaded_by.pop(cell, None)
-                self.stored_by[cell] = number
-            else:
-                self.loaded_by.setdefault(cell, []).append(number)
-        (self.stores if is_store else self.loads).append(number)
+@cache
+def _footprint(first: int, step: int, count: int) -> list[tuple[int, int]]:
+    """Returns the lines that some cells lie in, each with a mask of them."""
+    masks: dict[int, int] = defaultdict(int)
+    for cell in range(first, first + step * count, step):
+        masks[cell // _CELLS_PER_LINE] |= 1 << cell % _CELLS_PER_LINE
+    return list(masks.items())
 
 
 class DependenceGraph:
@@ -65,26 +59,52 @@ class DependenceGraph:
         self.latencies, self.holds = [latency for latency, _ in both], [hold for _, hold in both]
         self.edges: list[list[Edge]] = []
         """The edges that end at each instruction."""
-        self._writer: dict[Register, int] = {}
-        self._readers: dict[Register, list[int]] = defaultdict(list)
+        self.readers: dict[Register, list[int]] = {}
+        """The instructions that read each register's last value."""
+        self.rewrites: list[int] = []
+        """The instructions that write a register which the block has used before."""
+        self._writer: dict[Any, int] = {}
         self._stored = {region_of(i) for i in instructions if i.opcode.is_store}
-        self._meets_a_store: dict[Region, bool] = {}
-        self._groups: dict[Region, dict[Hashable, _AccessGroup]] = {}
-        self._since_sync: list[int] = []
+        self._groups: dict[Hashable, _AccessGroup | None] = {}
+        """Accesses that no store can meet have no group."""
+        self._lines: dict[Hashable, Any] = defaultdict(dict)
         self._last_sync: int | None = None
         self._last_on_mxu: dict[int, int] = {}
         self._last_on_fifo: dict[int, int] = {}
-        for number, instruction in enumerate(instructions):
-            if (effect := instruction.opcode.effect) is Effect.FIFO:
+        self._connect()
+        if instructions and instructions[-1].opcode.is_branch:
+            followed = {edge[0] for edges in self.edges for edge in edges}
+            self.edges[-1] += [(n, 0, "control") for n in range(len(instructions) - 1) if n not in followed]
+
+    def _connect(self) -> None:
+        writer, readers, latencies, all_edges = self._writer, self.readers, self.latencies, self.edges
+        for number, instruction in enumerate(self.instructions):
+            opcode, result = instruction.opcode, instruction.result
+            if opcode.is_pure:
+                edges = self._through_mxu(number, instruction) if opcode.unit == "mxu" else []
+            elif opcode.is_fifo:
                 edges = self._through_fifo(number, instruction)
             else:
-                edges = self._through_memory(number, instruction) if effect is not Effect.NONE else []
-            self.edges.append(edges + self._through_registers(number, instruction))
-        if instructions and instructions[-1].opcode.is_branch:
-            followed = {edge.source for edges in self.edges for edge in edges}
-            self.edges[-1] += [
-                Edge(number, 0, "control") for number in range(len(instructions) - 1) if number not in followed
-            ]
+                edges = self._through_memory(number, instruction)
+            for register in instruction.reads:
+                if register is result:
+                    if register in writer:
+                        edges.append(
+                            (writer[register], self._true_latency(writer[register], instruction, result), "true")
+                        )
+                    continue
+                if register in writer:
+                    edges.append((source := writer[register], latencies[source], "true"))
+                if register in readers:
+                    readers[register].append(number)
+                else:
+                    readers[register] = [number]
+            if result:
+                if result in writer or result in readers or result in instruction.reads:
+                    edges += self._overwriting(number, result)
+                    self.rewrites.append(number)
+                writer[result] = number
+            all_edges.append(edges)
 
     def _true_latency(self, source: int, instruction: Instruction, register: Register) -> int:
         opcode, before = instruction.opcode, self.instructions[source].opcode
@@ -93,69 +113,74 @@ class DependenceGraph:
             return 0 if before.updates and not opcode.unit else 1
         return self.latencies[source]
 
-    def _overwriting(self, number: int, result: Register) -> Iterator[Edge]:
-        for reader in self._readers.pop(result, ()):
+    def _overwriting(self, number: int, result: Register) -> list[Edge]:
+        edges: list[Edge] = []
+        for reader in self.readers.pop(result, ()):
             holds = result.file == "m" and self.instructions[reader].opcode.unit == "mxu"
-            yield Edge(reader, self.holds[reader] if holds else 0, "anti")
+            edges.append((reader, self.holds[reader] if holds else 0, "anti"))
         if (source := self._writer.get(result)) is not None and result not in self.instructions[number].reads:
-            yield Edge(source, max(1, self.latencies[source] - self.latencies[number] + 1), "output")
-
-    def _through_registers(self, number: int, instruction: Instruction) -> list[Edge]:
-        edges, result = [], instruction.result
-        for register in instruction.reads:
-            if (source := self._writer.get(register)) is not None:
-                edges.append(Edge(source, self._true_latency(source, instruction, register), "true"))
-            if register != result:
-                self._readers[register].append(number)
-        if result:
-            if result in self._readers or result in self._writer:
-                edges += self._overwriting(number, result)
-            self._writer[result] = number
-            if instruction.opcode.unit == "mxu" and self._orders_matmuls:
-                if (source := self._last_on_mxu.get(result.unit(self.chip))) is not None:
-                    edges.append(Edge(source, self.holds[source], "resource"))
-                self._last_on_mxu[result.unit(self.chip)] = number
+            edges.append((source, max(1, self.latencies[source] - self.latencies[number] + 1), "output"))
         return edges
 
+    def _through_mxu(self, number: int, instruction: Instruction) -> list[Edge]:
+        source = self._last_on_mxu.get(unit := instruction.mxu(self.chip))
+        self._last_on_mxu[unit] = number
+        return [(source, self.holds[source], "resource")] if source is not None and self._orders_matmuls else []
+
     def _through_fifo(self, number: int, instruction: Instruction) -> list[Edge]:
-        edges, unit = list[Edge](), instruction.mxu(self.chip)
-        if (source := self._last_on_fifo.get(unit)) is not None:
-            edges.append(Edge(source, 0, "resource"))
+        source = self._last_on_fifo.get(unit := instruction.mxu(self.chip))
+        edges: list[Edge] = [] if source is None else [(source, 0, "resource")]
         self._last_on_fifo[unit] = number
         if instruction.opcode.unit:
             if (source := self._last_on_mxu.get(unit)) is not None:
-                edges.append(Edge(source, int(_PACE * self.holds[source]), "resource"))
+                edges.append((source, int(_PACE * self.holds[source]), "resource"))
             self._last_on_mxu[unit] = number
         return edges
 
     def _through_memory(self, number: int, instruction: Instruction) -> list[Edge]:
-        opcode = instruction.opcode
+        opcode, sync = instruction.opcode, self._last_sync
         if opcode.is_branch:
             return []
-        edges = [] if self._last_sync is None else [Edge(self._last_sync, 1, "memory")]
+        edges: list[Edge] = [] if sync is None else [(sync, 1, "memory")]
         if opcode.is_sync:
-            edges += [Edge(access, 1, "memory") for access in self._since_sync]
-            self._groups, self._since_sync, self._last_sync = {}, [], number
+            since = range(0 if sync is None else sync + 1, number)
+            self._groups, self._lines, self._last_sync = {}, defaultdict(dict), number
+            return edges + [(access, 1, "memory") for access in since if self.instructions[access].opcode.space]
+        is_store = opcode.is_store
+        _, base, index, scale, _, within = instruction.operands[is_store]
+        key = opcode.space, base, self._writer.get(base), index, self._writer.get(index), index and scale, within
+        if not (group := self._groups[key] if key in self._groups else self._new_group(key)):
             return edges
-        self._since_sync.append(number)
-        region, is_store = region_of(instruction), opcode.is_store
-        if region not in self._meets_a_store:
-            self._meets_a_store[region] = any(regions_meet(region, other) for other in self._stored)
-        if not self._meets_a_store[region]:
-            return edges
-        _, base, index, scale, *_ = address_of(instruction)
-        key = base and (base, self._writer.get(base)), index and (index, self._writer.get(index), scale)
-        before, cells = list[int](), cells_of(instruction)
-        for other, groups in self._groups.items():
-            for other_key, group in groups.items() if regions_meet(region, other) else ():
-                if other_key == key:
-                    before += group.before(is_store, cells)
-                else:
-                    before += group.loads + group.stores if is_store else group.stores
-        if key not in self._groups.setdefault(region, {}):
-            self._groups[region][key] = _AccessGroup()
-        self._groups[region][key].add(number, is_store, cells)
-        return edges + [Edge(source, self._is_store(source), "memory") for source in before]
+        for rival in group.rivals:
+            edges += [(source, 1, "memory") for source in rival.stores]
+            edges += [(source, 0, "memory") for source in rival.loads] if is_store else ()
+        (group.stores if is_store else group.loads).append(number)
+        cells, lines = cells_of(instruction), group.lines
+        first_line, first = divmod(cells.start, _CELLS_PER_LINE)
+        for line, mask in _footprint(first, cells.step, len(cells)):
+            if (line := first_line + line) not in lines:
+                lines[line] = [(number, mask, is_store)]
+                continue
+            for source, theirs, stores in lines[line]:
+                if theirs & mask and (stores or is_store):
+                    edges.append((source, int(stores), "memory"))
+            if is_store:
+                lines[line] = [
+                    (source, theirs & ~mask, stores) for source, theirs, stores in lines[line] if theirs & ~mask
+                ]
+            lines[line].append((number, mask, is_store))
+        return edges
+
+    def _new_group(self, key: tuple[Any, ...]) -> _AccessGroup | None:
+        group, region = None, (key[0], key[-1])
+        if region in self._stored or any(regions_meet(region, other) for other in self._stored):
+            group = _AccessGroup(region, self._lines[key[:-1]])
+            for other in self._groups.values():
+                if other and other.lines is not group.lines and regions_meet(region, other.region):
+                    group.rivals.append(other)
+                    other.rivals.append(group)
+        self._groups[key] = group
+        return group
 
     def _is_store(self, number: int) -> int:
         return int(self.instructions[number].opcode.is_store)
@@ -170,22 +195,24 @@ class DependenceGraph:
     def _carried_by_registers(self, pinned: Collection[Register]) -> Iterator[CarriedEdge]:
         unwritten = set(pinned)
         for number, instruction in enumerate(self.instructions):
+            if instruction.result not in unwritten and unwritten.isdisjoint(instruction.reads):
+                continue
             for register in sorted(unwritten.intersection(instruction.reads)):
                 source = self._writer[register]
                 yield CarriedEdge(source, number, self._true_latency(source, instruction, register), 1)
             if (result := instruction.result) and result in unwritten:
                 unwritten.remove(result)
-                yield from (CarriedEdge(e.source, number, e.latency, 1) for e in self._overwriting(number, result))
+                yield from (CarriedEdge(edge[0], number, edge[1], 1) for edge in self._overwriting(number, result))
 
     def _carried_by_memory(self, steps: Mapping[Register, int], furthest: int) -> Iterator[CarriedEdge]:
-        groups = [(region, group) for region, by_key in self._groups.items() for group in by_key.values()]
-        for (region, group), (other_region, other) in product(groups, groups):
-            if not regions_meet(region, other_region):
+        groups = [group for group in self._groups.values() if group]
+        for group, other in product(groups, groups):
+            if not regions_meet(group.region, other.region):
                 continue
             members = group.loads + group.stores
             _, base, index, scale, *_ = address_of(self.instructions[members[0]])
             step = (steps.get(base, 0) if base else 0) + (steps.get(index, 0) * scale if index else 0)
-            cells, misaligned = divmod(step, CELL_BYTES[region[0] or ""])
+            cells, misaligned = divmod(step, CELL_BYTES[group.region[0] or ""])
             if group is other and not (misaligned or base in self._writer or index in self._writer):
                 yield from self._carried_within(members, cells, furthest if cells else 1)
             else:
@@ -199,7 +226,8 @@ class DependenceGraph:
             for cell in cells_of(self.instructions[number]):
                 touching[cell].append(number)
         for distance in range(1, furthest + 1):
-            shift = distance * step
+            if abs(shift := distance * step) > max(touching, default=0) - min(touching, default=0):
+                break
             pairs = {
                 pair
                 for cell in touching
@@ -214,7 +242,7 @@ class DependenceGraph:
         """The first cycle at which each instruction could issue, with unlimited slots."""
         cycles: list[int] = []
         for edges in self.edges:
-            cycles.append(max((cycles[edge.source] + edge.latency for edge in edges), default=0))
+            cycles.append(max([cycles[source] + latency for source, latency, _ in edges], default=0))
         return cycles
 
     def heights(self) -> list[int]:

@@ -9,11 +9,12 @@ from ...support.wording import count_text
 from ...targets.chip import Chip
 from ...targets.instruction import Register
 from .colouring import Colouring
+from .effort import prices
 from .list_scheduling import is_paced_by_matmuls, list_schedule
 from .liveness import liveness
 from .loops import Loop, find_loops, frequencies, loop_body
 from .modulo import MOST_STAGES, Bounds, ModuloScheduler
-from .pipelining import Pipelined, pipelined
+from .pipelining import Pipeline
 from .reloads import with_reloads
 from .timing import IssueTimeline, period, steady_cycles
 
@@ -33,22 +34,20 @@ _FAR_FROM_BOUND = 1.3
 class LoopVerdict(NamedTuple):
     block: int
     label: str
-    plain: BasicBlock | None = None
-    """The loop scheduled by its critical path, if that was tried."""
     plain_interval: int = 0
     bounds: Bounds | None = None
-    pipeline: Pipelined | None = None
+    pipeline: Pipeline | None = None
     obstacle: str = ""
 
     def __str__(self) -> str:
         if self.pipeline is None:
             figures = f"; initiation interval {self.plain_interval}, {self.bounds}" if self.bounds else ""
             return f"loop @{self.label} is not pipelined: {self.obstacle}{figures}"
-        _, interval, stages, unrolled, copies = self.pipeline
+        interval, unrolled, copies = self.pipeline.interval, self.pipeline.unrolled, self.pipeline.copies
         renaming = f", kernel unrolled {unrolled} times" * (unrolled > 1)
         renaming += f", {count_text(copies, 'copy', 'copies')}" * (copies > 0)
         figures = f"initiation interval {math.ceil(interval)}, {self.bounds}, was {self.plain_interval}"
-        return f"loop @{self.label} is pipelined: {figures}; {count_text(stages, 'stage')}{renaming}"
+        return f"loop @{self.label} is pipelined: {figures}; {count_text(self.pipeline.stages, 'stage')}{renaming}"
 
 
 def judge_loops(blocks: list[BasicBlock], chip: Chip, thrifty: bool) -> Iterator[LoopVerdict]:
@@ -57,39 +56,41 @@ def judge_loops(blocks: list[BasicBlock], chip: Chip, thrifty: bool) -> Iterator
     if not (simple := [loop for loop in loops if blocks[loop.head].is_loop]):
         return
     weights, leaving, names = frequencies(blocks, loops), liveness(blocks).leaving, Names(blocks)
+    asked = prices(blocks, loops, chip)
     for loop in simple:
-        entries = weights[loop.head] // loop.trips if thrifty else None
-        yield _judge(blocks[loop.head], loop, leaving[loop.head], entries, names, chip)
+        price = max(_CYCLES_PER_INSTRUCTION / weights[loop.head], asked[loop.head]) * loop.trips if thrifty else None
+        yield _judge(blocks[loop.head], loop, leaving[loop.head], price, names, chip)
 
 
 def _judge(
-    block: BasicBlock, loop: Loop, leaving: set[Register], entries: int | None, names: Names, chip: Chip
+    block: BasicBlock, loop: Loop, leaving: set[Register], price: float | None, names: Names, chip: Chip
 ) -> LoopVerdict:
+    """`price` is what one run through the loop must save for each added instruction."""
     verdict, size = LoopVerdict(loop.head, block.label or ""), len(block.instructions)
     if block.synchronises:
         return verdict._replace(obstacle="it starts or awaits a copy, or meets another core")
     counted = loop.counting if loop.head == loop.tail else None
+    if counted and not counted.counter.virtual:
+        return verdict._replace(obstacle="its registers are already allocated")
+    if counted and is_paced_by_matmuls(block, chip):
+        return verdict._replace(obstacle="lowering has pipelined its matmuls")
     if not counted or not (body := loop_body(block, counted, leaving, names)) or not body.instructions:
         return verdict._replace(obstacle="it is no counted loop with work of its own")
-    if not counted.counter.virtual:
-        return verdict._replace(obstacle="its registers are already allocated")
-    if is_paced_by_matmuls(block, chip):
-        return verdict._replace(obstacle="lowering has pipelined its matmuls")
     if loop.trips < 2:
         return verdict._replace(obstacle="it runs once")
 
     def pays(saved: float, added: int) -> bool:
-        if entries is None:
+        if price is None:
             return saved > 0
-        in_all = saved * (loop.trips - 1) * entries
-        return saved >= _LEAST_GAIN * verdict.plain_interval and in_all >= _CYCLES_PER_INSTRUCTION * added
+        return saved >= _LEAST_GAIN * verdict.plain_interval and saved * (loop.trips - 1) >= price * added
 
-    plain, scheduler = list_schedule(block, chip, True, leaving), ModuloScheduler(body, leaving, chip)
+    plain = list_schedule(block, chip, price is None, leaving)
     interval = period(steady_cycles(plain.instructions, chip), chip)
-    verdict = verdict._replace(plain=plain, plain_interval=interval, bounds=scheduler.bounds)
-    too_little = verdict._replace(obstacle="it would gain too little for the code that it adds")
+    verdict = verdict._replace(plain_interval=interval, obstacle="it would gain too little for the code that it adds")
+    scheduler = ModuloScheduler(body, leaving, chip)
+    verdict = verdict._replace(bounds=scheduler.bounds)
     if not pays(interval - scheduler.bounds.minimum, size):
-        return too_little
+        return verdict
     most_stages = min(MOST_STAGES, 2 + _MOST_ADDED // size, counted.trips or MOST_STAGES)
     pipeline = _pipeline(scheduler, interval, most_stages, plain, leaving, names)
     reached = interval if isinstance(pipeline, str) else math.ceil(pipeline.interval)
@@ -99,41 +100,39 @@ def _judge(
             pipeline = other
     if isinstance(pipeline, str):
         return verdict._replace(obstacle=pipeline)
-    added = sum(len(part.instructions) for part in pipeline.blocks) - size
-    return verdict._replace(pipeline=pipeline) if pays(interval - pipeline.interval, added) else too_little
+    return verdict._replace(pipeline=pipeline) if pays(interval - pipeline.interval, pipeline.size - size) else verdict
 
 
 def _pipeline(
     scheduler: ModuloScheduler, worst: int, most_stages: int, plain: BasicBlock, leaving: set[Register], names: Names
-) -> Pipelined | str:
+) -> Pipeline | str:
     """Returns a pipeline that needs no spills, or else the reason why there is none."""
     chip, least = scheduler.chip, 0
     while schedule := scheduler.schedule(worst, most_stages, least):
-        pipeline = pipelined(scheduler.loop, schedule, plain, names, chip)
+        pipeline = Pipeline(scheduler.loop, schedule, plain, names, chip)
         # In an unrolled kernel, the gaps between long lifetimes can be as long as those, and of no use.
-        live = scheduler.most_live(schedule)["v", 0]
+        live = scheduler.most_live(schedule)["v"]
         if live <= (_SURE_SHARE if pipeline.unrolled == 1 else 0.5) * chip.vector_registers:
             return pipeline
         if _fits(pipeline, leaving, chip):
-            return _set_apart(pipeline, scheduler.loop.label, names, chip)
+            pipeline.blocks = _set_apart(pipeline.blocks, scheduler.loop.label, names, chip)
+            return pipeline
         least = math.ceil(schedule.interval * _BACKING_OFF)
     return "it would need too many 'v' registers" if least else scheduler.obstacle
 
 
-def _set_apart(pipeline: Pipelined, label: str, names: Names, chip: Chip) -> Pipelined:
+def _set_apart(pipeline: list[BasicBlock], label: str, names: Names, chip: Chip) -> list[BasicBlock]:
     """Fixes the order of the prologue and the epilogue as it was coloured. Labels keep their neighbours out."""
     blocks = [
         BasicBlock(block.label, block.instructions, block.cycles or IssueTimeline(chip).run(block.instructions))
-        for block in join_blocks(pipeline.blocks)
+        for block in join_blocks(pipeline)
     ]
     blocks[0].label = blocks[0].label or names.label(f"{label}.filling").name
-    return pipeline._replace(blocks=[*blocks, BasicBlock(names.label(f"{label}.drained").name)])
+    return [*blocks, BasicBlock(names.label(f"{label}.drained").name)]
 
 
-def _fits(pipeline: Pipelined, leaving: set[Register], chip: Chip) -> bool:
+def _fits(pipeline: Pipeline, leaving: set[Register], chip: Chip) -> bool:
     """Whether the vectors can be coloured. Long lifetimes around the kernel leave holes that nothing fills."""
     later_uses = [make("vmov", register, into=register) for register in sorted(leaving) if register.file == "v"]
     blocks = join_blocks([*pipeline.blocks, BasicBlock(None, later_uses)])
-    live = liveness(blocks)
-    tries = (Colouring(blocks, live, chip, lambda _: 1, tight, only="v") for tight in (False, True))
-    return not all(colouring.spilled for colouring in tries)
+    return not Colouring(blocks, liveness(blocks), chip, lambda _: 1, only="v").spilled

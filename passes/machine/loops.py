@@ -1,6 +1,5 @@
 """Loops in machine code: where they are, how they count, and how often each block runs."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -52,6 +51,13 @@ def step_of(instruction: Instruction) -> int | None:
     return operands[0].offset if name == "lea" else None
 
 
+def steps_of(loop: BasicBlock) -> dict[Register, int]:
+    """Returns what an iteration adds to each register whose only write is such an increment."""
+    carried = {register for register in loop.inputs if loop.writes.get(register) == 1}
+    updates = [instruction for instruction in loop.instructions if instruction.result in carried]
+    return {i.result: step for i in updates if i.result and (step := step_of(i)) is not None}
+
+
 def find_loops(blocks: list[BasicBlock]) -> list[Loop]:
     """Finds the loops, with inner loops before those around them."""
     numbers = {block.label: number for number, block in enumerate(blocks)}
@@ -78,37 +84,36 @@ def _counting(body: list[BasicBlock], preheader: BasicBlock | None) -> Counting 
     if jump.opcode.name != "jump" or test is None or last[test].opcode.name != "plt" or last[test].guard:
         return None
     counter, bound = last[test].operands
-    writes = [i.result for block in body for i in block.instructions]
-    update = next((n for n, instruction in enumerate(last) if instruction.result == counter), None)
-    if update is None or writes.count(counter) > 1 or bound in writes or (step := step_of(last[update]) or 0) <= 0:
+    writes, moves = (sum([block.writes.get(register, 0) for block in body]) for register in (counter, bound))
+    update = next((n for n in reversed(range(len(last))) if last[n].result == counter), None)
+    if update is None or writes > 1 or moves or (step := step_of(last[update]) or 0) <= 0:
         return None
     start = next((i for i in reversed(preheader.instructions if preheader else []) if i.result == counter), None)
     first = start.operands[0] if start and start.opcode.name == "smov" and not start.reads else None
     return Counting(counter, step, step * (update < test), bound, first)
 
 
-def frequencies(blocks: list[BasicBlock], loops: list[Loop]) -> list[int]:
+def frequencies(blocks: list[BasicBlock], loops: list[Loop], unknown_trips: int = ASSUMED_TRIPS) -> list[int]:
     """How often each block runs in one launch, if no forward branch is taken."""
     found = [1] * len(blocks)
     for loop in loops:
+        trips = (loop.counting and loop.counting.trips) or unknown_trips
         for number in range(loop.head, loop.tail + 1):
-            found[number] *= loop.trips
+            found[number] *= trips
     return found
 
 
-def shifted(instruction: Instruction, deltas: Mapping[Register, int]) -> Instruction:
-    """Rewrites it as if registers held `deltas` more. They may only be in addresses or added to an immediate."""
-    if deltas.keys().isdisjoint(instruction.reads):
-        return instruction
-    operands = list(instruction.operands)
-    for place, operand in enumerate(operands):
-        if type(operand) is Address:
-            offset, base, index, scale, space, within = operand
-            offset += (deltas.get(base, 0) if base else 0) + (deltas.get(index, 0) * scale if index else 0)
-            operands[place] = Address(offset, base, index, scale, space, within)
-        elif type(operand) is Register and operand in deltas:
-            operands[1 - place] = wrap32(operands[1 - place] + deltas[operand])
-    return Instruction(instruction.opcode, tuple(operands), instruction.result, instruction.guard, instruction.location)
+def shifted(
+    instruction: Instruction, deltas: Mapping[Register, int], names: Mapping[Register, Register]
+) -> Instruction:
+    """Renames it, and rewrites it as if registers held `deltas` more.
+
+    Those may only be in addresses or added to an immediate."""
+    if instruction.opcode.name != "sadd" or deltas.keys().isdisjoint(instruction.operands):
+        return instruction.renamed(names, deltas)
+    operands = tuple(wrap32(x + deltas[instruction.reads[0]]) if type(x) is int else x for x in instruction.operands)
+    moved = Instruction(instruction.opcode, operands, instruction.result, instruction.guard, instruction.location)
+    return moved.renamed(names)
 
 
 def advance(register: Register, by: int, into: Register | None = None) -> Instruction:
@@ -138,26 +143,27 @@ class LoopBody(NamedTuple):
 def loop_body(block: BasicBlock, counting: Counting, leaving: set[Register], names: Names) -> LoopBody | None:
     """Extracts a loop's body, or returns None if other code needs its test. `leaving` is what is live at its end."""
     *code, jump = block.instructions
-    if jump.guard in leaving or any(jump.guard in instruction.reads for instruction in code):
+    if jump.guard in leaving or [instruction for instruction in code if jump.guard in instruction.reads]:
         return None
-    writes = Counter(instruction.result for instruction in code)
-    steps = {i.result: step for i in code if i.result and writes[i.result] == 1 and (step := step_of(i)) is not None}
+    steps = steps_of(block)
     passed = dict.fromkeys(steps, 0)
+    has_stepped, stepping = False, set(steps)
     copies: dict[Register, Register] = {}
     body: list[Instruction] = []
     for instruction in code:
         if (result := instruction.result) and result in steps:
-            passed[result] = steps[result]
+            passed[result], has_stepped = steps[result], True
             copies.pop(result, None)
         elif result is None or result != jump.guard:
-            plain = [operand for operand in instruction.operands if type(operand) is Register and operand in steps]
-            if plain and not (instruction.opcode.name == "sadd" and int in map(type, instruction.operands)):
+            is_offset = instruction.opcode.name == "sadd" and int in map(type, instruction.operands)
+            if not (stepping.isdisjoint(instruction.reads) or stepping.isdisjoint(instruction.operands) or is_offset):
+                plain = [operand for operand in instruction.operands if operand in stepping]
                 for register in plain:
                     if register not in copies:
                         copies[register] = names.like(register)
                         body.append(advance(register, passed[register], copies[register]))
                 operands = tuple(copies[x] if x in plain else x for x in instruction.operands)
                 instruction = Instruction(instruction.opcode, operands, result, instruction.guard, instruction.location)
-            body.append(shifted(instruction, passed) if any(passed.values()) else instruction)
+            body.append(shifted(instruction, passed, {}) if has_stepped else instruction)
     private = {i.result for i in body if i.result and i.result.virtual and i.result not in leaving}
     return LoopBody(block.label or "", body, counting, steps, private)

@@ -11,9 +11,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from ...targets.chip import Chip
-from ...targets.instruction import Register
+from ...targets.instruction import Pool, Register
 from .dependences import DependenceGraph
-from .liveness import Pool, pool_of, pool_size
+from .liveness import pool_size
 from .loops import LoopBody
 from .reservations import ReservationTable
 from .timing import Unit, long_latency, resource_bounds, unit_copies, unit_of
@@ -22,6 +22,7 @@ MOST_STAGES = 8
 _STRETCHES = (1.0, 1.04, 1.1, 1.2, 1.35, 1.6, 2.0, 2.6, 3.4)
 """The intervals that are tried, relative to the least."""
 _RELAXATIONS = 4
+_NEVER = 1 << 29
 _SPARE_VECTORS = 3
 """These registers are kept spare, as lifetimes that wrap around a loop seldom pack perfectly."""
 
@@ -56,9 +57,9 @@ class ModuloScheduler:
         self.graph = DependenceGraph(self.code, chip, orders_matmuls=False)
         pinned = {i.result for i in self.code if i.result} - loop.private
         self.carried = self.graph.carried(pinned, loop.steps, MOST_STAGES)
-        used = {register for instruction in self.code for register in instruction.registers}
+        used = self.graph.readers.keys() | pinned
         # A scalar that only passes through costs next to nothing to spill around the loop.
-        self.taken = Counter(pool_of(x) for x in live_through if x.file in "vm" or x in used)
+        self.taken = Counter(x.pool for x in live_through if x.file in "vm" or x in used)
         self.demands = resource_bounds(self.code, chip)
         self.demands["scalar"] = self.demands.get("scalar", 0) + (2 + len(loop.steps)) / chip.scalar_slots
         self.busiest = max(self.demands, key=self.demands.__getitem__)
@@ -158,8 +159,9 @@ class ModuloScheduler:
                     ready = times[source] + latency
                 if levels[source] + (latency > long) > level:
                     level = levels[source] + (latency > long)
-            lag = lags.setdefault(level, max(0, ready - pace) if level else 0)
-            if (time := table.place(number, max(ready, pace + lag))) is None:
+            if level:
+                pace += lags.setdefault(level, ready - pace if ready > pace else 0)
+            if (time := table.place(number, ready if ready > pace else pace)) is None:
                 return None
             times.append(time)
             levels.append(level)
@@ -169,12 +171,14 @@ class ModuloScheduler:
         followers: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for source, target, latency, distance in self.carried:
             followers[source].append((target, latency - distance * table.interval))
-        latest: list[float] = [math.inf] * len(times)
+        latest = [_NEVER] * len(times)
         for number in reversed(range(len(times))):
             instruction = self.code[number]
-            if latest[number] < math.inf and instruction.result and instruction.opcode.unit != "mxu":
-                limits = [times[target] - latency for target, latency in followers.get(number, ()) if target != number]
-                if (limit := int(min([latest[number], *limits]))) > times[number]:
+            if latest[number] < _NEVER and instruction.result and instruction.opcode.unit != "mxu":
+                limit = latest[number]
+                for target, latency in followers.get(number, ()):
+                    limit = limit if target == number else min(limit, times[target] - latency)
+                if limit > times[number]:
                     times[number] = table.delay(number, times[number], limit)
             for source, latency, _ in self.graph.edges[number]:
                 if times[number] - latency < latest[source]:
@@ -190,14 +194,15 @@ class ModuloScheduler:
                     if end > found[register][1]:
                         found[register] = found[register][0], end
             if (result := instruction.result) and result in private:
-                start, end = found.get(result, (time, time))
-                found[result] = start, max(end, time + 1)
+                found[result] = (
+                    (found[result][0], max(found[result][1], time + 1)) if result in found else (time, time + 1)
+                )
         return found
 
     def most_live(self, schedule: ModuloSchedule) -> Counter[Pool]:
         changes: dict[Pool, list[int]] = defaultdict(lambda: [0] * (schedule.interval + 1))
         for register, (start, end) in schedule.lifetimes.items():
-            rows = changes[pool_of(register)]
+            rows = changes[register.pool]
             rows[0] += end // schedule.interval - start // schedule.interval
             rows[start % schedule.interval] += 1
             rows[end % schedule.interval] -= 1

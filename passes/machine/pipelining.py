@@ -3,9 +3,7 @@
 Step `k` of the pipeline runs stage `s` of iteration `k - s`, for every stage. Nothing runs speculatively.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cached_property
 
 from ...analysis.basic_blocks import BasicBlock, Names, make
 from ...support.shapes import ceil_div
@@ -17,26 +15,6 @@ from .timing import period, steady_cycles
 
 _COPIES_SHARE = 0.04
 """Copies may grow a body by this share if that avoids unrolling the kernel."""
-
-
-class Pipelined(NamedTuple):
-    blocks: list[BasicBlock]
-    interval: float
-    stages: int
-    unrolled: int
-    copies: int
-
-
-def pipelined(loop: LoopBody, schedule: ModuloSchedule, original: BasicBlock, names: Names, chip: Chip) -> Pipelined:
-    copied, schedule = _with_copies(loop, schedule, names, chip)
-    expansion = _Expansion(copied, schedule, names)
-    blocks, kernel = expansion.blocks(original)
-    cycles = steady_cycles(kernel, chip)
-    for block in blocks:
-        if block.instructions is kernel:
-            block.cycles = cycles
-    interval, copies = period(cycles, chip) / expansion.unrolled, len(copied.instructions) - len(loop.instructions)
-    return Pipelined(blocks, interval, schedule.stages, expansion.unrolled, copies)
 
 
 def _with_copies(loop: LoopBody, schedule: ModuloSchedule, names: Names, chip: Chip) -> tuple[LoopBody, ModuloSchedule]:
@@ -67,47 +45,57 @@ def _with_copies(loop: LoopBody, schedule: ModuloSchedule, names: Names, chip: C
     return loop._replace(instructions=code, private=private), ModuloSchedule(interval, times, lifetimes)
 
 
-class _Expansion:
-    """Expands a schedule into blocks. Iterations are numbered as if the kernel ran once."""
+class Pipeline:
+    """A schedule as code. Iterations are numbered as if the kernel ran once.
 
-    def __init__(self, loop: LoopBody, schedule: ModuloSchedule, names: Names) -> None:
-        self.loop, self.names, (interval, times, lifetimes) = loop, names, schedule
-        self.stages = schedule.stages
-        self.unrolled = max((ceil_div(end - start, interval) for start, end in lifetimes.values()), default=1)
+    The kernel is made at once, as it says how quick the pipeline is, and the rest only if it is asked for."""
+
+    def __init__(self, loop: LoopBody, schedule: ModuloSchedule, plain: BasicBlock, names: Names, chip: Chip) -> None:
+        self.loop, (interval, times, lifetimes) = _with_copies(loop, schedule, names, chip)
+        self.plain, self.names, self.copies = plain, names, len(times) - len(loop.instructions)
+        loop = self.loop
+        self.stages = max(times) // interval + 1
+        self.unrolled = ceil_div(max([end - start for start, end in lifetimes.values()], default=1), interval)
         # Within a row, older iterations go first: that is the order of every dependence with no latency.
-        by_row = sorted(range(len(times)), key=lambda number: (times[number] % interval, -times[number], number))
-        self.order = [(times[number] // interval, loop.instructions[number]) for number in by_row]
+        by_row = sorted([(time % interval, -time, number) for number, time in enumerate(times)])
+        self.order = [(times[number] // interval, loop.instructions[number]) for _, _, number in by_row]
         self.spans = {register: (start // interval, end // interval) for register, (start, end) in lifetimes.items()}
         self.first = self.stages - 1
         """The kernel's first step."""
         if (trips := loop.counting.trips) is not None:
             self.first += (trips - self.first) % self.unrolled
         self.end = self.first + self.unrolled
-        self.renamed: dict[int, dict[Register, Register]] = defaultdict(dict)
+        self.renamed: dict[int, dict[Register, Register]] = {}
         self.rotating: dict[tuple[Register, int], Register] = {}
+        self.size = self.end * len(times)
+        """About how many instructions the pipeline has."""
+        self.set_up: list[Instruction] = []
+        label = Label(loop.label) if trips is not None else names.label(f"{loop.label}.kernel")
+        limit, more = self._limit(self.end + self.unrolled - 1, self.set_up), names.register("p")
+        test, steady = make("plt", loop.counting.counter, limit, into=more), range(self.first, self.end)
+        code = [test, *self._steps(steady, self.end), *loop.stepping(self.unrolled), make("jump", label, guard=more)]
+        self.kernel = BasicBlock(label.name, code, cycles := steady_cycles(code, chip))
+        self.interval = period(cycles, chip) / self.unrolled
 
-    def _name(self, register: Register, iteration: int) -> Register:
-        """Renames a register. A value that enters or leaves the kernel shares its name with the one a kernel later."""
-        born, dies = (iteration + stage for stage in self.spans[register])
-        if not (born < self.first <= dies or born < self.end <= dies):
-            return self.names.like(register)
-        if (key := (register, iteration % self.unrolled)) not in self.rotating:
-            self.rotating[key] = self.names.like(register)
-        return self.rotating[key]
+    def _names_in(self, iteration: int) -> dict[Register, Register]:
+        """Names the registers. A value that enters or leaves the kernel shares its name with the one a kernel later."""
+        if iteration not in self.renamed:
+            self.renamed[iteration] = names = self.names.like_each(self.spans)
+            entry, exit = self.first - iteration, self.end - iteration
+            for register, (born, dies) in self.spans.items():
+                if born < entry <= dies or born < exit <= dies:
+                    names[register] = self.rotating.setdefault((register, iteration % self.unrolled), names[register])
+        return self.renamed[iteration]
 
-    def _instance(self, instruction: Instruction, iteration: int, counted: int) -> Instruction:
-        """Returns the instruction for one iteration, when the induction registers have advanced by `counted`."""
-        known = self.renamed[iteration]
-        for register in instruction.registers:
-            if register not in known:
-                known[register] = self._name(register, iteration) if register in self.spans else register
-        return shifted(instruction, self.loop.iteration(iteration - counted)).renamed(known)
-
-    def _steps(self, steps: range, iterations: int, counted: int = 0) -> Iterator[Instruction]:
+    def _steps(self, steps: range, iterations: int, counted: int = 0) -> list[Instruction]:
+        """Returns the code of some steps, for when the induction registers have advanced by `counted` iterations."""
+        code: list[Instruction] = []
         for step in steps:
-            for stage, instruction in self.order:
-                if 0 <= step - stage < iterations:
-                    yield self._instance(instruction, step - stage, counted)
+            running = {stage: step - stage for stage in range(self.stages) if 0 <= step - stage < iterations}
+            names = {stage: self._names_in(iteration) for stage, iteration in running.items()}
+            deltas = {stage: self.loop.iteration(iteration - counted) for stage, iteration in running.items()}
+            code += [shifted(i, deltas[stage], names[stage]) for stage, i in self.order if stage in running]
+        return code
 
     def _limit(self, iteration: int, code: list[Instruction]) -> Register | int:
         """Returns the limit that the counter is below if the loop has that iteration, counting from the current one."""
@@ -122,26 +110,21 @@ class _Expansion:
         code.append(make("ple", self._limit(iteration, code), self.loop.counting.counter, into=lacks))
         return [*code, make("jump", target, guard=lacks)]
 
-    def blocks(self, original: BasicBlock) -> tuple[list[BasicBlock], list[Instruction]]:
-        """Returns the blocks and the kernel, which is among them unless the loop is too short to repeat it."""
+    @cached_property
+    def blocks(self) -> list[BasicBlock]:
+        """The kernel is among the blocks unless the loop is too short to repeat it."""
         loop, names, trips = self.loop, self.names, self.loop.counting.trips
-        label = Label(loop.label) if trips is not None else names.label(f"{loop.label}.kernel")
-        prologue, more = list(self._steps(range(self.first), self.end)), names.register("p")
-        steady = list(self._steps(range(self.first, self.end), self.end))
-        test = make("plt", loop.counting.counter, self._limit(self.end + self.unrolled - 1, prologue), into=more)
-        kernel = [test, *steady, *loop.stepping(self.unrolled), make("jump", label, guard=more)]
-        epilogue = list(self._steps(range(self.end, self.end + self.stages - 1), self.end, self.unrolled))
         if trips is not None and trips <= self.end:
-            self.first, self.end, self.renamed = 0, 0, defaultdict(dict)
-            straight = self._steps(range(trips + self.stages - 1), trips)
-            return [BasicBlock(None, [*straight, *loop.stepping(trips)])], kernel
-        blocks = [BasicBlock(None, prologue), BasicBlock(label.name, kernel)]
+            self.first, self.end, self.renamed = 0, 0, {}
+            return [BasicBlock(None, self._steps(range(trips + self.stages - 1), trips) + loop.stepping(trips))]
+        blocks = [BasicBlock(None, self._steps(range(self.first), self.end) + self.set_up), self.kernel]
+        epilogue = self._steps(range(self.end, self.end + self.stages - 1), self.end, self.unrolled)
         if trips is not None:
-            return [*blocks, BasicBlock(None, epilogue + loop.stepping(self.first))], kernel
+            return [*blocks, BasicBlock(None, epilogue + loop.stepping(self.first))]
         # The plain loop takes a count that is too short, and what is left over from a long one.
         done = names.label(f"{loop.label}.done")
         epilogue += loop.stepping(self.first) + (
             self._jump_unless(0, done) if self.unrolled > 1 else [make("jump", done)]
         )
         entry = BasicBlock(None, self._jump_unless(self.end - 1, Label(loop.label)) if self.end > 1 else [])
-        return [entry, *blocks, BasicBlock(None, epilogue), original, BasicBlock(done.name)], kernel
+        return [entry, *blocks, BasicBlock(None, epilogue), self.plain, BasicBlock(done.name)]

@@ -18,6 +18,8 @@ class _Rows:
         self.free, self.length = free, len(free)
         self.frontier = 0
         """The latest time at which the resource has been taken."""
+        self.remaining = 0
+        """The instructions that are still to be placed."""
         once = int("".join("0" if count else "1" for count in reversed(free)), 2)
         self.full = once | once << self.length
         """A bit for each row that has no room, twice over so that a search can wrap around."""
@@ -57,13 +59,14 @@ class ReservationTable:
         self.mxu_busy = {unit: 0 for unit in units if unit[0] == "mxu"}
         self.mxu_slack = {unit: interval - int(demands[unit]) for unit in self.mxu_busy}
         self.needs = {unit: self._grid(unit, demands) for unit in units if unit[0] != "mxu"}
-        self.resources = [
-            self.needs.get(unit_of(i, chip), ()) if i.opcode.unit else (self.slots[i.opcode.slot],) for i in code
-        ]
-        for number, instruction in enumerate(code):
-            if len(self.resources[number]) == 2:
-                self.resources[number] = (self.resources[number][0], self.slots[instruction.opcode.slot])
-        self.remaining = Counter(needed[0] for needed in self.resources if needed)
+        alone = {slot: (rows,) for slot, rows in self.slots.items()}
+        self.resources = [self._with_unit(i) if i.opcode.unit else alone[i.opcode.slot] for i in code]
+        for rows, count in Counter([needed[0] for needed in self.resources if needed]).items():
+            rows.remaining = count
+
+    def _with_unit(self, instruction: Instruction) -> tuple[_Rows, ...]:
+        needed = self.needs.get(unit_of(instruction, self.chip), ())
+        return (needed[0], self.slots[instruction.opcode.slot]) if len(needed) == 2 else needed
 
     def _grid(self, unit: Unit, demands: Mapping[str | Unit, float]) -> tuple[_Rows, ...]:
         """Lets a unit with a short hold start work only at regular rows, so that no gap is too small to use.
@@ -83,38 +86,39 @@ class ReservationTable:
             self.slots[slot].change(row, -count)
         return (_Rows(free),)
 
-    def _full(self, number: int) -> int:
-        needed = self.resources[number]
-        return needed[0].full | needed[-1].full
-
     def place(self, number: int, ready: int) -> int | None:
         """Reserves the first time from `ready` on that has room."""
         if not (needed := self.resources[number]):
             return self._place_matmul(number, ready)
-        first = needed[0]
-        time = ready + _first_clear(self._full(number) >> ready % self.interval)
-        self.remaining[first] -= 1
-        nearby = max(ready, first.frontier) + _NEARBY + self.holds[number]
-        if time >= ready + self.interval or (time > nearby and self.remaining[first] < _LAST_FEW):
+        first, interval = needed[0], self.interval
+        full = (first.full | needed[-1].full) >> ready % interval
+        time = ready + (~full & full + 1).bit_length() - 1
+        first.remaining -= 1
+        is_far = first.remaining < _LAST_FEW and time > max(ready, first.frontier) + _NEARBY + self.holds[number]
+        if is_far or time >= ready + interval:
             time = max(ready, first.frontier)
-            time += self.interval - time % self.interval if time % self.interval >= self.usable else 0
+            time += interval - time % interval if time % interval >= self.usable else 0
             for slot, rows in self.slots.items():  # the row becomes two bundles
                 rows.change(time, self.chip.slots(slot))
         for rows in needed:
             rows.change(time, -1)
-        first.frontier = max(first.frontier, time)
+        if time > first.frontier:
+            first.frontier = time
         return time
 
     def delay(self, number: int, time: int, limit: int) -> int:
         """Moves a reservation to the last time up to `limit` that has room."""
-        for rows in self.resources[number]:
+        needed, top = self.resources[number], limit % self.interval + self.interval
+        room = ~(needed[0].full | needed[-1].full) & (1 << top + 1) - 1
+        later = limit - (top + 1 - room.bit_length()) if room else time
+        # Its own row has room once it has left.
+        later = max(later, limit - (limit - time) % self.interval)
+        if later <= time:
+            return time
+        for rows in needed:
             rows.change(time, 1)
-        top = limit % self.interval + self.interval
-        room = ~self._full(number) & (1 << top + 1) - 1
-        time = max(time, limit - (top + 1 - room.bit_length())) if room else time
-        for rows in self.resources[number]:
-            rows.change(time, -1)
-        return time
+            rows.change(later, -1)
+        return later
 
     def _place_matmul(self, number: int, ready: int) -> int | None:
         """Places a matmul. It may overlap the next a little, and leaves an unusable gap only if time is spare."""

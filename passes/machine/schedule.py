@@ -12,6 +12,7 @@ from ...targets.chip import Chip
 from ..checkers.behaviour import check_behaviour
 from ..checkers.schedules import check_schedule
 from ..remarks import remark
+from .effort import prices
 from .list_scheduling import list_schedule
 from .liveness import liveness
 from .loop_scheduling import judge_loops
@@ -22,6 +23,8 @@ from .traces import Tracer
 Strategy = Literal["auto", "list", "critical-path", "software-pipelining", "trace"]
 _HOT = 64
 """A block is hot if it runs this often in one launch."""
+_AUTHORS_DISCOUNT = 0.25
+"""People tune their own kernels by the last percent, so those are searched at this share of the price."""
 _FORGETTING = 32
 """After a block of this many instructions, whatever earlier blocks left running is assumed to be done."""
 
@@ -32,10 +35,10 @@ class Schedule(ModulePass):
 
     `list` takes a block's ready instructions in their order, and `critical-path` those with the longest path to the
     block's end first. `software-pipelining` also overlaps the iterations of every counted loop that gains by it.
-    `trace` schedules likely paths across branches. `auto` pipelines a loop where that is worth the code, and traces
-    a hot one that has branches. On virtual registers, no strategy moves an instruction up if that could cause a
-    spill. With `keep_bundles`, only blocks that have no schedule yet get one. `check` compares the result with the
-    old code, by independent checkers.
+    `trace` schedules likely paths across branches. `auto` pipelines a loop where that is worth the code, traces a
+    hot one that has branches, and goes by critical paths where `list` may lose a notable share of the kernel's time.
+    On virtual registers, no strategy moves an instruction up if that could cause a spill. With `keep_bundles`, only
+    blocks that have no schedule yet get one. `check` compares the result with the old code, by independent checkers.
     """
 
     name = "tpu-schedule"
@@ -56,7 +59,7 @@ class Schedule(ModulePass):
             blocks = self._pipeline(code, blocks, chip)
         if self.strategy in ("auto", "trace") and not self.keep_bundles:
             blocks = self._trace(code, blocks, chip)
-        scheduled = self._schedule_blocks(blocks, chip)
+        scheduled = self._schedule_blocks(blocks, code.authored, chip)
         if self.check:
             with blaming(code, f"the schedule of @{code.symbol} is wrong: "):
                 check_schedule(blocks, scheduled, chip)
@@ -69,8 +72,6 @@ class Schedule(ModulePass):
             remark(code, "applied" if verdict.pipeline else "missed", f"@{code.symbol}: {verdict}")
             if verdict.pipeline:
                 parts[verdict.block] = verdict.pipeline.blocks
-            elif verdict.plain:
-                parts[verdict.block] = [verdict.plain]
         return join_blocks(block for part in parts for block in part)
 
     def _trace(self, code: tpu.CodeOp, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
@@ -86,18 +87,25 @@ class Schedule(ModulePass):
             remark(code, "applied", f"@{code.symbol}: {figures}, by {'measured' if measured else 'static'} frequencies")
         return blocks
 
-    def _schedule_blocks(self, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
-        is_virtual = any(i.result and i.result.virtual for block in blocks for i in block.instructions)
-        scheduled, before = [], IssueTimeline(chip)
-        for block, leaving in zip(blocks, liveness(blocks).leaving if is_virtual else [None] * len(blocks)):
+    def _schedule_blocks(self, blocks: list[BasicBlock], is_authored: bool, chip: Chip) -> list[BasicBlock]:
+        is_virtual = any(register.virtual for block in blocks for register in block.writes)
+        live = liveness(blocks).leaving if is_virtual else [None] * len(blocks)
+        asked = prices(blocks, find_loops(blocks), chip) if self.strategy == "auto" else [None] * len(blocks)
+        scheduled, before, unplayed = list[BasicBlock](), IssueTimeline(chip), list[BasicBlock]()
+        for block, leaving, price in zip(blocks, live, asked):
             new = block
             if block.cycles is None:
-                new = list_schedule(block, chip, self.strategy != "list", leaving, None if block.is_loop else before)
+                while unplayed and not block.is_loop:
+                    before.replay(unplayed.pop(0))
+                tolerance = price and price * len(block.instructions) * (_AUTHORS_DISCOUNT if is_authored else 1)
+                by_height, running = self.strategy != "list", None if block.is_loop else before
+                new = list_schedule(block, chip, by_height, leaving, running, tolerance)
                 if self.keep_bundles and block.is_loop:
                     new = _quicker_loop(block, new, chip)
             scheduled.append(new)
-            before = IssueTimeline(chip) if len(new.instructions) > _FORGETTING else before
-            before.replay(new.instructions, new.cycles or [])
+            if len(new.instructions) > _FORGETTING:
+                before, unplayed = IssueTimeline(chip), []
+            unplayed.append(new)
         return scheduled
 
 

@@ -11,7 +11,7 @@ from ...targets.instruction import Instruction, Register
 from . import spill
 from .liveness import LiveRegisters
 from .loops import Loop
-from .ranges import Home, live_ranges
+from .ranges import Home, live_ranges, registers_in
 
 AROUND_LOOP, BLOCK, CLUSTER, INSTRUCTION = range(4)
 """The sizes of pieces, largest first. A piece that finds no register is cut to the next size."""
@@ -25,7 +25,7 @@ class Splitter:
     ) -> None:
         """Prepares to split values. `starts` says where the spill slots begin in each memory."""
         self.original, self.live, self.chip = blocks, live, chip
-        self.ranges = live_ranges(blocks, live)
+        self.ranges = live_ranges(blocks, live, registers_in(blocks))
         self.simple_loops = {loop.head for loop in loops if loop.head == loop.tail and loop.has_preheader}
         self.starts = {"vmem": round_up(starts["vmem"], ROW_BYTES), "smem": round_up(starts["smem"], 8)}
         self.sizes: dict[Register, dict[int, int]] = {}

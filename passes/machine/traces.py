@@ -12,8 +12,8 @@ from ...analysis.basic_blocks import BasicBlock, Names, make
 from ...targets.chip import Chip
 from ...targets.instruction import Instruction, Label, Register
 from .branches import chance_taken, opposite
-from .dependences import DependenceGraph, Edge
-from .list_scheduling import issue_order, list_schedule
+from .dependences import DependenceGraph
+from .list_scheduling import issue_cycles, list_schedule
 from .liveness import liveness
 from .loops import find_loops
 
@@ -101,15 +101,15 @@ class Tracer:
         graph, exits = DependenceGraph(code, self.chip), list[int]()
         for number, instruction in enumerate(code):
             edges = graph.edges[number]
-            edges += [Edge(edge.source, 1, "control") for edge in edges if edge.source in exits]
+            edges += [(source, 1, "control") for source, _, _ in edges if source in exits]
             if instruction.opcode.is_branch:
                 joined = max((join for join in joins if join <= number), default=0)
-                edges += [Edge(source, 1, "control") for source in (*range(joined), *exits[-1:])]
+                edges += [(source, 1, "control") for source in (*range(joined), *exits[-1:])]
                 exits.append(number)
                 continue
             is_pure = instruction.opcode.is_pure
             barring = [n for n in exits if not is_pure or instruction.result in self.entering[code[n].target]]
-            edges += [Edge(source, 1, "control") for source in barring[-1:]]
+            edges += [(source, 1, "control") for source in barring[-1:]]
         return graph
 
     def _as_one(self, trace: list[BasicBlock]) -> list[BasicBlock]:
@@ -123,8 +123,8 @@ class Tracer:
         exits = {start - 1: n for n, (start, block) in enumerate(zip(starts[1:], trace)) if block.branch}
         graph = self._graph(code, list(joins))
         leaving = set[Register]().union(*(self.leaving[trace[n]] for n in (*exits.values(), -1)))
-        issued = sorted(issue_order(graph, graph.heights(), leaving), key=lambda pair: (pair[0], pair[1] in exits))
-        cycle_of = {number: cycle for cycle, number in issued}
+        cycle_of = issue_cycles(graph, graph.heights(), leaving, [0] * len(code))
+        issued = sorted(zip(cycle_of, range(len(code))), key=lambda pair: (pair[0], pair[1] in exits))
         # A label stands after the last bundle with anything from before it.
         label_cycles = {start: 1 + max((cycle_of[n] for n in range(start)), default=-1) for start in joins}
         risen = {

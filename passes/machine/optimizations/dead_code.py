@@ -6,7 +6,6 @@ from ....analysis.dead_instructions import is_removable, remove_dead_instruction
 from ....support.graphs import reachable
 from ....targets.chip import Chip
 from ....targets.instruction import Register
-from ....targets.isa import Effect
 from ..accesses import address_of, region_of, regions_meet
 from ..liveness import liveness
 from .base import MachinePass
@@ -41,18 +40,21 @@ def _without_overwritten(block: BasicBlock, leaving: set[Register]) -> BasicBloc
 
 
 def _without_dead_stores(block: BasicBlock) -> BasicBlock:
+    addresses = [instruction.operands[1] for instruction in block.instructions if instruction.opcode.is_store]
+    if len(set(addresses)) == len(addresses):
+        return block
     coming: dict[tuple, set[tuple]] = defaultdict(set)
     """The places in each region that are overwritten before anything can read them."""
     address_registers, kept = set[Register | None](), []
     for instruction in reversed(block.instructions):
-        effect = instruction.opcode.effect
-        if effect is Effect.SYNC or (instruction.result and instruction.result in address_registers):
+        opcode = instruction.opcode
+        if opcode.is_sync or (instruction.result and instruction.result in address_registers):
             coming.clear()
             address_registers.clear()
-        elif effect is Effect.LOAD:
+        elif opcode.is_load:
             for region in [region for region in coming if regions_meet(region, region_of(instruction))]:
                 del coming[region]
-        elif effect is Effect.STORE:
+        elif opcode.is_store:
             place, places = (instruction.opcode, *instruction.operands[1:]), coming[region_of(instruction)]
             if place in places:
                 continue

@@ -2,11 +2,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ....analysis.basic_blocks import BasicBlock
+from ....analysis.dead_instructions import is_removable
 from ....targets.chip import Chip
 from ....targets.instruction import Instruction, Register
-from ....targets.isa import Effect
 from ..accesses import region_of, regions_meet
-from ..liveness import liveness, peaks_ahead, pool_of, pool_size
+from ..liveness import liveness, peaks_ahead, pool_size
 from ..loops import find_loops
 from .base import MachinePass
 
@@ -24,7 +24,7 @@ class HoistInstructions(MachinePass):
 
     def improve(self, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
         heads = [loop.head for loop in find_loops(blocks) if loop.head == loop.tail and loop.has_preheader]
-        if not (found := {head: places for head in heads if (places := _invariants(blocks[head].instructions))}):
+        if not (found := {head: places for head in heads if (places := _invariants(blocks[head], chip))}):
             return blocks
         leaving, improved = liveness(blocks).leaving, []
         for number, block in enumerate(blocks):
@@ -35,20 +35,17 @@ class HoistInstructions(MachinePass):
         return improved
 
 
-def _invariants(body: list[Instruction]) -> list[int]:
-    """Finds the loop-invariant instructions. Loads count too, as the body runs at least once."""
-    writes = Counter(instruction.result for instruction in body)
+def _invariants(loop: BasicBlock, chip: Chip) -> list[int]:
+    """Finds the loop-invariant instructions that may move. Loads count too, as the body runs at least once."""
+    body, has_sync, varying, places = loop.instructions, loop.synchronises, set(loop.writes), []
     stored = {region_of(i) for i in body if i.opcode.is_store}
-    has_sync = any(instruction.opcode.is_sync for instruction in body)
-    varying, read, places = set(writes), set[Register](), []
+    files = "sap" if len(body) > _LONG * chip.vector_registers else "vsap"
     for place, instruction in enumerate(body):
-        read.update(instruction.reads)
-        result, effect = instruction.result, instruction.opcode.effect
-        if not result or not varying.isdisjoint(instruction.reads) or result in read or writes[result] > 1:
+        if not varying.isdisjoint(instruction.reads) or not (result := instruction.result) or result.file not in files:
             continue
-        if effect is Effect.LOAD and (has_sync or any(regions_meet(region_of(instruction), s) for s in stored)):
+        if not is_removable(instruction) or result in loop.inputs or loop.writes[result] > 1:
             continue
-        if result.virtual and result.file != "m" and effect in (Effect.NONE, Effect.LOAD):
+        if instruction.opcode.is_pure or not (has_sync or any(regions_meet(region_of(instruction), s) for s in stored)):
             varying.remove(result)
             places.append(place)
     return places
@@ -57,18 +54,17 @@ def _invariants(body: list[Instruction]) -> list[int]:
 def _affordable(body: list[Instruction], places: list[int], leaving: set[Register], chip: Chip) -> set[int]:
     live, chosen = Counter(peaks_ahead(body, leaving)[0]), set[int]()
     staying: set[Register | None] = set()
-    unread = Counter(register for instruction in body for register in instruction.reads)
+    unread = Counter([register for instruction in body for register in instruction.reads])
     hoisted: set[Register] = set()
     for place in places:
         instruction = body[place]
         assert instruction.result
-        pool = pool_of(instruction.result)
+        pool = instruction.result.pool
         freed = [r for r in hoisted.intersection(instruction.reads) if unread[r] == instruction.reads.count(r)]
-        share = 0 if pool[0] == "v" and len(body) > _LONG * chip.vector_registers else _SHARE[pool[0]]
-        fits = live[pool] < share * pool_size(pool, chip) or pool in map(pool_of, freed)
+        fits = live[pool] < _SHARE[pool] * pool_size(pool, chip) or any(register.pool == pool for register in freed)
         if fits and staying.isdisjoint(instruction.reads):
             live[pool] += 1
-            live.subtract(map(pool_of, freed))
+            live.subtract(register.pool for register in freed)
             unread.subtract(instruction.reads)
             hoisted.add(instruction.result)
             chosen.add(place)

@@ -123,7 +123,7 @@ def _mixed(code: list[Instruction], middle: int, chip: Chip) -> list[Instruction
     share = middle * (1 - _SHARE_OF_LEAD) / len(feeds)
     for number, end in enumerate(feeds):
         for place in range(begin, end):
-            needed = [edge.source + 1 for edge in edges[place] if edge.source < middle and edge.kind != "resource"]
+            needed = [source + 1 for source, _, kind in edges[place] if source < middle and kind != "resource"]
             paced = int(share * (number + (place - begin) / (end - begin)))
             due = max(done, paced, for_room.get(place, 0), *needed)
             mixed += [*code[done:due], code[place]]

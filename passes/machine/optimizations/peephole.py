@@ -3,10 +3,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from ....analysis.basic_blocks import BasicBlock, make, make_copy
+from ....analysis.basic_blocks import BasicBlock, make, make_copy, written_once
 from ....analysis.scalars import evaluate
 from ....targets.chip import Chip
 from ....targets.instruction import Address, Instruction, Register, wrap32
+from ....targets.isa import OPCODES
 from ..branches import opposite
 from .base import MachinePass
 
@@ -23,6 +24,9 @@ _NEUTRAL = {
     "ssar": 0,
     "sdiv": 1,
 }
+_FACTS = {
+    opcode for opcode in OPCODES.values() if opcode.is_pure and (opcode.slot == "scalar" or opcode.name == "vmov")
+}
 _COMMUTATIVE = ("sadd", "smul", "sand", "sor", "sxor")
 
 
@@ -36,35 +40,35 @@ class Peephole(MachinePass):
     name = "tpu-peephole"
 
     def improve(self, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
-        everything = [instruction for block in blocks for instruction in block.instructions]
-        writes = Counter([instruction.result for instruction in everything])
-        reads = Counter([register for instruction in everything for register in instruction.reads])
-        single = {register for register, count in writes.items() if count == 1 and register and register.virtual}
-        constants = {i.result: i for i in everything if not i.reads and i.result and i.result in single and _is_fact(i)}
+        single = written_once(blocks)
+        simple = [i for block in blocks for i in block.instructions if i.opcode in _FACTS and len(i.reads) <= 1]
+        constants = {
+            i.result: i for i in simple if not i.reads and i.result and i.result.virtual and i.result in single
+        }
+        copied = single.intersection([i.reads[0] for i in simple if i.opcode.name in _COPIES and i.reads])
+        sources = [block.instructions for block in blocks if not copied.isdisjoint([*block.inputs, *block.writes])]
+        reads = Counter([r for code in sources for instruction in code for r in instruction.reads if r in copied])
+        passed_on = {register for register in copied if register.virtual and reads[register] == 1}
         facts, improved = _Facts(constants), []
         for block, following in zip(blocks, [*blocks[1:], BasicBlock()]):
             if block.label or (improved and improved[-1].branch and not improved[-1].branch.target):
                 facts = _Facts(constants)
-            code = [new for i in _coalesced(block.instructions, single, reads) if (new := facts.simplified(i))]
+            code = facts.applied_to(_coalesced(block, passed_on))
             if code and code[-1].target is not None and code[-1].target == following.label:
                 code.pop()
             improved.append(block.changed(code))
         return improved
 
 
-def _is_fact(instruction: Instruction) -> bool:
-    opcode = instruction.opcode
-    return opcode.is_pure and (opcode.slot == "scalar" or opcode.name == "vmov")
-
-
-def _coalesced(code: list[Instruction], single: set[Register], reads: Counter[Register]) -> list[Instruction]:
-    if not any(instruction.opcode.name in _COPIES and instruction.reads for instruction in code):
-        return code
+def _coalesced(block: BasicBlock, passed_on: set[Register]) -> list[Instruction]:
+    """Computes results where they are copied to. Those that are `passed_on` have no other use."""
+    if block.writes.keys().isdisjoint(passed_on):
+        return block.instructions
     kept: list[Instruction] = []
     last_touched: dict[Register, int] = {}
-    for instruction in code:
+    for instruction in block.instructions:
         source, result = (instruction.reads or [None])[0], instruction.result
-        if instruction.opcode.name in _COPIES and result and source and source in single and reads[source] == 1:
+        if instruction.opcode.name in _COPIES and result and source and source in passed_on:
             at = last_touched.get(source)
             if (
                 at is not None
@@ -89,7 +93,24 @@ class _Facts:
         self.dependents: dict[Register, list[Register]] = defaultdict(list)
         self.computed: dict[Hashable, Instruction] = {}
 
-    def simplified(self, instruction: Instruction) -> Instruction | None:
+    def applied_to(self, code: list[Instruction]) -> list[Instruction]:
+        known, constants, dependents = self.known.keys(), self.constants.keys(), self.dependents
+        settled: set[tuple[Register, ...]] = set()  # the registers of loads that the facts so far do not improve
+        improved = []
+        for instruction in code:
+            opcode, reads, result = instruction.opcode, instruction.reads, instruction.result
+            if opcode in _FACTS or result in known or result in dependents:
+                settled.clear()
+            elif (opcode.is_load and reads in settled) or (known.isdisjoint(reads) and constants.isdisjoint(reads)):
+                improved.append(instruction)
+                continue
+            if new := self._simplified(instruction):
+                improved.append(new)
+            if new is instruction and opcode.is_load:
+                settled.add(reads)
+        return improved
+
+    def _simplified(self, instruction: Instruction) -> Instruction | None:
         reads = instruction.reads
         if not (self.known.keys().isdisjoint(reads) and self.constants.keys().isdisjoint(reads)):
             guard = instruction.guard
@@ -102,7 +123,7 @@ class _Facts:
                 instruction = Instruction(instruction.opcode, operands, instruction.result, guard, instruction.location)
         if not (result := instruction.result):
             return instruction
-        if is_fact := _is_fact(instruction) and not instruction.guard:
+        if is_fact := instruction.opcode in _FACTS and not instruction.guard:
             instruction = self._folded(instruction, result) or instruction
             if instruction.opcode.name in _COPIES and instruction.operands[0] == result:
                 return None
@@ -125,9 +146,9 @@ class _Facts:
     def _operand(self, operand: Any, kind: str) -> Any:
         if type(operand) is Address:
             return self._address(operand)
-        match self._made_by(operand):
-            case "smov" | "vmov", source if kind != "v" or (isinstance(source, Register) and source.file == "v"):
-                return source
+        if (fact := self.known.get(operand) or self.constants.get(operand)) and fact.opcode.name in _COPIES:
+            source = fact.operands[0]
+            return source if kind != "v" or (isinstance(source, Register) and source.file == "v") else operand
         return operand
 
     def _address(self, address: Address) -> Address:

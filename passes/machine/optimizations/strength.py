@@ -1,13 +1,15 @@
-from collections import Counter
 from dataclasses import dataclass
 
 from ....analysis.basic_blocks import BasicBlock, Names, make
 from ....support.affine import Affine
 from ....targets.chip import Chip
 from ....targets.instruction import Address, Instruction, Register
+from ....targets.isa import OPCODES
 from ..accesses import address_of
-from ..loops import find_loops, step_of
+from ..loops import find_loops, steps_of
 from .base import MachinePass
+
+_CONCERNED = {opcode for opcode in OPCODES.values() if opcode.space or opcode.result in ("s", "a")}
 
 
 @dataclass(frozen=True)
@@ -23,31 +25,38 @@ class ReduceStrength(MachinePass):
         heads = {loop.head for loop in find_loops(blocks) if loop.head == loop.tail and loop.has_preheader}
         names, improved = Names(blocks), []
         for number, block in enumerate(blocks):
-            if number in heads:
-                loop = _InductionLoop(block.instructions, names, chip)
-                block = block.changed([loop.rewritten(instruction) for instruction in block.instructions])
+            if number in heads and (loop := _InductionLoop(block, names, chip)).forms:
+                block = block.changed([loop.rewritten(i) if i.opcode in _CONCERNED else i for i in block.instructions])
                 improved += [BasicBlock(None, loop.preheader)] if loop.preheader else []
             improved.append(block)
         return improved
 
 
 class _InductionLoop:
-    def __init__(self, body: list[Instruction], names: Names, chip: Chip) -> None:
+    def __init__(self, body: BasicBlock, names: Names, chip: Chip) -> None:
         self.names, self.most_bases = names, chip.address_registers // 2
-        writes = Counter(instruction.result for instruction in body)
-        self.counters = {i.result for i in body if i.result and writes[i.result] == 1 and step_of(i) is not None}
-        self.forms: dict[Register | None, Affine | None] = dict.fromkeys(writes.keys() - self.counters)
+        self.counters = steps_of(body).keys()
+        self.derived = {register for register in body.writes if register.file in "sa"} - self.counters
+        self.forms: dict[Register | None, Affine | None] = dict.fromkeys(self.derived)
         """Each register that the loop writes, in terms of invariants and the counters' first values, or else None."""
         self.bases: dict[tuple, Register] = {}
+        self.simpler: dict[tuple, Address | None] = {}
+        """The simpler form of each base, index and scale, until one of the loop's scalars changes."""
         self.preheader: list[Instruction] = []
 
     def rewritten(self, instruction: Instruction) -> Instruction:
         new = instruction
-        if instruction.opcode.space and (address := self._simpler(address_of(instruction))):
-            operands = tuple(address if isinstance(operand, Address) else operand for operand in instruction.operands)
-            new = Instruction(instruction.opcode, operands, instruction.result, instruction.guard, instruction.location)
+        if instruction.opcode.space and not self.derived.isdisjoint(instruction.reads):
+            offset, base, index, scale, space, within = address_of(instruction)
+            if (base, index, scale) not in self.simpler:
+                self.simpler[base, index, scale] = self._simpler(Address(0, base, index, scale))
+            if simpler := self.simpler[base, index, scale]:
+                operands = list(instruction.operands)
+                operands[instruction.opcode.is_store] = Address(offset + simpler.offset, *simpler[1:4], space, within)
+                new = Instruction(instruction.opcode, (*operands,), instruction.result, instruction.guard, new.location)
         if instruction.result and instruction.result.file in "sa":
             self.forms[instruction.result] = None if instruction.guard else self._computed(instruction)
+            self.simpler.clear()
         return new
 
     def _form(self, operand: Register | Address | int) -> Affine | None:
@@ -71,7 +80,7 @@ class _InductionLoop:
         return None
 
     def _simpler(self, address: Address) -> Address | None:
-        if not any(r in self.forms and r not in self.counters for r in (address.base, address.index_register) if r):
+        if self.derived.isdisjoint((address.base, address.index_register)):
             return None
         if (form := self._form(address)) is None:
             return None

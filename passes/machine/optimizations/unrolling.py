@@ -4,16 +4,19 @@ from dataclasses import dataclass
 from ....analysis.basic_blocks import BasicBlock, Names, make, tidied
 from ....targets.chip import Chip
 from ....targets.instruction import Instruction, Label, Register
+from ..effort import prices
 from ..liveness import liveness
 from ..loops import Loop, LoopBody, find_loops, frequencies, loop_body, shifted
-from ..timing import resource_bounds, timings
+from ..timing import busy_cycles, timings
 from .base import MachinePass
 
 _LARGEST_NEST, _LARGEST_BODY = 800, 320
 """The most instructions in a loop with flattened inner loops, and in a partly unrolled one."""
 _MOST_TIMES, _FEWEST_TRIPS_LEFT = 16, 6
 _CYCLES_PER_INSTRUCTION = 4
-"""A launch must save this many cycles for each added instruction, which pipelining will copy further."""
+"""A launch must save this many cycles for each added instruction."""
+_COPIES = 2
+"""Pipelining copies an instruction about this often."""
 _LEAST_GAIN = 0.05
 _FILL_CYCLES = 16
 """The cycles that a pipeline takes to fill and drain, beyond its longest latency."""
@@ -43,13 +46,15 @@ def _is_simple(loop: Loop) -> bool:
     return loop.head == loop.tail and loop.counting is not None and loop.counting.trips is not None
 
 
-def _busy_cycles(block: BasicBlock, chip: Chip) -> float:
-    return max(resource_bounds(block.instructions, chip).values())
+def _prices(blocks: list[BasicBlock], loops: list[Loop], chip: Chip) -> list[float]:
+    """Returns the cycles that one run of each block must save for each added instruction."""
+    both = zip(frequencies(blocks, loops), prices(blocks, loops, chip))
+    return [max(_CYCLES_PER_INSTRUCTION / runs, _COPIES * price) for runs, price in both]
 
 
 def _to_flatten(blocks: list[BasicBlock], chip: Chip) -> Iterator[tuple[Loop, int]]:
     loops = find_loops(blocks)
-    weights, simple = frequencies(blocks, loops), {loop.head: loop for loop in loops if _is_simple(loop)}
+    asked, simple = _prices(blocks, loops, chip), {loop.head: loop for loop in loops if _is_simple(loop)}
     yield from ((loop, 1) for loop in simple.values() if loop.trips == 1)
     for outer in loops:
         nest = range(outer.head, outer.tail + 1)
@@ -61,34 +66,30 @@ def _to_flatten(blocks: list[BasicBlock], chip: Chip) -> Iterator[tuple[Loop, in
         size = sum(len(blocks[n].instructions) * count for n, count in times.items())
         if size > _LARGEST_NEST or any(blocks[n].streams for n in nest):
             continue
-        busy = sum(_busy_cycles(blocks[n], chip) * count for n, count in times.items())
+        busy = sum(busy_cycles(blocks[n], chip) * count for n, count in times.items())
         saved = sum(max(timings(blocks[n].instructions, chip))[0] for n in times)
         saved += sum(_FILL_CYCLES + (chip.branch_cycles - 1) * loop.trips for loop in inner)
         added = size - sum(len(blocks[n].instructions) for n in nest)
-        if saved >= 2 * _LEAST_GAIN * busy and saved * weights[outer.tail] >= _CYCLES_PER_INSTRUCTION * added:
+        if saved >= 2 * _LEAST_GAIN * busy and saved >= asked[outer.tail] * added:
             yield from ((loop, loop.trips) for loop in inner)
 
 
 def _to_widen(blocks: list[BasicBlock], chip: Chip) -> Iterator[tuple[Loop, int]]:
     loops = find_loops(blocks)
-    weights = frequencies(blocks, loops)
+    asked = _prices(blocks, loops, chip)
     for loop in filter(_is_simple, loops):
         block, factor = blocks[loop.head], 1
-        if (
-            block.synchronises
-            or block.streams
-            or any(instruction.opcode.unit == "mxu" for instruction in block.instructions)
-        ):
+        if block.synchronises or block.streams or any(opcode.unit == "mxu" for opcode in block.opcodes):
             continue
-        size, busy = len(block.instructions), _busy_cycles(block, chip)
+        size, busy = len(block.instructions), busy_cycles(block, chip)
         # A pipeline has only so many stages to spread a long latency over.
         overhead = max(chip.branch_cycles, max(timings(block.instructions, chip))[0] / 4 - busy)
         # Each result from the cross-lane unit holds a register through the iterations that it takes to arrive.
-        crossings = sum(instruction.opcode.unit == "xlu" for instruction in block.instructions)
+        crossings = sum(count for opcode, count in block.opcodes.items() if opcode.unit == "xlu")
         most = min(_MOST_TIMES, chip.vector_registers // 4 // crossings) if crossings else _MOST_TIMES
         while (wider := 2 * factor) <= min(most, loop.trips // _FEWEST_TRIPS_LEFT, _LARGEST_BODY // size):
             saved, added = overhead / wider, size * (factor + loop.trips % wider - loop.trips % factor)
-            if saved < _LEAST_GAIN * busy or saved * weights[loop.head] < _CYCLES_PER_INSTRUCTION * added:
+            if saved < _LEAST_GAIN * busy or saved < asked[loop.head] * added:
                 break
             factor = wider
         if factor > 1:
@@ -108,10 +109,12 @@ def _unrolled(blocks: list[BasicBlock], factors: dict[Loop, int], names: Names) 
 
 
 def _unroll(body: LoopBody, trips: int, factor: int, after: set[Register], names: Names) -> list[BasicBlock]:
+    private = [i.result for i in body.instructions if i.result and i.result in body.private]
+
     def iterations(count: int) -> Iterator[Instruction]:
         for number in range(count):
-            own, ahead = {register: names.like(register) for register in sorted(body.private)}, body.iteration(number)
-            yield from (shifted(i, ahead).renamed(own) for i in body.instructions)
+            own, ahead = names.like_each(private), body.iteration(number)
+            yield from [shifted(i, ahead, own) for i in body.instructions]
 
     if factor >= trips:
         last = [i for i in body.stepping(trips) if i.result and (i.result in after or not i.result.virtual)]
