@@ -174,7 +174,7 @@ def _one_end(op: xla.SortOp, keys: Tensor, operands: Sequence[Tensor]) -> Sequen
         return None
     keys, end = to_the_end(keys, dim), op.shape.rank - 1
     plan = plan_selection(ExpansionCosts(op), keys.shape, k)
-    if plan.name.startswith("a sort"):
+    if plan.sorts_all:
         return None
     if first <= last:
         places = plan.select(_with_places(keys))[1]

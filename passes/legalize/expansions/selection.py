@@ -26,6 +26,7 @@ class SelectionPlan(NamedTuple):
     name: str
     select: Callable[[Candidates], Candidates]
     """Gives the first k candidates of each row, in order."""
+    sorts_all: bool = False
 
 
 def plan_selection(costs: ExpansionCosts, keys: Shape, k: int) -> SelectionPlan:
@@ -38,12 +39,15 @@ def plan_selection(costs: ExpansionCosts, keys: Shape, k: int) -> SelectionPlan:
         plans = [
             SelectionPlan(costs.searching(rows, n, k), "a search for each result", partial(by_searching, k)),
             SelectionPlan(counting, "counting", partial(_by_counting, k)),
-            SelectionPlan(costs.sorting(Shape((rows, n), I32), 1, 3), "a sort", partial(_by_sorting, k)),
+            SelectionPlan(
+                costs.sorting(Shape((rows, n), I32), 1, 3), "a sort", partial(_by_sorting, k), sorts_all=True
+            ),
         ]
         for name, spread in SPREADS.items():
             if fits_a_word and math.prod(spread) < n:
                 cycles = costs.sorting_in_vmem(rows, n, spread)
-                plans.append(SelectionPlan(cycles, f"a sort {name}", partial(_by_sorting_in_vmem, k, spread)))
+                select = partial(_by_sorting_in_vmem, k, spread)
+                plans.append(SelectionPlan(cycles, f"a sort {name}", select, sorts_all=True))
         for bins in (LANES << power for power in range((n // LANES).bit_length())):
             if 2 * k <= bins <= n // 2:
                 among_bins, within = best(bins), best(ceil_div(n, bins) * k)
