@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cache
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from ..analysis.groups import Group, Readers
 from ..analysis.known_values import KnownValues
@@ -53,6 +53,7 @@ class FusionCosts:
         )
         self._matrix_cycles = cache(lambda op: matrix_cycles(op, target))
         self._numbers: dict[Hashable, int] = {}
+        self._skips: dict[Hashable, dict[xla.Op, dict[str, Attribute]]] = {}
         self._trials: dict[Hashable, float | str] = {}
 
     def attainable_vmem_bytes(self, group: Group) -> int:
@@ -133,6 +134,13 @@ class FusionCosts:
         key = structure_key(op, ("match", "value"), dict.fromkeys(op.operands, -1)), tuple(op.shapes)
         return self._numbers.setdefault(key, len(self._numbers))
 
+    def _foreseen_skips(self, space: Space) -> dict[xla.Op, dict[str, Attribute]]:
+        """Masks are followed beyond the group, so what its sums may skip stays the same while light ops join it."""
+        key = tuple(space.nests), tuple(space.final_sums), tuple(space.crosswise), space.online is None
+        if key not in self._skips:
+            self._skips[key] = {op: x.attributes for op, x in skips_of(space, self._known, self._fast_math).items()}
+        return self._skips[key]
+
     def _tiled(self, group: Group) -> float | str:
         kind = VisitSpace if grouped_dots(group.ops) else Space
         try:
@@ -140,7 +148,7 @@ class FusionCosts:
         except Untileable as error:
             return error.message
         if self._sparsity and group.matmuls > 1 and kind is Space:
-            space.notes |= {op: skip.attributes for op, skip in skips_of(space, self._known, self._fast_math).items()}
+            space.notes |= self._foreseen_skips(space)
         search = TileSearch(model_of(space, self.target), limit := self.vmem_bytes(group), is_a_trial=True)
         if (tile := search.run()) is None:
             return f"no tile of the fused kernel fits in {limit or self.target.vmem_bytes} bytes of VMEM"

@@ -84,7 +84,9 @@ class Sketch:
         cycles, size = rates.vector(chip, steps.slots[op]), 4 * (op in steps.stages.stored or op not in steps.inline)
         if isinstance(op, xla.TransposeOp) and op.dims[-1] != len(op.dims) - 1:
             cycles, size = rates.transposing(chip, 0.5), 2
-        if nest := self.space.nests.get(op):
+        if isinstance(op, xla.ReduceSegmentsOp):  # each step goes through its rows once, however many segments it has
+            self._work[self._outlines(probe.boxes[op.operands[0]]), in_epilogue][0] += 1 / LANES
+        elif nest := self.space.nests.get(op):
             summed = probe.reduced_spans(op)
             loops = self._outlines((*box, *summed) for box in boxes)
             if contraction := steps.contractions.get(op):

@@ -53,10 +53,14 @@ class Stages:
         self.apart = _too_long_to_ride(ops, self.consumers)
         """The stored ops that no matmul computes on its way."""
         self._read_often = set(self.apart)
+        for op in ops:  # these are computed once, outside the loops
+            from_constants = isinstance(op, xla.ElementwiseOp) and all(x.owner in self._constants for x in op.operands)
+            if from_constants or isinstance(op, xla.ConstantOp):
+                self._constants.add(op)
         work = self._work(lambda *_: False)
         self._store({op for op in ops if work[op] >= _WORTH_STORING or _burdens_a_stencil(op, self.consumers[op])})
         # What follows from a stored value in a step or two is cheaper to compute again from there.
-        left = self._work(self._stays_stored)
+        left = self._work(self._stays_stored) if self.stored else work
         if (kept := {op for op in self.stored if self._stays_stored(op, left[op])}) != self.stored:
             self._store(kept)
 
@@ -66,14 +70,13 @@ class Stages:
         for value in self._results:
             self.users[value.owner].add(xla.shape_of(value).dims)
         for op in reversed(self.ops):
-            consumers, loops = self.consumers[op], len(loops_around(op))
-            self.users[op].update(stage for user in consumers for stage in self._stages_of(user))
-            if any(
-                user in repeated or _reads_many_times(user) or len(loops_around(user)) > loops for user in consumers
-            ):
-                repeated.add(op)
-                self._read_often.add(op)
-            used_again = len(self.users[op]) > 1 or op in repeated or op in self.apart
+            consumers, users = self.consumers[op], self.users[op]
+            for user in consumers:
+                users |= self._stages_of(user)
+                if user in repeated or _reads_many_times(user) or _loops_inside(user, op):
+                    repeated.add(op)
+                    self._read_often.add(op)
+            used_again = len(users) > 1 or op in repeated or op in self.apart
             if isinstance(op, xla.ElementwiseOp) and used_again and op in costly and op.shape.size > 1:
                 self.stored.add(op)
             # A matmul may read the bits instead of what they decode to.
@@ -92,16 +95,13 @@ class Stages:
     def _work(self, is_stored: Callable[[Operation, int], bool]) -> dict[object, int]:
         """Counts the instructions that compute each op from reads and stored values, as far as that matters."""
         work: dict[object, int] = {}
-        stored: set[object] = set()
-        constant = self._constants
+        passed_on: dict[object, int] = {}
         for op in self.ops:
-            from_constants = isinstance(op, xla.ElementwiseOp) and all(x.owner in constant for x in op.operands)
-            if from_constants or isinstance(op, xla.ConstantOp):
-                constant.add(op)  # it is computed once, outside the loops
-            own = 0 if op in constant else _own_work(op)
-            before = sum(work.get(operand.owner, 0) for operand in op.operands if operand.owner not in stored)
-            work[op] = min(own + before, _WORTH_STORING) if own or isinstance(op, _PASS_WORK_ON) else 0
-            stored.update([op] * is_stored(op, work[op]))
+            own, work[op] = 0 if op in self._constants else _own_work(op), 0
+            if own or isinstance(op, _PASS_WORK_ON):
+                work[op] = min(own + sum([passed_on.get(x.owner, 0) for x in op.operands]), _WORTH_STORING)
+            if not is_stored(op, work[op]):
+                passed_on[op] = work[op]
         return work
 
     def inline_ops(self, value: SSAValue) -> list[Operation]:
@@ -279,6 +279,10 @@ def _burdens_a_stencil(op: Operation, consumers: Iterable[Operation]) -> bool:
     while isinstance(source, xla.TransposeOp):
         source = source.operand.owner
     return not isinstance(source, HEAVY)
+
+
+def _loops_inside(user: Operation, op: Operation) -> bool:
+    return user.parent is not op.parent and len(loops_around(user)) > len(loops_around(op))
 
 
 def _reads_many_times(op: Operation) -> bool:

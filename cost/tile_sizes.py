@@ -29,7 +29,8 @@ _SMALL_BYTES = 1 << 18
 """A fusion that needs less VMEM than this is over before a pipeline would fill."""
 _MOST_GUESSES = 3
 _FAR_OFF = 1.25
-"""A sketch has missed something if the plan of its tile takes this many times as long."""
+"""A sketch has missed something if the plan of its tile takes this many times as long. It tends to price high,
+so the other way round it takes the square of that."""
 _MOST_RIVALS, _CLOSE = 2, 1.1
 """The final choice plans so many of a tile's neighbours, if the sketch has them within this factor of it."""
 _TINY_SHARE = 1e-4
@@ -94,6 +95,7 @@ class TileSearch:
         self.model, self.space, self.target, self.is_a_trial = model, model.space, model.target, is_a_trial
         self.budget = vmem_bytes or int(self.target.vmem_bytes * (1 - SPILL_ALLOWANCE_SHARE))
         self.cost = cache(partial(cost_of, model))
+        self._skips = bool(live_blocks(self.space))
         self._worth_of_vmem = rates.hbm(self.target.chip, 2 * self.target.vmem_bytes)
         """The most that arrays gain by staying in VMEM while the kernel runs: they are not written and read again."""
 
@@ -114,7 +116,7 @@ class TileSearch:
             held = set[int]().union(*space.held_along.values())  # each further head adds a whole sum to what is held
             aligned = [x if n in held else _candidates(x[0], space.units[n], False) for n, x in enumerate(aligned)]
         starts = [aligned]
-        if skips := bool(live_blocks(space)):  # only short tiles skip much, and a sketch knows nothing of that
+        if self._skips:  # only short tiles skip much, and a sketch knows nothing of that
             capped = [[[n for n in sizes if n <= most] or sizes[-1:] for sizes in aligned] for most in (512, 256, 1024)]
             whole_rows = [[*candidates[:-1], aligned[-1][:1]] for candidates in capped]
             starts = capped[:1] if self.is_a_trial else [aligned, *capped, *whole_rows]
@@ -122,7 +124,9 @@ class TileSearch:
             return tile
         # Tiles that cut through the layout's own make for slow DMA, so they are a last resort, first for small arrays.
         largest = max(xla.shape_of(array).size for array, _, _ in windows(probe))
-        for granules in () if self.is_a_trial and skips else (_granules(probe, _MINOR_SHARE * largest), space.units):
+        for granules in (
+            () if self.is_a_trial and self._skips else (_granules(probe, _MINOR_SHARE * largest), space.units)
+        ):
             finer = list(map(_candidates, space.sizes, granules, space.exact))
             if finer != aligned and (tile := self._best(rough, finer, [finer])):
                 return tile
@@ -147,7 +151,8 @@ class TileSearch:
         if tile is None:
             return self._descend(self.cost, starts[0], self.budget)
         planned = self.cost(tile)
-        is_far_off = self._price(planned) > _FAR_OFF * self._price(rough(tile))
+        error = self._price(planned) / self._price(rough(tile))
+        is_far_off = error > _FAR_OFF or (error < 1 / _FAR_OFF**2 and not self._skips)
         # Compute that a sketch misses is mostly the same for all tiles, but traffic is not, as halos may join.
         if is_far_off and (not self.is_a_trial or planned.cycles > _FAR_OFF * max(planned.compute, rough(tile).cycles)):
             tile = self._cheapest([tile, self._descend(self.cost, starts[0], self.budget)])

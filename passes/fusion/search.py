@@ -83,7 +83,7 @@ class Search:
             part.pattern = pattern
 
     def _fuse_at_once(self, pattern: str, groups: list[Group]) -> bool:
-        """Makes one kernel of a match if no split could be quicker, which spares the trials of all its parts."""
+        """Makes one kernel of a match if no split is likely to be quicker, which spares the trials of all its parts."""
         if HOOKS or len(groups) < 2:
             return False
         (whole,) = (move := self._merge(*groups)).new
@@ -91,8 +91,7 @@ class Search:
             return False
         split = _NEAR_THE_FLOOR * self.costs.floor(whole)
         passed = (value for group in groups for value in group.outputs if value not in whole.outputs)
-        largest = max(filter(self._is_too_large_for_the_chip, passed), key=self.costs.bytes, default=None)
-        if largest and whole.matmuls > 1:
+        if whole.matmuls > 1 and (largest := max(passed, key=self.costs.bytes, default=None)):
             split = max(split, self.costs.roofline(whole.ops, whole.inputs, [*whole.outputs, largest, largest]))
         if self._cycles(whole) > split:
             return False
@@ -131,7 +130,8 @@ class Search:
             _, old, make, recomputed = heapq.heappop(self._queue)[-1]
             if not all(map(self.flow.nodes.__contains__, old)):
                 continue
-            if (gist := (recomputed, *(group.core for group in old))) in self._waiting or not (move := make()):
+            gist = recomputed or tuple(group.core for group in old)
+            if gist in self._waiting or not (move := make()):
                 continue
             if isinstance(ranks := self._refusal(move) or self._ranks(move), str):
                 continue
@@ -287,14 +287,16 @@ class Search:
         rulings = [ruling for group in move.new if (ruling := self._ruling(group))]
         if vetoes := [ruling.explanation for ruling in rulings if ruling.cycles is None]:
             return vetoes[0]
-        if reasons := [trial for trial in map(self.costs.trial, move.new) if isinstance(trial, str)]:
-            return reasons[0]
-        fused, allowance = sum(map(self._cycles, move.new)), self._allowance(move, is_match)
-        apart = sum(map(self.costs.at_least, move.old))
-        if HOOKS or fused > apart * allowance:
-            apart = sum(map(self._cycles, move.old))
-        if fused <= apart * allowance:
+        allowance, price = self._allowance(move, is_match), self._cycles if HOOKS else self.costs.at_least
+        for group in reversed(move.new):  # readers that compute a value again are the likeliest to lose
+            if isinstance(reason := self.costs.trial(group), str):
+                return reason
+            fused = sum(map(price, move.new))
+            if fused > allowance * sum(map(price, move.old)) and fused > allowance * sum(map(self._cycles, move.old)):
+                break
+        else:
             return None
+        apart = sum(map(self._cycles, move.old))
         estimate = f"it would take an estimated {fused:,.0f} cycles, against {apart:,.0f} apart"
         return "; ".join([estimate, *(ruling.explanation for ruling in rulings)])
 
