@@ -1,5 +1,5 @@
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -20,7 +20,7 @@ from ...dialects.rules import remove_dead_code
 from ..fusion.hooks import ProposedFusion, consult_hooks
 from ..graph.counted_loops import fix_final_counters
 from ..remarks import remark
-from .loop_tiles import LoopTiler, LoopTiling
+from .loop_tiles import LoopTiler
 
 _MOST_ARRAYS = 32
 _WORTHWHILE = 0.8
@@ -38,11 +38,11 @@ class FuseLoops(ModulePass):
     name = "xla-fuse-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        function, labels, plans = entry_function(op), Counter[str](), dict[Hashable, LoopTiling]()
+        function, labels = entry_function(op), Counter[str]()
         loops = [inner for block in graph_blocks(function) for inner in block.ops if isinstance(inner, xla.WhileOp)]
         for loop in loops:
             try:
-                _fuse(loop, tpu.target_of(op), labels, plans)
+                _fuse(loop, tpu.target_of(op), labels)
             except Refusal as refusal:
                 marks.unmark(loop)
                 remark(loop, "missed", f"the loop is not one kernel: {refusal}")
@@ -50,7 +50,7 @@ class FuseLoops(ModulePass):
             remove_dead_code(function)
 
 
-def _fuse(loop: xla.WhileOp, target: tpu.Target, labels: Counter[str], plans: dict[Hashable, LoopTiling]) -> None:
+def _fuse(loop: xla.WhileOp, target: tpu.Target, labels: Counter[str]) -> None:
     fix_final_counters(check_ops(loop))
     results = [_transposed(result) for result in loop.results if result.first_use]
     if not results:
@@ -62,7 +62,7 @@ def _fuse(loop: xla.WhileOp, target: tpu.Target, labels: Counter[str], plans: di
         _drop_unread_operands(scan)
         if len(fusion.operands) + len(results) > min(_MOST_ARRAYS, target.chip.semaphores // 4):
             raise Refusal("it uses too many arrays")
-        now, then = cycles_as_a_loop(scan, target), tiler.best_of_its_kind(plans).plan.cycles
+        now, then = cycles_as_a_loop(scan, target), tiler.best_of_its_kind().plan.cycles
         ops = tuple(op for op in fusion.body.walk() if isinstance(op, xla.Op) and op.results)
         if ruling := consult_hooks(ProposedFusion(ops, fusion.body.args, xla.yielded(fusion.body), then, target)):
             if ruling.cycles is None:

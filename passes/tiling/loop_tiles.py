@@ -19,6 +19,7 @@ from ..layout.orders import densest_order
 from .draft import Launcher
 from .loop_kernel import LoopKernel
 
+_MOST_REMEMBERED = 256
 _CHUNKS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _FIRST_CHUNK = 16
 _AMPLE_VMEM = 16 << 20
@@ -39,6 +40,10 @@ class LoopTiling(NamedTuple):
     @property
     def price(self) -> float:
         return self.plan.cycles * (1.1 if self.plan.vmem_bytes > _AMPLE_VMEM else 1)
+
+
+_found: dict[Hashable, LoopTiling] = {}
+"""The best tilings by structure. Fusing, estimating and tiling a loop all ask for it, in every layer."""
 
 
 class LoopTiler:
@@ -67,11 +72,13 @@ class LoopTiler:
             raise Refusal(f"no part of its state fits in {int(limit)} bytes of VMEM")
         return best
 
-    def best_of_its_kind(self, known: dict[Hashable, LoopTiling]) -> LoopTiling:
-        """Returns the best tiling, which repeated layers search for only once."""
-        if (key := fusion_key(self.scan.fusion)) not in known:
-            known[key] = self.best()
-        return known[key]
+    def best_of_its_kind(self) -> LoopTiling:
+        fusion = self.scan.fusion
+        if (key := (fusion_key(fusion), tuple(map(tpu.layout_of, fusion.operands)), self.target)) not in _found:
+            if len(_found) >= _MOST_REMEMBERED:
+                _found.clear()
+            _found[key] = self.best()
+        return _found[key]
 
     def _with_best_chunk(self, tile: tuple[int, ...], start: int, limit: float) -> LoopTiling | None:
         """Takes the first chunk from `start` down that fits, and then halves or doubles it while that gains."""
@@ -109,7 +116,7 @@ class LoopTiler:
 def tiling_of(fusion: xla.FusionOp, target: tpu.Target) -> LoopTiling | None:
     """How a fusion that holds a loop is best cut up. None if it cannot be one kernel."""
     try:
-        return LoopTiler(Axes(Scan(fusion)), target).best()
+        return LoopTiler(Axes(Scan(fusion)), target).best_of_its_kind()
     except Refusal:
         return None
 

@@ -1,6 +1,6 @@
 """The part of `tpu-tile` that deals with the fusions that hold a loop."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -15,7 +15,7 @@ from ..fusion.fuse import Fuse
 from ..layout.assign import AssignLayouts
 from ..remarks import remark
 from .draft import Launcher
-from .loop_tiles import LoopTiler, LoopTiling
+from .loop_tiles import LoopTiler
 
 LowerBudget = Callable[[xla.FusionOp, tpu.KernelOp, int], int | None]
 """Takes a fusion, its kernel and the planned VMEM. Returns None if it fits, or else a budget for another plan."""
@@ -23,11 +23,11 @@ LowerBudget = Callable[[xla.FusionOp, tpu.KernelOp, int], int | None]
 
 def loop_kernels(ctx: Context, module: ModuleOp, lower_budget: LowerBudget) -> Iterator[tuple[xla.FusionOp, Launcher]]:
     """Builds the loops' kernels. A loop that cannot be one is unfused, and its body is fused like any other."""
-    dissolved, cuts = False, dict[Hashable, LoopTiling]()
+    dissolved = False
     for fusion in [op for op in entry_function(module).walk() if isinstance(op, xla.FusionOp) and holds_loop(op)]:
         try:
             tiler = LoopTiler(Axes(Scan(fusion)), tpu.target_of(module))
-            cut = tiler.best_of_its_kind(cuts)
+            cut = tiler.best_of_its_kind()
             while True:
                 launcher = tiler.build(cut.tile, cut.chunk)
                 if (budget := lower_budget(fusion, launcher.kernel, cut.plan.vmem_bytes)) is None:
