@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..analysis.tiles.demand import Demand
 from ..dialects import tpu, xla
 from ..dialects.tpu import Box, Span
-from ..support.shapes import ceil_div
+from ..support.shapes import ceil_div, round_up
 from ..targets.chip import LANES, ROW_BYTES, SUBLANES, VREG_BYTES
 from ..targets.layout import rows_per_word
 from . import rates
@@ -136,6 +136,7 @@ class Sketch:
         for (outlines, packed), count in self._windows.items():
             for dims, loops in blocks(outlines):
                 *major, rows, columns = 1, 1, *dims
+                rows = round_up(rows, SUBLANES * packed) if rows > SUBLANES else rows
                 size = count * math.prod(major) * ceil_div(rows, packed) * ceil_div(columns, LANES) * ROW_BYTES
                 moved[loops] += size
                 vector += size / VREG_BYTES / chip.load_slots

@@ -43,6 +43,7 @@ def sizes_of(arrangement: Arrangement) -> Dims:
     return tuple(map(size_of, arrangement))
 
 
+@lru_cache(1 << 14)
 def squeezed(arrangement: Arrangement) -> Arrangement:
     return tuple([axis for axis, n in zip(arrangement, sizes_of(arrangement)) if n > 1])
 
@@ -60,7 +61,9 @@ def joined(digits: Iterable[Digit]) -> Axis:
 def cut(digit: Digit, strides: Iterable[int]) -> list[Digit] | None:
     """Cuts a digit at the strides that lie within it, or returns None if they do not divide it."""
     end = digit.stride * digit.size
-    bounds = [*pairwise(sorted({end, digit.stride, *(n for n in strides if digit.stride < n < end)}, reverse=True))]
+    if not (within := {n for n in strides if digit.stride < n < end}):
+        return [digit] * (digit.size > 1)
+    bounds = [*pairwise(sorted({end, digit.stride, *within}, reverse=True))]
     return None if any(a % b for a, b in bounds) else [Digit(digit.dim, b, a // b) for a, b in bounds]
 
 
@@ -74,6 +77,7 @@ def flattened(arrangement: Arrangement, dims: Dims) -> Arrangement:
     return tuple([joined(Digit(0, x.stride * strides[x.dim], x.size) for x in axis) for axis in arrangement])
 
 
+@lru_cache(1 << 14)
 def flat_plain(dims: Dims) -> Arrangement:
     return flattened(plain(dims), dims)
 

@@ -68,6 +68,8 @@ def _routes(old: Arrangement, new: Arrangement) -> Iterator[list[ConversionStep]
         yield [*_direct(old, before), ConversionStep(sizes_of(after)), *_direct(after, new)]
         return
     yield _direct(start, end)
+    if start[-1] == end[-1]:  # the lanes stay as they are
+        return
     if start[-1][-1] != end[-1][-1]:
         yield _turning(start, end)
     # Narrow runs of lanes are cut and joined for free while a long digit takes their place.

@@ -13,9 +13,7 @@ from itertools import product
 from xdsl.ir import Block
 
 from ....cost import rates
-from ....cost.layouts import (
-    copying,
-)
+from ....cost.layouts import copying
 from ....dialects import xla
 from ....support.graphs import best_subset
 from .arrangements import Arrangement, Axis, sizes_of, squeezed
@@ -44,7 +42,7 @@ class ArrangementSearch:
         self.choice |= {node: node.in_whole_tiles(node.start) for node in graph.nodes if only_orders}
         self.worthwhile = rates.launch(graph.target.chip) / 2
         self.tried: dict[LayoutNode, set[Arrangement]] = defaultdict(set)
-        self.spreads = cache(Spread)
+        self.spreads, self._wanted = cache(Spread), cache(self._wanted_by)
         self.visits, self.failures = Counter[LayoutNode](), Counter[Hashable]()
         self.node_cycles, self.edge_cycles = cache(self._node_cycles), cache(self._edge_cycles)
 
@@ -67,7 +65,7 @@ class ArrangementSearch:
         cycles = node.runs * node.cycles(arrangement)
         return cycles if arrangement == node.start else cycles * (1 + _DOUBT) + len(node.ops)
 
-    def _wanted(self, edge: LayoutEdge, consuming: Arrangement) -> list[tuple[Arrangement, float]]:
+    def _wanted_by(self, edge: LayoutEdge, consuming: Arrangement) -> list[tuple[Arrangement, float]]:
         """Lists the arrangements in which the edge's value would serve, each with what it then costs to spread."""
         wanted = edge.consumer.wants(consuming, edge.use)
         if edge.spread is None:
@@ -87,7 +85,8 @@ class ArrangementSearch:
         return min(prices) * self.graph.runs[_block_of(edge)]
 
     def _price(self, edge: LayoutEdge, proposal: Mapping[LayoutNode, Arrangement]) -> float:
-        return self.edge_cycles(edge, *(proposal.get(x) or self.choice[x] for x in (edge.producer, edge.consumer)))
+        first, second, choice = edge.producer, edge.consumer, self.choice
+        return self.edge_cycles(edge, proposal.get(first) or choice[first], proposal.get(second) or choice[second])
 
     def _across(self, edge: LayoutEdge, source: LayoutNode, arrangement: Arrangement) -> Arrangement | None:
         """Returns the arrangement with which the node at the other end of the edge would spare the conversion."""

@@ -53,11 +53,12 @@ class Windowed(LayoutNode):
             for indices in self.nest.maps
         ] + [list(range(self.nest.kept))]
         self._prices, self._halo = cache(self._prices_in), None
+        self._orders, self._cycles = cache(self._orders_in), cache(self._price)
 
     def use_at(self, op: Operation, place: int) -> Use:
         return Use(op, place) if place else self.padding.uses[-1]
 
-    def _orders(self, arrangement: Arrangement) -> Orders:
+    def _orders_in(self, arrangement: Arrangement) -> Orders:
         ends = zip(self.firsts, self.firsts[1:])
         return [tuple(axis[-1].dim - first for axis in arrangement[first:end]) for first, end in ends]
 
@@ -219,6 +220,9 @@ class Windowed(LayoutNode):
         return cycles
 
     def cycles(self, arrangement: Arrangement) -> float:
+        return self._cycles(arrangement)
+
+    def _price(self, arrangement: Arrangement) -> float:
         order, _, result = self._orders(arrangement)
         prices = self._prices(strips := self._strips(arrangement))
         image = prices.shapes[0].with_dtype(self.shapes[0].dtype)
