@@ -362,7 +362,8 @@ def _surely_pays(move: Move, bytes_of: Callable[[SSAValue], int]) -> bool:
     is_merge = move.ranks is None and len(others) == 1
     is_small = first.is_plain and sum(map(bytes_of, (*first.inputs, *first.outputs))) <= _SMALL_BYTES
     if is_merge and is_small and move.new[0].outputs == others[0].outputs:
-        return True
+        # A view of the result would become a reshape in the kernel, and tiles cannot follow every reshape.
+        return not any(op.operands[0] in first.outputs for op in others[0].views)
     if not all(group.is_plain for group in others):
         return False
     if any(isinstance(op, xla.BroadcastOp) and op.operand in first.outputs for group in others for op in group.ops):

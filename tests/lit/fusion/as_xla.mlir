@@ -63,3 +63,18 @@ func.func @main(%x: tensor<2048x512xf32>, %w: tensor<512x128xf32>) -> (tensor<20
   %a = xla.dot %t, %w, lhs_contract = [1], rhs_contract = [0] : tensor<2048x512xf32>, tensor<512x128xf32> -> tensor<2048x128xf32>
   func.return %t, %a : tensor<2048x512xf32>, tensor<2048x128xf32>
 }
+
+// -----
+
+// No tile can follow both reshapes, however small the work before them is.
+// CHECK-LABEL: @main
+// CHECK:         label = tanh_0
+// CHECK:         label = dot_0
+func.func @main(%x: tensor<2x4x16x16xf32>, %y: tensor<8x16x16xf32>, %z: tensor<2x4x16x16xf32>) -> tensor<2x4x16x16xf32> {
+  %t = xla.tanh %x : tensor<2x4x16x16xf32>
+  %a = xla.reshape %t : tensor<2x4x16x16xf32> -> tensor<8x16x16xf32>
+  %p = xla.dot %a, %y, lhs_batch = [0], rhs_batch = [0], lhs_contract = [2], rhs_contract = [1] : tensor<8x16x16xf32>
+  %b = xla.reshape %p : tensor<8x16x16xf32> -> tensor<2x4x16x16xf32>
+  %s = xla.add %b, %z : tensor<2x4x16x16xf32>
+  func.return %s : tensor<2x4x16x16xf32>
+}
