@@ -70,6 +70,10 @@ class _Message:
     """The cycle at which the message's end left the previous link. A faster link cannot pass it on any sooner."""
 
 
+def _in_whole_ticks(cycles: float) -> float:
+    return int(cycles * engine.TICKS) / engine.TICKS
+
+
 class Network:
     def __init__(self, chips: list[ChipRun], topology: Topology) -> None:
         self.chips, self.topology, self.chip = chips, topology, chips[0].image.chip
@@ -210,7 +214,7 @@ class Network:
             start, end = self._cross(start, message, 0)
             self.sent_bytes[message.source] += size
         else:
-            end = start + 2 * size / sender.machine.bytes_per_cycle[engine.HBM]
+            end = start + _in_whole_ticks(2 * size / sender.machine.bytes_per_cycle[engine.HBM])
             self._at(end, (_ARRIVES,), self._arrive, message)
         for number, space in zip(ends, spaces):
             self.flows[number] += [(start, end, size)] * int(space == engine.HBM)
@@ -225,7 +229,9 @@ class Network:
         start = max(now, self.free_at.get(link, 0)) if link else now
         # A device that stands for all also sends for the others of its chip. A hop without a link is between chips.
         axis = link.axis if link else 0
-        end = start + size * self.topology.copy_time(axis, self.mirrored) / self.chip.link_bytes_per_cycle
+        end = start + _in_whole_ticks(
+            size * self.topology.copy_time(axis, self.mirrored) / self.chip.link_bytes_per_cycle
+        )
         end = message.tail_at = max(end, message.tail_at + self.hop * bool(hop))
         if link:
             self.free_at[link] = end

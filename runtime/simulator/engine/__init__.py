@@ -92,6 +92,8 @@ KERNELS, LINES, WAITS, COPIES = range(4)
 # fmt: on
 
 NEVER = 1 << 62
+TICKS = 1 << 16
+"""A copy lasts a whole number of these parts of a cycle. Sums of such times are exact in floats, however late."""
 REGISTERS = 1 + 5 * 256
 GRANULE = 512
 DEEPEST_CALLS = 16

@@ -4,7 +4,8 @@ import math
 from ....support.shapes import Array
 from . import (
     BYTES_TO_HOST, CMEM, CONTINUE, COPIES, DETAIL, DMAS, FROM_DATA, GRANULE, GUESSED, HBM, HBM_BYTES, HOST, ISSUED,
-    LOGGED, OUT_OF_BOUNDS, PCIE_BYTES, READ_IN_FLIGHT, SMEM, STAMP_BITS, TO_HOST, WRITE_IN_FLIGHT, Machine, Timing,
+    LOGGED, OUT_OF_BOUNDS, PCIE_BYTES, READ_IN_FLIGHT, SMEM, STAMP_BITS, TICKS, TO_HOST, WRITE_IN_FLIGHT, Machine,
+    Timing,
 )  # fmt: skip
 
 
@@ -90,7 +91,7 @@ def start_dma(m: Machine, timing: Timing, core: int, source: int, destination: i
     size, rate, load = granules * GRANULE, m.bytes_per_cycle[space], m.link_load[0] * (space == HBM)
     beside_links = min(max(m.link_load[1] - free[channel], 0), size / (rate - load))
     begun = int(free[channel])
-    free[channel] += (size + load * beside_links) / rate
+    free[channel] += int((size + load * beside_links) / rate * TICKS) / TICKS
     record(m, core, COPIES + channel, begun, int(free[channel]), source * len(m.sizes) + destination, size)
     m.queue[core, slot] = math.ceil(free[channel])
     m.dma_done[semaphore] = max(m.dma_done[semaphore], m.queue[core, slot])
