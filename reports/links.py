@@ -10,7 +10,7 @@ from ..runtime.pod import pod_of
 from ..runtime.program import Kernel
 
 if TYPE_CHECKING:
-    from ..runtime.simulator.network import LinkUse, Traffic
+    from ..runtime.simulator.network import Traffic
 
 
 def link_statistics(image: Image, kernels: Sequence[Kernel], traffic: "Traffic") -> dict[str, Any]:
@@ -18,11 +18,15 @@ def link_statistics(image: Image, kernels: Sequence[Kernel], traffic: "Traffic")
         return {}
     routines = {kernel.name for kernel in kernels if kernel.communicates}
     calls = [i.operands[0].name for k in kernels for bundle in k.bundles for i in bundle if i.opcode.name == "call"]
-    carried, by_chip = Counter[Any](), defaultdict(list)
-    for use in traffic.uses:
-        carried[use.link] += use.bytes
-        by_chip[use.link.chip].append(use)
-    busiest = max(map(_busy_cycles, by_chip.values()), default=0)
+    carried, busy = Counter[Any](), defaultdict[int, float](float)
+    for uses, period, times in [(traffic.uses, 0, 1), *traffic.repeated]:
+        by_chip = defaultdict(list)
+        for use in uses:
+            carried[use.link] += use.bytes * times
+            by_chip[use.link.chip] += _folded(use.start, use.end, period) if period else [(use.start, use.end)]
+        for chip, spans in by_chip.items():
+            busy[chip] += _busy_cycles(spans) * times
+    busiest = max(busy.values(), default=0)
     return {
         "kernels": sum(name not in routines for name in calls),
         "distinct_kernels": len(kernels) - 1 - len(routines),
@@ -39,9 +43,15 @@ def link_statistics(image: Image, kernels: Sequence[Kernel], traffic: "Traffic")
     }
 
 
-def _busy_cycles(uses: list["LinkUse"]) -> float:
+def _folded(start: float, end: float, period: int) -> list[tuple[float, float]]:
+    """The parts of one period that a span covers, if it happens in every period."""
+    start, end = start % period, start % period + min(end - start, period)
+    return [(start, min(end, period)), (0, max(end - period, 0))]
+
+
+def _busy_cycles(spans: list[tuple[float, float]]) -> float:
     """Counts the cycles during which at least one of the copies is on a link."""
     total = reached = 0.0
-    for start, end in sorted((use.start, use.end) for use in uses):
+    for start, end in sorted(spans):
         total, reached = total + max(end - max(start, reached), 0), max(reached, end)
     return total

@@ -144,7 +144,11 @@ class ChipRun:
             outcomes=np.zeros((len(self.tables.rows), engine.OUTCOME_COLUMNS), np.int64),
             log=np.zeros((0, 6), np.int64),
             trace=np.empty(_TRACE_WORDS, np.int64),
-            arguments=np.zeros(16, np.int64),
+            arguments=np.zeros(engine.MOST_OPERANDS, np.int64),
+            laps=np.zeros((0, engine.LAP_COLUMNS), np.int64),
+            moving=per_core(0, np.int32),
+            first_use=per_core(0, np.int8),
+            watched=np.zeros((0, 0), np.int64),
             recordings=np.empty((_RECORDED_ROWS, 3), np.int64),
             latest=np.zeros((cores, len(self.tables.rows), 2), np.int32),
             touched=np.zeros(0 if self.timing.with_values else engine.REGISTERS + self.sizes["smem"] // 4, np.int64),
@@ -245,8 +249,8 @@ class ChipRun:
         return bool(self.machine.valued[self.machine.cores[core, engine.AT_SITE]])
 
     def advance(self) -> int:
-        """Runs until the chip needs the network, and gives the reason."""
-        while (reason := self.burst()) not in FOR_THE_NETWORK:
+        """Runs until the chip needs the network or stops at a loop, and gives the reason."""
+        while (reason := self.burst()) not in FOR_THE_NETWORK and reason != engine.AT_LOOP:
             pass
         return reason
 

@@ -19,12 +19,14 @@ from ...support.shapes import ceil_div
 from ...targets.topology import Link, Topology
 from ..program import Trap
 from . import engine
-from .chip_run import ChipRun
+from .chip_run import FOR_THE_NETWORK, ChipRun
 from .values import copy_runs
 
 _ARRIVES, _HOPS, _SENDS, _RESUMES = range(4)
 """The order of simultaneous events. A fixed order keeps identical chips in step."""
 _MOST_LISTED_CHIPS = 16
+_WORK_OF_A_TURN = 256
+"""The network takes about as long over a chip's request as the engine does over this many bundles."""
 _MOST_LINK_SHARE = 0.9
 """The largest share of HBM's bandwidth that remote copies may take."""
 
@@ -40,14 +42,28 @@ class LinkUse(NamedTuple):
     destination: int
 
 
+class RepeatedUses(NamedTuple):
+    """Uses of links that happened again in trips which an estimate has skipped."""
+
+    uses: list[LinkUse]
+    period: int
+    """The cycles after which they happened again."""
+    times: int
+
+
 class Traffic(NamedTuple):
     uses: list[LinkUse]
-    """Every use of a link. A mirrored network lists only chip 0's own copies."""
+    """Every use of a link that was simulated. A mirrored network lists only chip 0's own copies."""
+    repeated: list[RepeatedUses]
     sent_bytes: int
     """The most that any chip sent."""
     exposed_cycles: int
     """The most that any chip spent in collectives, rather than in kernels."""
     chips_simulated: int
+
+    @property
+    def copies(self) -> int:
+        return len(self.uses) + sum(len(each.uses) * each.times for each in self.repeated)
 
 
 @dataclass
@@ -84,6 +100,7 @@ class Network:
         self.free_at: dict[Link, float] = {}
         self.routes: dict[tuple[int, int], list[Link | None]] = {}
         self.uses: list[LinkUse] = []
+        self.repeated: list[RepeatedUses] = []
         self.sent, self.sent_bytes = [0] * len(chips), [0] * len(chips)
         self.queues: list[list[int]] = [[] for _ in chips]
         """When each chip's remote copies will have left."""
@@ -92,14 +109,16 @@ class Network:
         self.blocked: dict[int, int | None] = {}
         """The chips on which a core waits, each with the cycle at which another core can go on."""
         self.paused: int | None = None
+        self.turns = 0
+        """How often a chip has needed the network."""
         self.last_copies: dict[tuple[int, int], _Message] = {}
         self.signallers: dict[tuple[int, int], set[int]] = {}
 
-    def run(self) -> Traffic:
-        for _ in self.stops():
-            pass
+    def run(self, at_stop: Callable[[Any], None] = lambda _: None) -> Traffic:
+        for run in self.stops():
+            at_stop(run)
         exposed = max(int(run.machine.cores[:, engine.COMMUNICATING].max()) for run in self.chips)
-        return Traffic(self.uses, max(self.sent_bytes), exposed, len(self.chips))
+        return Traffic(self.uses, self.repeated, max(self.sent_bytes), exposed, len(self.chips))
 
     def stops(self) -> Iterator[ChipRun]:
         """Runs the program, and yields each chip that pauses on the way, as for a debugger."""
@@ -113,6 +132,47 @@ class Network:
                 self._advance(number)
         if self.blocked:
             raise self._deadlock()
+
+    def outlook(self, now: int, past: int) -> tuple[list[Any], list[float]]:
+        """All that the network's future depends on: facts, and times from `now`. Nothing happens before `past`."""
+        past = min(past, self.events[0][0]) if self.events else past
+        facts: list[Any] = [sorted(self.blocked), [sent - self.sent[0] for sent in self.sent], [*self.free_at]]
+        times = [max(time, past) for time in self.free_at.values()] + [time or now for time in self.blocked.values()]
+        for time, order, _, _, (subject, *others) in sorted(self.events):
+            times.append(time)
+            if isinstance(subject, _Message):
+                times.append(max(subject.tail_at, past - self.hop))
+                facts.append((order[0], self._described(subject), others))
+            else:
+                facts.append((order[0], subject, [self._operands(subject, x) for x in others]))
+        for queue, flows in zip(self.queues, self.flows):
+            ends, flows = sorted(end for end in queue if end > past), [flow for flow in flows if flow[1] > past]
+            facts.append((len(ends), [size for _, _, size in flows]))
+            times += ends + [time for flow in flows for time in flow[:2]]
+        return facts, [time - now for time in times]
+
+    def _described(self, message: _Message) -> Any:
+        ends, number = (message.source, message.destination), message.number - self.sent[message.source]
+        followers = [*map(self._described, message.followers or ())]
+        is_last = self.last_copies.get(ends) is message
+        return ends, number, message.core, message.semaphore, message.granules, message.amount, followers, is_last
+
+    def _operands(self, number: int, x: list[int]) -> list[int]:
+        """The operands of the remote instruction that a chip has stopped at, without the addresses."""
+        row = self.chips[number].stopped_row
+        x = x[: row[engine.OPERANDS_END] - row[engine.OPERANDS]]
+        return x[:2] + x[4:] if row[engine.CODE] == engine.RDMA else x
+
+    def delay(self, cycles: int) -> None:
+        """Makes everything that is under way later."""
+        self.events = [(time + cycles, *rest) for time, *rest in self.events]
+        for _, _, _, _, (subject, *_) in self.events:
+            if isinstance(subject, _Message):
+                subject.tail_at += cycles
+        self.free_at = {link: time + cycles for link, time in self.free_at.items()}
+        self.queues = [[end + cycles for end in queue] for queue in self.queues]
+        self.flows = [[(start + cycles, end + cycles, size) for start, end, size in flows] for flows in self.flows]
+        self.blocked = {number: None if time is None else time + cycles for number, time in self.blocked.items()}
 
     def _at(self, time: float, order: tuple[int, ...], action: Callable[..., None], *arguments: Any) -> None:
         heappush(self.events, (time, order, next(self.serial), action, arguments))
@@ -130,7 +190,10 @@ class Network:
         run, queue = self.chips[number], self.queues[number]
         run.set_horizon(self.events[0][0] if self.events else math.inf)
         reason = run.advance()
-        self.paused = number if reason == engine.PAUSED else None
+        self.paused = None if reason in FOR_THE_NETWORK else number
+        if self.paused is None:
+            self.turns += 1
+            run.machine.counters[engine.WORK] += _WORK_OF_A_TURN
         if reason == engine.DEADLOCK:
             self.blocked[number] = None
         elif reason == engine.AT_HORIZON:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -84,6 +84,9 @@ class PartialRun(ChipRun):
         sizes = (each.point for each in plan.assumed if each.point.kind == "sizes")
         self._tables = {self._sites[point.number]: plan.steering.tables[point.table] for point in sizes}
         """The words that stand in for what each of these calls fetches into SMEM."""
+        self.values_moved = 0
+        """How many copies and host calls have run with their values."""
+        self.after_burst: Callable[[], None] | None = None
         if followed or calls or self._tables:
             self._start_following(calls)
 
@@ -129,6 +132,12 @@ class PartialRun(ChipRun):
                 self._load_constant(buffer)
                 self._known[buffer.space][_granules(buffer.offset, buffer.layout.bytes)] = True
 
+    def burst(self) -> int:
+        reason = super().burst()
+        if self.after_burst:
+            self.after_burst()
+        return reason
+
     def _step(self, core: int, index: int) -> Step:
         """Builds an instruction's step. The steps of `main` also track which memory holds known values."""
         instruction = self.tables.instructions[index]
@@ -159,6 +168,7 @@ class PartialRun(ChipRun):
         def step(trace: Iterator[int]) -> None:
             if number in self._segments:
                 compute(trace)
+                self.values_moved += 1
             for buffer in self.segments[number].results:
                 self._known["host"][_granules(buffer.offset, buffer.layout.bytes)] = number in self._segments
 
@@ -183,6 +193,7 @@ class PartialRun(ChipRun):
                 is_known = self._known[source][_reach(copy, 0)].any()
             if is_known:
                 copy_runs(memories[source], memories[destination], copy)
+                self.values_moved += 1
             if destination != "smem":
                 self._known[destination][_reach(copy, 1)] = is_known
             elif is_known:

@@ -22,6 +22,7 @@ from .chip_run import ChipRun
 from .lines import with_lines
 from .network import Network, Traffic
 from .partial import PartialRun, without_segments
+from .steady import Skipper
 from .tables import build_tables
 from .timeline import Timeline
 from .undefined import Fills, compare_outputs, has_effects
@@ -47,6 +48,8 @@ class SimulationResult(NamedTuple):
     data_dependent: bool
     traffic: Traffic
     activity: Activity
+    work: int
+    """Roughly how many bundles were simulated one by one, on all chips."""
 
 
 class Simulator:
@@ -90,11 +93,12 @@ class Simulator:
         every_chip: bool | None = None,
         timelines: list[Timeline] | None = None,
         untimed: Collection[int] = (),
+        every_trip: bool = False,
     ) -> SimulationResult:
         """Times the program, computing only the values that the plan follows. The `untimed` host segments take no time.
 
         One chip may stand for all, unless it needs the others' values. `every_chip` forbids or demands that; by default
-        it depends on the cost."""
+        it depends on the cost. Steady trips of loops are skipped, except with `every_trip` or for a timeline."""
         plan = plan or EstimatePlan(self.image, {})
         segments = {number: segments_of(self.image)[number] for number in untimed}
         tables = without_segments(self.tables, segments) if segments else self.tables
@@ -103,7 +107,7 @@ class Simulator:
             runs = [PartialRun(self.image, tables, plan, max_cycles, number) for number in range(chips)]
             for number, run in enumerate(runs):
                 run.load_given({place: self._part(place, array, number) for place, array in plan.arguments.items()})
-            result = self._simulate(runs, timelines)
+            result = self._simulate(runs, timelines, skips=timelines is None and not every_trip)
             for run in runs:  # their steps refer back to them, and would keep gigabytes mapped until a collection
                 run.steps, run.cores = [], []
             return result
@@ -112,7 +116,7 @@ class Simulator:
         needs_all = any(value.maker == "collective" for _, value in plan.steering.members(plan.followed))
         if self.pod and self.pod.symmetric and not (every_chip or needs_all):
             one = on(1)
-            is_small = chips * one.cycles <= _FEW_CYCLES and chips * len(one.traffic.uses) <= _FEW_COPIES
+            is_small = chips * one.cycles <= _FEW_CYCLES and chips * one.traffic.copies <= _FEW_COPIES
             if every_chip is False or not (is_small and chips <= _FEW_CHIPS):
                 return one
         return on(chips)
@@ -130,7 +134,9 @@ class Simulator:
     def _part(self, place: int, argument: Array, chip: int) -> Array:
         return self.pod.arguments[place].part(argument, chip) if self.pod else argument
 
-    def _simulate(self, runs: Sequence[ChipRun], timelines: list[Timeline] | None) -> SimulationResult:
+    def _simulate(
+        self, runs: Sequence[ChipRun], timelines: list[Timeline] | None, skips: bool = False
+    ) -> SimulationResult:
         if timelines is not None:
             timelines[:] = [Timeline(self.image.cores, len(runs)) for _ in runs]
             for run, timeline in zip(runs, timelines):
@@ -138,7 +144,8 @@ class Simulator:
         try:
             self._running = runs
             with quiet_arithmetic():
-                traffic = Network([*runs], self.topology).run()
+                network = Network([*runs], self.topology)
+                traffic = network.run(Skipper(network).at_loop) if skips else network.run()
         finally:
             self._running = ()
         first, counters = runs[0].machine, np.max([run.machine.counters for run in runs], 0)
@@ -158,6 +165,7 @@ class Simulator:
                 int(first.counters[engine.PCIE_BYTES]),
                 int(first.counters[engine.BYTES_TO_HOST]),
             ),
+            sum(int(run.machine.counters[engine.WORK]) for run in runs),
         )
 
     def outputs(self, runs: list[ChipRun]) -> list[Array]:

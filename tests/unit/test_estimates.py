@@ -225,11 +225,12 @@ def test_a_timeout_stops_a_run_and_an_estimate(tmp_path):
     executable.estimate()  # loads the engine
     executable.timeout = 0.01
     with pytest.raises(api.Timeout, match=r"estimating the program was stopped after 0\.01 s, at .* of simulated time"):
-        executable.estimate({"arg1": 2**31 - 1}, max_cycles=10**15)
+        executable.estimate({"arg1": 2**31 - 1}, max_cycles=10**15, trace=tmp_path / "every_trip.json")
     with pytest.raises(api.Timeout, match="running the program was stopped"):
         executable.run(X, np.int32(2**31 - 1), max_cycles=10**15)
     executable.save(path := tmp_path / "loop.tpux")
-    assert "was stopped" in call(f"tpu-run {path} --estimate --given=loop0=1000000000 --timeout=0.01").err
+    flags = f"--estimate --given=loop0=1000000000 --timeout=0.01 --trace={tmp_path / 'every_trip.json'}"
+    assert "was stopped" in call(f"tpu-run {path} {flags}").err
 
 
 @pytest.mark.parametrize("wanted", [True, False])

@@ -59,10 +59,11 @@ EUP_KIND, XLU_KIND, MXU_KIND = range(3)
 
 # The whole machine's counters. Until the cycle HORIZON, nothing can arrive from another chip. `forget` fills memory
 # with the word FILL, and FILL_LOADED_AT is one more than the first instruction that has loaded that word from SMEM.
+# WORK counts the bundles that were simulated, and the rows of recordings that were replayed.
 (
     DMAS, HBM_BYTES, DATA_DEPENDENT, TRACED, STOPPED_CORE, STOPPED_AT, DETAIL, BUNDLES, LOGGED, RECORDED, RECORDINGS,
-    HORIZON, PCIE_BYTES, BYTES_TO_HOST, FILL, FILL_LOADED_AT, COUNTERS,
-) = range(17)
+    HORIZON, PCIE_BYTES, BYTES_TO_HOST, FILL, FILL_LOADED_AT, WORK, PROBING, WATCHED, COUNTERS,
+) = range(20)
 
 # Columns of an instruction's outcomes. Only an instruction with a LINE, which is in a user's kernel, counts its stalls.
 RAN, SKIPPED, STALLED, OUTCOME_COLUMNS = range(4)
@@ -77,6 +78,20 @@ FROM_DATA, GUESSED = 1, 3
 # of all trips, and how often it had to guess whether to stay.
 TRIPS, STAYED_AT, LOOP_CYCLES, GUESSES, LOOP_COLUMNS = range(5)
 
+# Columns of a backward jump's lap; see laps.py. The engine stops there once the loop has done PATIENCE more WORK than
+# it had SINCE, and the COUNTDOWN of trips has run out.
+SINCE, PATIENCE, COUNTDOWN, LAP_COLUMNS = range(4)
+NOT_ENTERED = -1
+
+# Why a scalar moves in a probe: it did so before the probe, or is computed from one that moves. For a new guess, the
+# reason is the least number that it stays below, negated.
+STILL, ASSUMED, COMPUTED = range(3)
+UNUSED, READ_FIRST, WRITTEN_FIRST = range(3)
+
+# Columns of a watched instruction. LOADED is the word that it loads. Each operand has three columns: its value, and
+# why its register and its index move.
+BY_CORE, AT_PC, GUARD_MOVES, OPERANDS_MOVE, LOADED, LOW_MOVES, HIGH_MOVES, WATCHED_OPERANDS = range(8)
+
 # A choice for a `jump` is 0 or 1, which holds where its guard is a guess. With ALWAYS added, it holds in any case.
 NO_CHOICE, ALWAYS = -1, 2
 
@@ -85,10 +100,10 @@ KERNELS, LINES, WAITS, COPIES = range(4)
 
 # Why `advance` returned. From OUT_OF_BOUNDS on, these are traps.
 (
-    CONTINUE, FINISHED, PAUSED, NEEDS_VALUES, REMOTE, AT_HORIZON, OUT_OF_BOUNDS, MISALIGNED, READ_IN_FLIGHT,
+    CONTINUE, FINISHED, PAUSED, NEEDS_VALUES, REMOTE, AT_HORIZON, AT_LOOP, OUT_OF_BOUNDS, MISALIGNED, READ_IN_FLIGHT,
     WRITE_IN_FLIGHT, BAD_SEMAPHORE, BAD_CALL, BAD_SEGMENT, DMA_AT_HALT, DEADLOCK, OUT_OF_CYCLES, LEFT_ON_SEMAPHORE,
     FAULTED, FIFO_FULL, FIFO_EMPTY, LEFT_IN_FIFO,
-) = range(21)
+) = range(22)
 # fmt: on
 
 NEVER = 1 << 62
@@ -100,6 +115,8 @@ DEEPEST_CALLS = 16
 MOST_CORES = 16
 MOST_CREDITS = 64
 LOG_ROWS = 1 << 14
+WATCHED_ROWS = 1 << 11
+MOST_OPERANDS = 16
 BUNDLES_BETWEEN_PAUSES = 1 << 22
 """Python sees Ctrl-C only when the engine returns."""
 ARGUMENT_WORDS = 2
@@ -176,6 +193,13 @@ class Machine(NamedTuple):
     trace: Array
     arguments: Array
     """The operand values of the current instruction."""
+    laps: Array
+    """The LAP_COLUMNS of each backward jump on the first core. It has no rows unless steady trips are skipped."""
+    moving: Array
+    """Why each register, and then each word of SMEM, moves in the current probe."""
+    first_use: Array
+    """What the current probe has first done with each of those scalars."""
+    watched: Array
     recordings: Array
     """The recorded runs of loops. This field and the later ones belong to `replay.py`."""
     latest: Array

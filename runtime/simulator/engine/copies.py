@@ -4,9 +4,10 @@ import math
 from ....support.shapes import Array
 from . import (
     BYTES_TO_HOST, CMEM, CONTINUE, COPIES, DETAIL, DMAS, FROM_DATA, GRANULE, GUESSED, HBM, HBM_BYTES, HOST, ISSUED,
-    LOGGED, OUT_OF_BOUNDS, PCIE_BYTES, READ_IN_FLIGHT, SMEM, STAMP_BITS, TICKS, TO_HOST, WRITE_IN_FLIGHT, Machine,
-    Timing,
+    LOGGED, OUT_OF_BOUNDS, PCIE_BYTES, READ_IN_FLIGHT, REGISTERS, SMEM, STAMP_BITS, STILL, TICKS, TO_HOST,
+    WRITE_IN_FLIGHT, Machine, Timing,
 )  # fmt: skip
+from .laps import probed_write
 
 
 def record(m: Machine, core: int, track: int, start: int, end: int, what: int, size: int) -> None:
@@ -104,6 +105,7 @@ def start_dma(m: Machine, timing: Timing, core: int, source: int, destination: i
                     for word in range(at // 4, (at + x[3] + 3) // 4):
                         m.smem[core, word] *= timing.with_values
                         m.smem_marked[core, word] = FROM_DATA if timing.with_values else GUESSED
+                        probed_write(m, core, REGISTERS + word, STILL)
     return CONTINUE
 
 

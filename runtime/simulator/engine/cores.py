@@ -2,24 +2,25 @@
 
 from ....support.shapes import Array
 from . import (
-    ACCOUNTED, ALD, ALWAYS, AMOUNT_QUEUED, ASIDE, AST, AT_BARRIER, AT_HORIZON, AT_LINE, AT_SEMAPHORE, AT_SITE,
+    ACCOUNTED, ALD, ALWAYS, AMOUNT_QUEUED, ASIDE, AST, AT_BARRIER, AT_HORIZON, AT_LINE, AT_LOOP, AT_SEMAPHORE, AT_SITE,
     AWAITING_DMA, BAD_CALL, BAD_SEGMENT, BAD_SEMAPHORE, BARRIER, BUNDLES, BUNDLES_BETWEEN_PAUSES, BUNDLE_END, CALL,
     CALLED_AT, CHIPID, CODE, COMMUNICATES, COMMUNICATING, CONTINUE, COREID, DATA_DEPENDENT, DEADLOCK, DEEPEST_CALLS,
     DEPTH, DESTINATION, DETAIL, DMA, DMASIGNAL, DMATAKE, DMAWAIT, DMA_AT_HALT, FAULT, FAULTED, FIFO, FIFO_EMPTY,
     FIFO_FULL, FIFO_ROLE, FILL, FILLS_TILE, FILL_LOADED_AT, FINISHED, FORGET, FOR_BRANCH, FOR_CROSS_LANE_RESULT,
     FOR_DMA, FOR_DMA_QUEUE, FOR_EUP, FOR_HOST, FOR_LAUNCH, FOR_MATRIX_RESULT, FOR_MXU, FOR_OPERAND, FOR_OTHERS,
     FOR_TILE, FROM_DATA, GRANULE, GUARD, GUESSED, HALT, HALTED, HBM_BYTES, HOLD, HORIZON, HOST, HOSTCALL, IN_FIFOS,
-    IN_SLOTS, ISSUED, ISSUING, KERNELS, LATENCY, LEA, LEAVE, LEFT_IN_FIFO, LINE, LINES, LINE_SINCE, LOGGED, LOG_ROWS,
-    LOOP_END, MISALIGNED, MOST_CORES, MOVED, MXU_KIND, NEEDS_VALUES, NEVER, NOW, NO_TILE, ON_UNITS, OPERANDS,
-    OPERANDS_END, OUT_OF_BOUNDS, OUT_OF_CYCLES, PAUSED, PAUSED_SITE, PAUSE_AT, PC, RAN, RDMA, READS, READS_END,
-    READ_IN_FLIGHT, REGISTERS, REMOTE, RESULT, RET, RSEMADD, RUNNING, RUNS, SAND, SEMCHECK, SEMREAD, SEMWAIT, SIGNAL,
-    SITE, SKIPPED, SLD, SLOT, SMEM, SOR, SOURCE, SST, STALLED, STATUS, STOPPED_AT, STOPPED_CORE, STREAMS, TAKES, TILE,
-    TRACED, UNIT, UNIT_END, UNIT_KIND, VALUE_ONLY, VLD, VMEM, VST, VTOS, WAITED_AT, WAITS, WAITS_FOR, WAITS_ON,
-    WRITE_IN_FLIGHT, XLU_KIND, Machine, Timing,
+    IN_SLOTS, ISSUED, ISSUING, JUMP, KERNELS, LATENCY, LEA, LEAVE, LEFT_IN_FIFO, LINE, LINES, LINE_SINCE, LOGGED,
+    LOG_ROWS, LOOP_END, MISALIGNED, MOST_CORES, MOVED, MXU_KIND, NEEDS_VALUES, NEVER, NOT_ENTERED, NOW, NO_TILE,
+    ON_UNITS, OPERANDS, OPERANDS_END, OUT_OF_BOUNDS, OUT_OF_CYCLES, PAUSED, PAUSED_SITE, PAUSE_AT, PC, PROBING, RAN,
+    RDMA, READS, READS_END, READ_IN_FLIGHT, RECORDED, REGISTERS, REMOTE, RESULT, RET, RSEMADD, RUNNING, RUNS, SAND,
+    SEMCHECK, SEMREAD, SEMWAIT, SIGNAL, SINCE, SITE, SKIPPED, SLD, SLOT, SMEM, SOR, SOURCE, SST, STALLED, STATUS,
+    STOPPED_AT, STOPPED_CORE, STREAMS, TAKES, TILE, TRACED, UNIT, UNIT_END, UNIT_KIND, VALUE_ONLY, VLD, VMEM, VST, VTOS,
+    WAITED_AT, WAITS, WAITS_FOR, WAITS_ON, WATCHED, WATCHED_ROWS, WORK, WRITE_IN_FLIGHT, XLU_KIND, Machine, Timing,
 )  # fmt: skip
 from .copies import in_flight, record, start_dma
 from .fifos import OVERFLOW, use_fifo
 from .guesses import leaves, logical_mark, spread, spread_arguments
+from .laps import drawn_below, is_due, probed_write, watch
 from .replay import enter_loop, leave_loop, note
 from .scalars import LOW_32, arithmetic
 from .semaphores import count_on_semaphore
@@ -94,7 +95,7 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
     written_by, read_by, waited, valued = m.written_by, m.read_by, m.dma_waited, m.valued
     vmem_granule, vmem_size = m.first_granule[core, VMEM], m.sizes[VMEM]
     spent, awaited_as, outcomes = m.spent[core], m.awaited_as[core], m.outcomes
-    fifos = m.fifos[core]
+    fifos, is_probing, counts_laps = m.fifos[core], counters[PROBING], core == 0 and len(m.laps)
     counters[STOPPED_CORE] = core
     head = loop_end = recording = 0
     while True:
@@ -112,7 +113,11 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
             if counters[TRACED] > len(trace) - 4096 or counters[BUNDLES] > BUNDLES_BETWEEN_PAUSES:
                 counters[BUNDLES] = 0
                 return PAUSED
-            if state[NOW] >= state[PAUSE_AT] or counters[LOGGED] > LOG_ROWS - 256:
+            if (
+                state[NOW] >= state[PAUSE_AT]
+                or counters[LOGGED] > LOG_ROWS - 256
+                or counters[WATCHED] > WATCHED_ROWS - 256
+            ):
                 return PAUSED
             now, cause, end = state[NOW], FOR_OPERAND, rows[pc, BUNDLE_END]
             last_ready = pc
@@ -151,9 +156,12 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
             spent[site, ISSUING] += 1
             state[ISSUED], state[NOW], state[ACCOUNTED] = now, now + 1, now + 1
             counters[BUNDLES] += 1
+            counters[WORK] += 1
 
         if recording:
             note(m, rows, operands, core, state[PC])
+        if is_probing and (rows[pc, CODE] != VALUE_ONLY or rows[pc, GUARD]):
+            watch(m, rows, operands, core, pc)
         state[PC] += 1
         code, result, guard, now = rows[pc, CODE], rows[pc, RESULT], rows[pc, GUARD], state[ISSUED]
         if guard:
@@ -168,6 +176,8 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                 taken = m.choices[pc] % 2 == 1
             if not taken:
                 outcomes[pc, SKIPPED] += 1
+                if counts_laps and code == JUMP:
+                    m.laps[pc, SINCE] = NOT_ENTERED
                 continue
         outcomes[pc, RAN] += 1
         if rows[pc, FIFO_ROLE]:
@@ -272,6 +282,12 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                 m.stack[core, state[DEPTH]] = state[PC]
             state[DEPTH] += int(code == CALL) - int(code == RET)
             state[PC] = m.stack[core, state[DEPTH]] if code == RET else x[0]
+            if counts_laps and code <= LEAVE:
+                if x[0] > pc:  # a branch that leaves a loop goes to just after its jump
+                    m.laps[x[0] - 1, SINCE] = NOT_ENTERED
+                elif is_due(m, pc):
+                    counters[RECORDED] = recording or counters[RECORDED]
+                    return AT_LOOP
             continue
 
         if code == VLD or code == VST:
@@ -296,6 +312,7 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
             marked[result] = FROM_DATA
             if m.rooms[site, 0]:
                 registers[result], marked[result] = spread(m, core, m.rooms[site, 0]), GUESSED
+                probed_write(m, core, result, drawn_below(m.rooms[site, 0]))
                 continue
         elif code != VALUE_ONLY:
             counters[DATA_DEPENDENT] |= mark & FROM_DATA

@@ -2,8 +2,10 @@
 
 from ....support.shapes import Array
 from . import (
-    ARGUMENT_WORDS, DRAWS, FROM_DATA, GUESSED, GUESSES, ISSUED, LOOP_CYCLES, NO_CHOICE, SAND, STAYED_AT, TRIPS, Machine,
+    ARGUMENT_WORDS, DRAWS, FROM_DATA, GUESSED, GUESSES, ISSUED, LOOP_CYCLES, NO_CHOICE, REGISTERS, SAND, STAYED_AT,
+    TRIPS, Machine,
 )  # fmt: skip
+from .laps import drawn_below, probed_write
 
 _GOLDEN = 0.6180339887498949
 """The fractional parts of the golden ratio's multiples cover 0 to 1 evenly, however many are taken."""
@@ -22,6 +24,7 @@ def spread_arguments(m: Machine, core: int, site: int) -> None:
         room, word = m.rooms[site, 1 + place], place * ARGUMENT_WORDS
         if room and m.smem_marked[core, word] == GUESSED:
             m.smem[core, word] = spread(m, core, room) if room > 0 else -room
+            probed_write(m, core, REGISTERS + word, drawn_below(room))
 
 
 def logical_mark(code: int, x: Array, left: int, right: int) -> int:

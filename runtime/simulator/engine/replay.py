@@ -2,22 +2,23 @@
 
 A loop that neither copies nor waits depends only on the scalars that it reads, and on the results that are still on
 their way when it starts. A recording lists these, and what the loop did to the core. So skipping it changes no figure,
-but its loads and stores are checked against the copies in flight only while it is recorded. The result FIFOs must be
-empty before and after it.
+but its loads and stores are checked against the copies in flight only while it is recorded.
 """
 
 from ....support.shapes import Array
 from . import (
     ACCOUNTED, ALD, AST, AT_SITE, BUNDLES, BUNDLES_BETWEEN_PAUSES, CODE, GUARD, IN_FIFOS, ISSUED, KERNEL_END, NOW,
-    OPERANDS, OPERANDS_END, OUTCOME_COLUMNS, PAUSE_AT, PC, RECORDED, RECORDINGS, REGISTERS, RESULT, SLD, SST,
-    VALUE_ONLY, VTOS, Machine, Timing,
+    OPERANDS, OPERANDS_END, OUTCOME_COLUMNS, PAUSE_AT, PC, RECORDED, RECORDINGS, REGISTERS, RESULT, SLD, SST, STILL,
+    VALUE_ONLY, VTOS, WORK, Machine, Timing,
 )  # fmt: skip
+from .laps import probed_read, probed_write
 
 # A recording is rows of three. The first two are its head.
 _PREVIOUS, _STARTED_WITH_END, _END = range(3)
 _CYCLES, _ISSUED, _EXIT = range(3)
 # The others have a kind, a place and a value. The places of scalars are the registers, and then SMEM's words.
 # A scalar's mark is added to the kinds _READ and _WRITTEN.
+# The places of pending results are those of `times`, and then the FIFOs, each with its results in order.
 _PENDING, _READ, _WRITTEN, _LEFT_PENDING, _SPENT, _OUTCOME = 0, 1, 5, 9, 10, 11
 
 _FEWEST_CYCLES, _MOST_FOR_A_LOOP = 256, 512
@@ -40,12 +41,25 @@ def _scalar(m: Machine, core: int, place: int) -> tuple[int, int]:
     return m.smem[core, place - REGISTERS], m.smem_marked[core, place - REGISTERS]
 
 
+def _set_scalar(m: Machine, core: int, place: int, value: int, mark: int) -> None:
+    if place < REGISTERS:
+        m.registers[core, place], m.marked[core, place] = value, mark
+    else:
+        m.smem[core, place - REGISTERS], m.smem_marked[core, place - REGISTERS] = value, mark
+    probed_write(m, core, place, STILL)
+
+
 def _add_pending(m: Machine, core: int, kind: int) -> None:
     for number in range(len(m.timed)):
         place = m.timed[number]
         left = m.times[core, place] - m.cores[core, NOW]
         if left > 0:
             _add(m, kind, place, left * _CAUSES + (m.awaited_as[core, place] if place < REGISTERS else 0))
+    for unit in range(m.fifos.shape[1]):
+        fifo = m.fifos[core, unit]
+        for place in range(fifo[0], fifo[0] + fifo[1]):
+            left = fifo[2 + place % (len(fifo) - 2)] - m.cores[core, NOW]
+            _add(m, kind, m.times.shape[1] + unit, max(left, 0) * _CAUSES)
 
 
 def _matches(m: Machine, core: int, old: int, new: int) -> bool:
@@ -53,7 +67,7 @@ def _matches(m: Machine, core: int, old: int, new: int) -> bool:
     rows, pending = m.recordings, m.counters[RECORDED] - new
     if rows[old, _STARTED_WITH_END] - old < pending:
         return False
-    for row in range(old + 2, rows[old, _STARTED_WITH_END]):
+    for row in range(rows[old, _STARTED_WITH_END] - 1, old + 1, -1):  # scalars differ more often, and come last
         kind, place, value = rows[row, 0], rows[row, 1], rows[row, 2]
         if row - old < pending:
             if kind != _PENDING or place != rows[new + row - old, 1] or value != rows[new + row - old, 2]:
@@ -62,7 +76,7 @@ def _matches(m: Machine, core: int, old: int, new: int) -> bool:
             return False
         elif kind < _WRITTEN:
             held, mark = _scalar(m, core, place)
-            if held != value or mark != kind - _READ:
+            if held != value or mark != kind - _READ or probed_read(m, core, place):
                 return False
     return True
 
@@ -70,9 +84,15 @@ def _matches(m: Machine, core: int, old: int, new: int) -> bool:
 def _replay(m: Machine, core: int, old: int) -> None:
     rows, state = m.recordings, m.cores[core]
     end = state[NOW] + rows[old + 1, _CYCLES]
+    for unit in range(m.fifos.shape[1]):
+        m.fifos[core, unit, 0] = m.fifos[core, unit, 1] = state[IN_FIFOS] = 0
     for row in range(old + 2, rows[old, _END]):
         kind, place, value = rows[row, 0], rows[row, 1], rows[row, 2]
-        if kind == _PENDING or kind == _LEFT_PENDING:
+        if (kind == _PENDING or kind == _LEFT_PENDING) and place >= m.times.shape[1]:
+            fifo = m.fifos[core, place - m.times.shape[1]]
+            if kind == _LEFT_PENDING:
+                fifo[2 + fifo[1]], fifo[1], state[IN_FIFOS] = end + value // _CAUSES, fifo[1] + 1, state[IN_FIFOS] + 1
+        elif kind == _PENDING or kind == _LEFT_PENDING:
             m.times[core, place] = (end + value // _CAUSES) * (kind == _LEFT_PENDING)
             if place < REGISTERS:
                 m.awaited_as[core, place] = value % _CAUSES
@@ -82,21 +102,18 @@ def _replay(m: Machine, core: int, old: int) -> None:
             first, column = place // _LONGEST_RUN // OUTCOME_COLUMNS, place // _LONGEST_RUN % OUTCOME_COLUMNS
             for pc in range(first, first + place % _LONGEST_RUN):
                 m.outcomes[pc, column] += value
-        elif row >= rows[old, _STARTED_WITH_END] and place < REGISTERS:
-            m.registers[core, place], m.marked[core, place] = value, kind - _WRITTEN
         elif row >= rows[old, _STARTED_WITH_END]:
-            m.smem[core, place - REGISTERS], m.smem_marked[core, place - REGISTERS] = value, kind - _WRITTEN
+            _set_scalar(m, core, place, value, kind - _WRITTEN)
     state[NOW], state[ACCOUNTED] = end, end
     state[ISSUED], state[PC] = end + rows[old + 1, _ISSUED], rows[old + 1, _EXIT]
     m.counters[BUNDLES] += rows[old, _END] - old
+    m.counters[WORK] += rows[old, _END] - old
 
 
 def enter_loop(m: Machine, timing: Timing, rows: Array, core: int, head: int) -> int:
     """Skips the loop if a recording matches. Returns the place of a recording that it starts instead, or else 0."""
     state, latest, new = m.cores[core], m.latest[core, head], m.counters[RECORDED]
     if latest[0] < 0 or state[NOW] != state[ACCOUNTED] or m.counters[BUNDLES] >= BUNDLES_BETWEEN_PAUSES:
-        return 0
-    if state[IN_FIFOS]:
         return 0
     m.counters[RECORDED] += 2
     _add_pending(m, core, _PENDING)
@@ -171,7 +188,7 @@ def leave_loop(m: Machine, rows: Array, core: int, head: int, new: int) -> None:
             _add(m, _SPENT, column, more)
     _add_outcomes(m, head, rows[head, KERNEL_END])
     cycles = state[NOW] - recordings[new + 1, _CYCLES]
-    if cycles < _FEWEST_CYCLES or state[IN_FIFOS] or m.counters[RECORDED] >= len(recordings):
+    if cycles < _FEWEST_CYCLES or m.counters[RECORDED] >= len(recordings):
         m.counters[RECORDED], latest[0] = new, latest[0] or -1
         return
     first, second = recordings[new], recordings[new + 1]
