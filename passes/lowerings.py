@@ -51,7 +51,9 @@ def cheapest(op: xla.Op, builder: Builder, lowerings: Iterable[Lowering]) -> lis
         if remarks.wanted():
             ranked = sorted(zip(prices, (each.name for each, _ in offers)), key=lambda offer: offer[0])
             listed = ", ".join(f"{name} {price:,.0f}" for price, name in ranked)
-            remarks.remark(op, "applied", f"{op.name} uses {best.name}; estimated cycles: {listed}")
+            what = f"{op.name} uses {best.name}"
+            plain = f"{what}, which is expected to be quickest"
+            remarks.remark(op, "applied", f"{what}; estimated cycles: {listed}", plain=plain)
     results = results or _listed(best.build())
     if not results or results[0].value.owner is op:
         return None

@@ -25,6 +25,12 @@ class Remark:
     """The place in the input file, then the framework's call stack."""
     op: Operation = field(compare=False, repr=False)
     """The op that it is about, which a later pass may have replaced."""
+    plain: str | None = field(default="", compare=False, repr=False)
+    """What a report says beside the kernel, if not the message. With None it says nothing there."""
+    about: str = field(default="", compare=False, repr=False)
+    """The label of the fusion, the name of the pattern or the type of the array, where the op does not tell."""
+    reader: str = field(default="", compare=False, repr=False)
+    """The label of the fusion that it could not join."""
 
     def __str__(self) -> str:
         place = f"{self.positions[0]}: " if self.positions else ""
@@ -78,6 +84,8 @@ def wanted() -> bool:
     return bool(_collectors.get())
 
 
-def remark(op: Operation, kind: Kind, message: str) -> None:
+def remark(
+    op: Operation, kind: Kind, message: str, *, plain: str | None = "", about: str = "", reader: str = ""
+) -> None:
     for found in _collectors.get():
-        found.append(Remark(kind, message, _running.get(), tuple(positions(op.location)), op))
+        found.append(Remark(kind, message, _running.get(), tuple(positions(op.location)), op, plain, about, reader))

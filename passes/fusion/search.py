@@ -333,7 +333,8 @@ class Search:
         """Says which kernels a hook priced, and why each value between two kernels passes through memory."""
         for group in self.flow.groups():
             if (ruling := self._ruling(group)) and ruling.cycles is not None:
-                remarks.remark(group.ops[-1], "note", f"{labels[group]} is one kernel, and {ruling.explanation}")
+                message = f"{labels[group]} is one kernel, and {ruling.explanation}"
+                remarks.remark(group.ops[-1], "note", message, about=labels[group])
             for value in group.outputs:
                 readers = self._open(self.flow.readers[value])
                 for reader in readers[:_MOST_NEIGHBOURS]:
@@ -343,7 +344,9 @@ class Search:
                         reason = "too many kernels read it" if is_shared else "that would save no traffic"
                     assert isinstance(value.owner, Operation)
                     message = f"{labels[group]} is not fused into {labels[reader]}: {reason}"
-                    remarks.remark(value.owner, "missed", message)
+                    remarks.remark(
+                        value.owner, "missed", message, plain=reason, about=labels[group], reader=labels[reader]
+                    )
 
 
 def _ends_in_a_stencil(first: Group, others: Sequence[Group]) -> bool:

@@ -34,7 +34,9 @@ class ReorderTemporaries(ModulePass):
         for fusion in fusions:
             for place in range(len(fusion.results)):
                 if _is_temporary(value := fusion.results[place]) and (order := _better_order(value)):
-                    remark(fusion, "applied", f"a temporary {xla.shape_of(value)} is stored in the order {list(order)}")
+                    shape, where = xla.shape_of(value), f"in the order {list(order)}"
+                    plain = f"{shape} is stored with its dimensions {where}"
+                    remark(fusion, "applied", f"a temporary {shape} is stored {where}", plain=plain)
                     _reorder(value, order)
 
 

@@ -50,7 +50,7 @@ def _copy_operand(op: Operation, place: int, reason: str) -> None:
     Rewriter.insert_op(copy, InsertPoint.before(op))
     op.operands[place] = copy.result
     if not tpu.is_scalar(xla.shape_of(value)):
-        remark(op, "note", f"{described(value)} is copied, because {reason}")
+        remark(op, "note", f"{described(value)} is copied, because {reason}", about=described(value))
 
 
 def _is_writable(value: SSAValue, block: Block, function: FuncOp) -> bool:

@@ -170,11 +170,14 @@ class OnChipPlacement:
             first = buffer.values[0]
             what = f"{buffer} (result {buffer.maker.results.index(first)})" if alike[1:] and first in alike else buffer
             if buffer in self.in_vmem or buffer in self.in_cmem:
-                remark(buffer.maker, "applied", f"{what} stays in {'VMEM' if buffer in self.in_vmem else 'CMEM'}")
+                where = "VMEM" if buffer in self.in_vmem else "CMEM"
+                plain = f"its result {what} stays on the chip, in {where}"
+                remark(buffer.maker, "applied", f"{what} stays in {where}", plain=plain)
             else:
                 pays = any(self._pays([buffer], space) for space in spaces)
                 reason = "there is no room on the chip" if pays else "its kernels would be slower with it on the chip"
-                remark(buffer.maker, "missed", f"{what} goes through HBM: {reason}")
+                message = f"{what} goes through HBM: {reason}"
+                remark(buffer.maker, "missed", message, plain=f"its result {message}")
 
 
 class Planner(NamedTuple):

@@ -327,7 +327,8 @@ class _Prefetcher:
                         fetched, trip = True, ", in the trip before" if self._loop_between(start, launch) else ""
                         what = described(launch.operands[place])
                         lead = count_text(ahead, "launch", "launches")
-                        remark(launch, "applied", f"{what} is prefetched {lead} ahead{trip}")
+                        plain = f"its operand {what} is fetched while an earlier kernel runs"
+                        remark(launch, "applied", f"{what} is prefetched {lead} ahead{trip}", plain=plain)
                         break
             self.groups += fetched
 

@@ -46,7 +46,8 @@ class MatchPatterns(ModulePass):
             for pattern, ops, confidence in MatchChoice(block, tpu.target_of(op)).winners(found[block]):
                 marks.mark([each for each in ops if not _is_shared_broadcast(each, ops)], pattern, numbers[pattern])
                 numbers[pattern] += 1
-                remark(ops[-1], "applied", f"matched {pattern} with confidence {confidence:.2f}")
+                message = f"matched {pattern} with confidence {confidence:.2f}"
+                remark(ops[-1], "applied", message, plain=f"runs as the fused pattern {pattern}", about=pattern)
 
 
 def fused_patterns(module: ModuleOp) -> dict[str, int]:

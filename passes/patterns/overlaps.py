@@ -36,7 +36,7 @@ class MatchChoice:
         chosen = []
         for each, saving in self._ranked(whole):
             if refusal := self._refusal(each, saving):
-                remark(each.ops[-1], "missed", f"{each.pattern} {refusal}")
+                remark(each.ops[-1], "missed", f"{each.pattern} {refusal}", plain=None if self._rival(each) else "")
             else:
                 chosen.append(self._take(each))
         ranked = self._ranked(each for each in partial if not self._rival(each))

@@ -145,8 +145,11 @@ class _Ring:
         before, after = (rates.microseconds(self.target.chip, cycles) for cycles in self._estimates(cut, directions))
         times = f"about {time_text(after)}, against {time_text(before)}"
         what = f"as a ring, the {kind_of(self.op)} and its dot take {times}"
-        remark(self.dot, "applied" if always or after < before else "missed", what)
-        if always or after < before:
+        is_taken = always or after < before
+        outcome = "overlap step by step" if is_taken else "do not overlap step by step, which would be slower"
+        plain = f"the dot and its {kind_of(self.op)} {outcome}"
+        remark(self.dot, "applied" if is_taken else "missed", what, plain=plain)
+        if is_taken:
             first, last = (self.op, self.dot) if self.gathers else (self.dot, self.op)
             replace(last, self._gathering(cut, directions) if self.gathers else self._scattering(cut, directions))
             self.builder.block.erase_op(first)

@@ -14,22 +14,14 @@ from .places import NOWHERE, Places
 
 _MODELLED = ("kernel-bounds", "spmd-schedule")
 """These passes foretell times, which the report has simulated."""
-_REFUSAL = re.compile(r"^\S+ is not fused into (\S+): ")
 _PLAIN_WORDS = {
-    r"^matched (\S+) with confidence .*": r"runs as the fused pattern \1",
     r"matmuls share a kernel only for a pattern.*": "each has a matmul, and their array is small enough to pass on",
     r"it would take an estimated .* cycles, against .* apart": "they are expected to be quicker apart",
     r"a tile would cut a dimension that (.*) works along": r"the \1 needs its rows whole",
-    r"; estimated cycles: .*": ", which is expected to be quickest",
-    r"^(tensor<.*) stays in (\w+)$": r"its result \1 stays on the chip, in \2",
-    r"^(tensor<.*) goes through HBM": r"its result \1 goes through HBM",
-    r"^(tensor<.*>) is prefetched .*": r"its operand \1 is fetched while an earlier kernel runs",
-    r"^values of (\S+) are computed (.*)": r"\1 is computed \2, which fills the registers better",
-    r"^a temporary (\S+) is stored in the order (.*)": r"\1 is stored with its dimensions in the order \2",
-    r"^as a ring, the (\w+) and its dot .*": r"the dot and its \1 do not overlap step by step, which would be slower",
     r"tensor<([^<>]*)>": r"\1",
     r"'?\bxla\.(\w+)'?": r"\1",
 }
+"""These reword the IR's names, and the refusals that fusion passes on from other modules."""
 
 
 def explain(
@@ -38,26 +30,25 @@ def explain(
     """`planned` leads from the ops that planning remarked on to those of the steps."""
     owners = _Owners(steps, planned, places)
 
-    def refusal(found: re.Match[str]) -> str:
-        readers = owners.by_label[found[1]]
-        return f"is not fused into {readers[0].name if readers else found[1]}: "
+    def words(remark: Remark) -> str:
+        if not remark.reader:
+            return remark.plain or remark.message
+        readers = owners.by_label[remark.reader]
+        return f"is not fused into {readers[0].name if readers else remark.reader}: {remark.plain}"
 
     for step in steps:
         step.reasons += _own_reasons(step)
     for remark in remarks:
-        for step in [] if remark.source in _MODELLED else owners.of(remark):
-            step.reasons.append((remark.kind, remark.message))
+        for step in [] if remark.source in _MODELLED or remark.plain is None else owners.of(remark):
+            step.reasons.append((remark.kind, words(remark)))
     for step in steps:
-        plain = ((kind, _REFUSAL.sub(refusal, _in_plain_words(kind, text))) for kind, text in step.reasons)
-        step.reasons = [*dict.fromkeys(plain)]
+        step.reasons = [*dict.fromkeys((kind, _in_plain_words(text)) for kind, text in step.reasons)]
 
 
-def _in_plain_words(kind: str, message: str) -> str:
-    if kind == "applied" and message.startswith("as a ring"):
-        return "the dot and its collective overlap step by step"
+def _in_plain_words(text: str) -> str:
     for pattern, words in _PLAIN_WORDS.items():
-        message = re.sub(pattern, words, message)
-    return message
+        text = re.sub(pattern, words, text)
+    return text
 
 
 class _Owners:
@@ -74,25 +65,24 @@ class _Owners:
         near = self.by_place[place]
         if remark.source == "tpu-insert-copies":
             copies = (step for step in near if step.kind == "copy")
-            return [step for step in copies if remark.message.startswith(f"{described(step.op.results[0])} ")]
+            return [step for step in copies if described(step.op.results[0]) == remark.about]
         if step := self.by_op.get(self.planned.get(op, op)):
             return [step]
         if not op.name.startswith("xla.") or remark.source == "tpu-place-on-chip":  # not about what is left of a step
             return []
-        if named := self.by_label[op.label if isinstance(op, xla.FusionOp) else remark.message.partition(" ")[0]]:
+        label = op.label if isinstance(op, xla.FusionOp) else remark.about
+        if named := label and self.by_label[label]:
             return named[-1:]  # of a fusion that was split, the last part has the results
         if remark.source == "xla-match-patterns":
-            return self._of_a_match(remark.message, near)
+            return self._of_a_match(remark, near)
         kinds = {"collective"} if isinstance(op, xla.CollectiveOp) else {"kernel", "loop", "branch"}
         found = [step for step in near if step.kind in kinds]
         return [max(found, key=lambda step: self._kinship(step, op, place))] if found else []
 
-    def _of_a_match(self, message: str, near: list[GraphStep]) -> list[GraphStep]:
-        """Other kernels may compute some ops of a match again. A match that lost to a better one refused nothing."""
-        kernels = [step for step in near if step.kind == "kernel"]
-        if message.startswith("matched "):
-            return [step for step in kernels if step.label.rpartition("_")[0] == message.split()[1]][:1]
-        return [] if " overlaps " in message else kernels[:1]
+    def _of_a_match(self, remark: Remark, near: list[GraphStep]) -> list[GraphStep]:
+        """Other kernels may compute some ops of a match again."""
+        kernels = (step for step in near if step.kind == "kernel")
+        return [step for step in kernels if remark.about in ("", step.label.rpartition("_")[0])][:1]
 
     def _kinship(self, step: GraphStep, op: Operation, place: int) -> tuple[bool, int]:
         own = [each for each in (step.op, *step.work) if self.places.of(each.location) == place]

@@ -42,7 +42,8 @@ def rearrange(function: FuncOp, graph: LayoutGraph, choice: Mapping[LayoutNode, 
         if isinstance(node, Elementwise) and node in rewrite.changed:
             old, new = ("x".join(map(str, sizes_of(axes))) for axes in (node.start, choice[node]))
             how = "in another order" if new == old else f"as {new}"
-            remark(node.ops[0], "applied", f"values of {old} are computed {how}")
+            plain = f"{old} is computed {how}, which fills the registers better"
+            remark(node.ops[0], "applied", f"values of {old} are computed {how}", plain=plain)
     rewrite.block(function.body.block)
     rewrite.finish()
     remove_dead_code(function)
