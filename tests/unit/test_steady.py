@@ -64,6 +64,10 @@ LOOPS = {
         "before": "smov #0 -> s1",
         "body": "ssub #1, s1 -> s1; dma hbm[0], vmem[0], s1, #512; dmawait s1",
     },
+    "half a word of a row that has no formula": {
+        "body": """smul s0, s0 -> s1; sand s1, #1 -> s2; sand s1, #1022 -> s3; lea [0+s2*2] -> a0
+            dma vmem[0], hbm[a0+s3*512], #0, #2, #128, #4, #4; dmawait #0"""
+    },
     "a rare branch": {"body": f"{FETCH}; peq s0, #12345 -> p1; dma hbm[0], vmem[0], #0, #65536 if p1; dmawait #0"},
     "every third trip": {"body": f"srem s0, #3 -> s1; peq s1, #0 -> p1; jump @rest if p1; {FETCH}\nrest:"},
     "a size that grows to a limit": {"body": "smin s0, #700 -> s1; dma hbm[0], vmem[0], #0, s1; dmawait #0"},
@@ -107,6 +111,7 @@ def test_the_work_does_not_grow_with_the_trips(name):
     [
         "smul s0, #8 -> s1; dma hbm[0], vmem[0], #0, s1; dmawait #0",
         "smul s0, s0 -> s1; sand s1, #64 -> s1; peq s1, #0 -> p1; vexp v0 -> v0 if p1; smul s2, #5 -> s2",
+        "smul s0, s0 -> s1; sand s1, #4 -> s1; dma vmem[0], hbm[0+s1*1], #0, #2, #128, #4, #4; dmawait #0",
         "vtos v0 -> s1; smul s0, s0 -> s1; sadd s2, s1 -> s2",
     ],
 )
@@ -210,6 +215,7 @@ def test_a_drift_holds_for_as_long_as_it_says():
                 assert later == first + k * result.step
             else:
                 assert (later - first) % (result.step & -result.step) == 0
+                assert (later - first - result.sway[0]) % engine.GRANULE <= result.sway[1] - result.sway[0]
                 assert result.bounds[0] <= later <= result.bounds[1]
     assert lasting > 1500
 

@@ -28,6 +28,12 @@ class Drift(NamedTuple):
     """With windows that are this many times as long, it might hold for longer."""
     bounds: tuple[int, int] = (-_WORDS // 2, _WORDS // 2 - 1)
     """The least and the greatest value of a word whose drift is not exact."""
+    sway: tuple[int, int] = (-_WORDS, _WORDS)
+    """The scalar changes by a number in this range, and by whole granules."""
+
+    @property
+    def in_a_granule(self) -> tuple[int, int]:
+        return self.sway if self.step % engine.GRANULE else (0, 0)
 
     @property
     def is_still(self) -> bool:
@@ -37,15 +43,17 @@ class Drift(NamedTuple):
         """This drift, for no longer than the other lasts."""
         if (self.lasts, self.period) <= (other.lasts, other.period):
             return self
-        return Drift(self.step, self.is_exact, other.lasts, other.period, self.bounds)
+        return Drift(self.step, self.is_exact, other.lasts, other.period, self.bounds, self.sway)
 
     def plus(self, other: "Drift") -> "Drift":
         is_exact = self.is_exact and other.is_exact
         step = self.step + other.step if is_exact else math.gcd(self.step, other.step)
-        return Drift(step, is_exact, self.lasts, self.period).until(other)
+        (least, most), (less, more) = self.in_a_granule, other.in_a_granule
+        return Drift(step, is_exact, self.lasts, self.period, sway=(least + less, most + more)).until(other)
 
     def times(self, factor: int) -> "Drift":
-        return Drift(self.step * factor, self.is_exact or not factor, self.lasts, self.period)
+        least, most = sorted(end * factor for end in self.in_a_granule)
+        return Drift(self.step * factor, self.is_exact or not factor, self.lasts, self.period, sway=(least, most))
 
     def in_block(self, value: int, size: int, period: int = 1) -> "Drift":
         """This drift, while it keeps the value between the same two multiples of `size`."""
@@ -176,14 +184,15 @@ def _bounds(code: int, x: tuple[int, int], y: tuple[int, int], z: tuple[int, int
 def result_drift(code: int, values: list[int], drifts: list[Drift]) -> Drift:
     """The drift of the result of an instruction that `arithmetic` computes."""
     x, y, z = (*values, 0, 0)[:3]
-    result = STILL
+    result, value = STILL, arithmetic(code, x, y, z)
     if not all(drift.is_still for drift in drifts):
         dx, dy, dz = (*drifts, STILL, STILL)[:3]
-        result = _unwrapped(code, x, y, z, dx, dy, dz).in_block(arithmetic(code, x, y, z) + _WORDS // 2, _WORDS)
+        result = _unwrapped(code, x, y, z, dx, dy, dz).in_block(value + _WORDS // 2, _WORDS)
     if not result.is_exact:
-        bounds = [(value, value) if drift.is_still else drift.bounds for value, drift in zip(values, drifts)]
+        bounds = [(n, n) if drift.is_still else drift.bounds for n, drift in zip(values, drifts)]
         least, most = _bounds(code, *(*bounds, (0, 0), (0, 0))[:3])
-        result = STILL.until(result) if least == most else result._replace(bounds=(least, most))
+        sway = min(result.sway, (least - value, most - value), key=lambda ends: ends[1] - ends[0])
+        result = STILL.until(result) if least == most else result._replace(bounds=(least, most), sway=sway)
     for drift in drifts:
         result = result.until(drift)
     return result

@@ -127,15 +127,29 @@ class Probe:
     def _copy(self, row: list[int], copy: list[int], drifts: list[Drift]) -> None:
         """An end of a copy may move wherever it touches as many granules. One in SMEM must stay."""
         for side, drift in enumerate(drifts[:2]):
-            grain, granule = math.gcd(drift.step, engine.GRANULE), engine.GRANULE
-            least = copy[side] % grain + copy[3] - 1
-            runs_are_alike = all(copy[dim] == 1 or copy[dim + 1 + side] % granule == 0 for dim in (4, 7, 10))
             if side and row[engine.DESTINATION] == engine.SMEM:
                 self._keep_still([drift])
-            elif grain == granule or (runs_are_alike and least // granule == (least + granule - grain) // granule):
+            elif _keeps_its_granules(copy, side, drift):
                 self._require(True, drift)
             else:
-                self._require(False, Drift(period=granule // grain if drift.is_exact else 1))
+                period = engine.GRANULE // math.gcd(drift.step, engine.GRANULE) if drift.is_exact else 1
+                self._require(False, Drift(period=period))
+
+
+def _keeps_its_granules(copy: list[int], side: int, drift: Drift) -> bool:
+    """Whether one side of a copy pays for as many granules, wherever it drifts."""
+    granule, start, run, count, stride = engine.GRANULE, copy[side], copy[3], copy[4], copy[5 + side]
+    if (grain := math.gcd(drift.step, granule)) == granule:
+        return True
+    if run <= stride < granule:  # the engine joins such runs
+        run, count = run + (count - 1) * stride, 1
+    if any(n > 1 and step % granule for n, step in [(count, stride), *zip(copy[7::3], copy[8 + side :: 3])]):
+        return False
+    anywhere = -(start % granule // grain * grain), (granule - 1 - start % granule) // grain * grain
+    return any(
+        all((byte + least) // granule == (byte + most) // granule for byte in (start, start + run - 1))
+        for least, most in (anywhere, drift.sway)
+    )
 
 
 def _joined(loaded: int, low: Drift, high: Drift) -> Drift:
