@@ -1,9 +1,9 @@
 """Decoded machine code as flat integer tables, which is what the timing engine can read."""
 
-from collections.abc import Sequence
-from functools import lru_cache
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
+from itertools import chain, count, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -94,24 +94,22 @@ class Tables(NamedTuple):
 
 
 def build_tables(kernels: list[Kernel], chip: Chip) -> Tables:
-    targets, count = {}, 0
+    targets, place = {}, 0
     for kernel in kernels:
-        targets[None, kernel.name] = count
+        targets[None, kernel.name] = place
         for item in kernel.items:
             if isinstance(item, Label):
-                targets[kernel.name, item.name] = count
+                targets[kernel.name, item.name] = place
             else:
-                count += len(item)
+                place += len(item)
         last = kernel.items[-1] if kernel.items else None
         if not isinstance(last, list) or last[-1].falls_through:
             raise Trap(f"kernel '{kernel.name}' runs past its end; it needs a 'ret', a 'halt' or a 'jump' there")
     if (None, ENTRY) not in targets:
         raise Trap(f"there is no kernel '{ENTRY}' to start in")
 
-    rows, operands, reads, instructions, places = [], [], [], [], []
-    calls, checker = 0, BundleChecker(chip)
+    instructions, places, bundle_ends, operands, checker = [], [], [], [], BundleChecker(chip)
     for kernel in kernels:
-        communicates = kernel.communicates
         for number, bundle in enumerate(kernel.bundles):
             try:
                 checker.check(bundle)
@@ -119,29 +117,52 @@ def build_tables(kernels: list[Kernel], chip: Chip) -> Tables:
                 raise Trap(
                     trap.message, notes=[f"bundle {number} of '{kernel.name}' is {bundle_text(bundle)}"]
                 ) from None
-            bundle_end = len(rows) + len(bundle)
+            instructions += bundle
+            places += [(kernel.name, number)] * len(bundle)
+            bundle_ends += [len(instructions)] * len(bundle)
             for instruction in bundle:
-                row = _row(instruction, chip)
-                calls += instruction.opcode.name == "call"
-                row[engine.COMMUNICATES], row[engine.SITE] = communicates, calls
-                row[engine.BUNDLE_END], row[engine.OPERANDS], row[engine.READS] = bundle_end, len(operands), len(reads)
-                for operand in instruction.operands:
-                    if type(operand) is Label:
-                        scope = None if instruction.opcode.name == "call" else kernel.name
-                        if (scope, operand.name) not in targets:
-                            raise Trap(f"'{instruction}' in kernel '{kernel.name}' has nowhere to go")
-                        operand = targets[scope, operand.name]
-                    operands.append(_operand_row(operand))
-                reads += map(register_id, _awaited(instruction))
-                row[engine.OPERANDS_END], row[engine.READS_END] = len(operands), len(reads)
-                rows.append(row)
-                instructions.append(instruction)
-                places.append((kernel.name, number))
-    arrays = np.array(rows, np.int64), np.array(operands, np.int64).reshape(-1, 5), np.array(reads, np.int64)
+                is_branch = instruction.opcode.is_branch
+                operands += _linked(instruction, kernel.name, targets) if is_branch else instruction.operands
+    awaited = [*map(_awaited, instructions)]
+    rows = _table(instructions, map(_form, instructions), partial(_row, chip=chip))
+    rows[:, engine.BUNDLE_END], rows[:, engine.SITE] = bundle_ends, np.cumsum(rows[:, engine.CODE] == engine.CALL)
+    for first, end, lists in (
+        (engine.OPERANDS, engine.OPERANDS_END, [instruction.operands for instruction in instructions]),
+        (engine.READS, engine.READS_END, awaited),
+    ):
+        rows[:, end] = np.cumsum([*map(len, lists)])
+        rows[1:, first] = rows[:-1, end]
+    reads = [*chain.from_iterable(awaited)]
+    arrays = rows, _table(operands, operands, _operand_row).reshape(-1, 5), _table(reads, reads, register_id)
     starts = [targets[None, kernel.name] for kernel in kernels]
-    for start, end in pairwise([*starts, len(rows)]):
-        _mark_loops(arrays[0][start:end], arrays[1], start)
+    for kernel, (start, end) in zip(kernels, pairwise([*starts, len(rows)])):
+        rows[start:end, engine.COMMUNICATES] = kernel.communicates
+        _mark_loops(rows[start:end], arrays[1], start)
     return Tables(*arrays, instructions, places, targets[None, ENTRY])
+
+
+def _table(items: Sequence[Any], keys: Iterable[Hashable], row_of: Callable[[Any], Any]) -> Array:
+    """Gives each item its row, which is worked out only for the first item with each key."""
+    firsts: dict[Hashable, int] = {}
+    alike = [*map(firsts.setdefault, keys, count())]
+    distinct = np.array([row_of(items[first]) for first in firsts.values()], np.int64)
+    return distinct[np.searchsorted([*firsts.values()], alike)]
+
+
+def _form(instruction: Instruction) -> Hashable:
+    """All that `_row` depends on."""
+    opcode = instruction.opcode
+    reads_operands = opcode.unit == "mxu" or opcode.is_fifo or opcode.name in ("dma", "rdma", "forget")
+    return opcode.name, instruction.result, instruction.guard, reads_operands and instruction.operands
+
+
+def _linked(branch: Instruction, kernel: str, targets: Mapping[tuple[str | None, str], int]) -> list[Any]:
+    """The branch's operands, with the number of an instruction for each label."""
+    scope = None if branch.opcode.name == "call" else kernel
+    try:
+        return [targets[scope, operand.name] if type(operand) is Label else operand for operand in branch.operands]
+    except KeyError:
+        raise Trap(f"'{branch}' in kernel '{kernel}' has nowhere to go") from None
 
 
 def _mark_loops(rows: Array, operands: Array, start: int) -> None:
