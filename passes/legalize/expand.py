@@ -5,6 +5,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from .expansions import RULES
+from .expansions.grouped_convolution import by_groups
 from .expansions.ragged import by_visits
 
 
@@ -15,6 +16,9 @@ class Expand(ModulePass):
     name = "xla-expand"
     visit_rows: int = 0
     """The most rows in one visit of a ragged dot, or 0 to suit them to the groups."""
+    fast_math: bool = False
+    """Whether zeros may stand among a convolution's weights, although zero times an infinity or a NaN is not zero."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        (RULES.configured(by_visits, most_rows=self.visit_rows) if self.visit_rows > 0 else RULES).apply(op)
+        rules = RULES.configured(by_visits, most_rows=self.visit_rows) if self.visit_rows > 0 else RULES
+        (rules.configured(by_groups, fast_math=True) if self.fast_math else rules).apply(op)

@@ -111,7 +111,7 @@ PIPELINE = (
     Step("optimized", "xla-narrow-doubles", level=1),
     Step("optimized", "xla-partition", options=_partition),
     Step("optimized", "xla-mixed-precision", switch="mixed_precision"),
-    Step("optimized", "xla-expand"),
+    Step("optimized", "xla-expand", options=lambda o: {"fast_math": o.fast_math}),
     Step("optimized", "xla-unfuse", options=lambda _: {"only_unfit": True}),
     Step("optimized", "xla-order-packed", level=1, switch="layout_optimization"),
     Step("optimized", "xla-legalize-types"),

@@ -178,3 +178,18 @@ def test_optimized_convolutions_are_exported_as_standard_ones():
     assert "xla.stencil" in str(module) and "xla.window_dot" in str(module)
     for form in (module, api.export(module, "stablehlo")):
         assert_same(api.interpret(form, *case.inputs), expected)
+
+
+@pytest.mark.parametrize(("groups", "inputs", "outputs"), [(16, 8, 8), (48, 8, 4)])
+@pytest.mark.slow
+def test_only_fast_math_puts_zeros_among_the_weights_of_groups(groups, inputs, outputs):
+    graph, numbers = api.Graph(), np.random.default_rng(0)
+    dims = [4, 16, 16, groups * inputs], [3, 3, inputs, groups * outputs]
+    module = graph.finish(convolve(*(graph.argument(each, bfloat16) for each in dims), 1, feature_groups=groups))
+    arrays = [numbers.integers(-3, 4, each).astype(bfloat16) for each in dims]
+    with api.collect_remarks() as remarks:
+        Expand().apply(Context(), module.clone())
+        assert not any("block-diagonal" in remark.message for remark in remarks)
+        executable = api.compile(module, fast_math=True, jobs=1)
+    assert any("uses block-diagonal weights" in remark.message for remark in remarks)
+    assert_same(executable.run(*arrays).outputs, api.interpret(module, *arrays))

@@ -38,6 +38,11 @@ def _group_by_group(product: WindowProduct, dim: int, groups: int) -> Tensor:
     return grouped.on_matrix_unit().reshape(product.result.values())
 
 
+def _together(groups: int, width: int) -> int:
+    """How many groups of this width can share the lanes, so that all parts are equal."""
+    return max(n for n in range(1, groups + 1) if groups % n == 0 and (n * width <= LANES or n == 1))
+
+
 def _channel_by_channel(product: WindowProduct, dim: int, groups: int) -> Tensor:
     """Gives each output feature its own copy of its group's inputs, so that every lane works alone."""
     x, labels, features = product.lhs, product.lhs_labels, product.rhs_labels[-1]
@@ -46,7 +51,7 @@ def _channel_by_channel(product: WindowProduct, dim: int, groups: int) -> Tensor
         return product._replace(lhs_labels=(*labels[:dim], features, *labels[dim + 1 :])).on_vector_unit()
     inputs, each = x.dims[dim] // groups, outputs // groups
     # A permutation reaches only 128 lanes, so the groups are cut into parts that fit.
-    together = max(n for n in range(1, groups + 1) if groups % n == 0 and (n * max(inputs, each) <= LANES or n == 1))
+    together = _together(groups, max(inputs, each))
     order, inner = [*(d for d in range(x.rank) if d != dim), dim], labels[dim]
     product = product._replace(lhs=x.transpose(order), lhs_labels=tuple(labels[d] for d in order))
     parts = product if together == groups else _in_groups(product, x.rank - 1, groups // together)
@@ -76,8 +81,25 @@ def _on_copies(product: WindowProduct, label: Label, sources: Array) -> Tensor:
     return product._replace(lhs=copies, lhs_labels=(label, *labels, product.rhs_labels[-1])).on_vector_unit()
 
 
+def _block_diagonal(op: xla.ConvolutionOp, lhs: Tensor, rhs: Tensor) -> Tensor | None:
+    """Joins the groups that fit in the lanes, with zeros among their weights. An infinity then spreads as NaN."""
+    builder, groups, (*taps, inputs, outputs) = lhs.builder, op.feature_groups, rhs.dims
+    each, depth = outputs // groups, len(taps)
+    if (together := _together(groups, max(inputs, each))) == 1:
+        return None
+    dims = (*taps, together * inputs, outputs)
+    is_own = (builder.iota(dims, depth) / inputs).eq(builder.iota(dims, depth + 1) / each % together)
+    copies = rhs.broadcast((*taps, together, inputs, outputs), [*range(depth), depth + 1, depth + 2])
+    weights = is_own.select(copies.reshape(dims), 0)
+    if together == groups:
+        return builder.rebuild(op, [lhs, weights], [op.shape], feature_groups=1)[0]
+    return _group_by_group(WindowProduct.of(op, lhs, weights), lhs.rank - 1, groups // together)
+
+
 @RULES.on(xla.ConvolutionOp)
-def _grouped(op: xla.ConvolutionOp, builder: Builder, lhs: Tensor, rhs: Tensor) -> list[Tensor] | None:
+def by_groups(
+    op: xla.ConvolutionOp, builder: Builder, lhs: Tensor, rhs: Tensor, fast_math: bool = False
+) -> list[Tensor] | None:
     groups = op.feature_groups * op.batch_groups
     if groups == 1 or op.shape.dtype not in (BF16, F32):
         return None
@@ -85,4 +107,6 @@ def _grouped(op: xla.ConvolutionOp, builder: Builder, lhs: Tensor, rhs: Tensor) 
     lowerings = [Lowering("the vector unit", lambda: _channel_by_channel(product, dim, groups))]
     if max(lhs.dims[dim], rhs.dims[-1]) > groups:
         lowerings.append(Lowering("a matmul for each group", lambda: _group_by_group(product, dim, groups)))
+    if fast_math and rhs.shape.size and lhs.dims[-1] > op.feature_groups > 1:
+        lowerings.append(Lowering("block-diagonal weights", lambda: _block_diagonal(op, lhs, rhs)))
     return cheapest(op, builder, lowerings)
