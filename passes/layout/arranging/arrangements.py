@@ -12,6 +12,7 @@ from itertools import groupby, pairwise, permutations
 from typing import NamedTuple
 
 from ....targets.chip import LANES
+from ....targets.layout import NARROW_LANES
 
 Dims = tuple[int, ...]
 
@@ -132,7 +133,7 @@ def alternatives(arrangement: Arrangement) -> Iterator[Arrangement]:
         tail = joined(digit for axis in axes[first + 1 :] for digit in axis)
         yield (*axes[:first], joined((*axes[first], *tail)))
         yield (head := joined(sum(axes[: first + 1], ()))), tail
-        if first and size_of(head) % LANES == 0:  # as the images and their channels may, where nothing mixes those
+        if first and size_of(axes[-1]) < NARROW_LANES and size_of(head) % LANES == 0:  # as images and channels may
             yield (*axes[first + 1 :], head)
         # A long axis can lend the narrow ones behind it just what they need to fill the lanes.
         *outer, long = axes[first]
