@@ -19,7 +19,7 @@ from ..targets.layout import rows_per_word
 from . import rates
 from .kernel import FusionModel, orders_of, period_of, windows
 from .plan import STEP_CYCLES, WINDOW_CYCLES, Cost, steps_per_core
-from .step import STAGE_CYCLES
+from .step import STAGE_CYCLES, StepModel
 
 _REGISTER = SUBLANES * LANES
 _MATMUL_RAMP = 3
@@ -27,8 +27,8 @@ _MATMUL_RAMP = 3
 _UNHIDDEN = 0.4
 """The share of the vector work that does not hide behind a kernel's matmuls, or the other way round."""
 
-Extent = tuple[int, tuple[tuple[int, float], ...]]
-"""The size of a span: a constant, and a factor for the tile of each loop that it follows."""
+Extent = tuple[float, tuple[tuple[int, float], ...], int]
+"""The size of a span: a constant, a factor for the tile of each loop that it follows, and a limit."""
 
 
 class _Outline(NamedTuple):
@@ -41,6 +41,7 @@ class _Outline(NamedTuple):
     offsets: tuple[int, ...]
 
 
+Dims = tuple[int, ...]
 Outlines = tuple[_Outline, ...]
 """The boxes in which one value is needed. Some coincide once a loop is whole."""
 
@@ -58,7 +59,7 @@ class Sketch:
     def __init__(self, model: FusionModel, probe: Demand) -> None:
         self.space, self.target, self._units = model.space, model.target, probe.tile
         self._extents: dict[Extent, int] = {}
-        self._known: dict[Box, _Outline] = {}
+        self._known: dict[tuple[Box, Dims], _Outline] = {}
         self._windows = Counter[tuple[Outlines, int]]()
         """How many arrays have these windows, and so many rows to a word."""
         self._work: dict[tuple[Outlines, bool], list[float]] = defaultdict(lambda: [0, 0])
@@ -70,60 +71,71 @@ class Sketch:
         for array, box, mode in windows(probe):
             arrays[array, mode].append(box)
         for (array, _), shown in arrays.items():
-            packed = 1 if tpu.layout_of(array).linear else rows_per_word(xla.shape_of(array))
-            self._windows[self._outlines(shown), packed] += 1
+            shape = xla.shape_of(array)
+            self._windows[
+                self._outlines(shown, shape.dims), 1 if tpu.layout_of(array).linear else rows_per_word(shape)
+            ] += 1
         for op, box, _ in probe.work:
             boxes[op].append(box)
         for op, needed in boxes.items():
-            self._add(op, needed, model, probe)
-        held = (box for op in self.space.crosswise for box in probe.boxes[op.result])
-        self._work[self._outlines(held), True][1] += 4
-
-    def _add(self, op: xla.Op, boxes: list[Box], model: FusionModel, probe: Demand) -> None:
-        steps, chip, in_epilogue = model.steps, self.target.chip, op in self.space.epilogue
-        cycles, size = rates.vector(chip, steps.slots[op]), 4 * (op in steps.stages.stored or op not in steps.inline)
-        if isinstance(op, xla.TransposeOp) and op.dims[-1] != len(op.dims) - 1:
-            cycles, size = rates.transposing(chip, 0.5), 2
-        if isinstance(op, xla.ReduceSegmentsOp):  # each step goes through its rows once, however many segments it has
-            self._work[self._outlines(probe.boxes[op.operands[0]]), in_epilogue][0] += 1 / LANES
-        elif nest := self.space.nests.get(op):
-            summed = probe.reduced_spans(op)
-            loops = self._outlines((*box, *summed) for box in boxes)
-            if contraction := steps.contractions.get(op):
-                self._matmuls[
-                    _Matmul(loops, contraction.kinds, contraction.op.passes / contraction.rate, in_epilogue)
-                ] += 1
+            if op in self.space.nests:
+                self._add_nest(op, needed, model.steps, probe)
             else:
-                self._work[loops, in_epilogue][0] += rates.vector(chip, 2) / _REGISTER
-            crosses_lanes = isinstance(op, xla.ReduceOp) and len(nest.sizes) - 1 in op.dims
-            cycles = rates.transposing(chip, LANES) if crosses_lanes else 1
-        if cycles or size:
-            work = self._work[self._outlines(boxes), in_epilogue]
-            work[0], work[1] = work[0] + cycles / _REGISTER, work[1] + size
+                self._add_op(op, needed, model.steps)
+        for op in self.space.crosswise:
+            self._add(op, probe.boxes[op.result], op.shape.dims, 0, 4)
 
-    def _outlines(self, boxes: Iterable[Box]) -> Outlines:
-        return tuple([self._known.get(box) or self._outline(box) for box in boxes])
+    def _add(self, op: xla.Op, boxes: Iterable[Box], dims: Dims, cycles: float, size: int = 0) -> None:
+        """Charges so many cycles for each register of the boxes, and so many bytes for each element."""
+        work = self._work[self._outlines(boxes, dims), op in self.space.epilogue]
+        work[0], work[1] = work[0] + cycles / _REGISTER, work[1] + size
 
-    def _outline(self, box: Box) -> _Outline:
-        extents = [self._extent(span) for span in box]
+    def _add_op(self, op: xla.Op, boxes: list[Box], steps: StepModel) -> None:
+        chip, rides = self.target.chip, op in steps.carriers
+        is_stored = (op in steps.stages.stored and not rides) or op not in steps.inline
+        if isinstance(op, xla.TransposeOp) and op.dims[-1] != len(op.dims) - 1 and not rides:
+            self._add(op, boxes, op.shape.dims, rates.transposing(chip, 0.5), 2)
+        elif steps.slots[op] or is_stored:
+            self._add(op, boxes, op.shape.dims, rates.vector(chip, steps.slots[op]), 4 * is_stored)
+
+    def _add_nest(self, op: xla.Op, boxes: list[Box], steps: StepModel, probe: Demand) -> None:
+        chip, sizes, summed = self.target.chip, self.space.nests[op].sizes, probe.reduced_spans(op)
+        loops = [(*box, *summed) for box in boxes]
+        if contraction := steps.contractions.get(op):
+            passes, in_epilogue = contraction.op.passes / contraction.rate, op in self.space.epilogue
+            self._matmuls[_Matmul(self._outlines(loops, sizes), contraction.kinds, passes, in_epilogue)] += 1
+        elif isinstance(op, xla.ReduceSegmentsOp):  # a step passes its rows once, however many segments it has
+            self._add(op, probe.boxes[op.operands[0]], op.shapes[0].dims, SUBLANES)
+        else:
+            self._add(op, loops, sizes, rates.vector(chip, 2))
+        crosses_lanes = isinstance(op, xla.ReduceOp) and op.shapes[0].rank - 1 in op.dims
+        self._add(op, boxes, op.shape.dims, rates.transposing(chip, LANES) if crosses_lanes else 1, 4)
+
+    def _outlines(self, boxes: Iterable[Box], dims: Dims) -> Outlines:
+        return tuple([self._known.get((box, dims)) or self._outline(box, dims) for box in boxes])
+
+    def _outline(self, box: Box, dims: Dims) -> _Outline:
+        extents = list(map(self._extent, box, dims))
         numbers = tuple([self._extents.setdefault(extent, len(self._extents)) for extent in extents])
-        loops = frozenset([loop for _, factors in extents for loop, _ in factors])
-        return self._known.setdefault(box, _Outline(numbers, loops, tuple([span.start.constant for span in box])))
+        loops = frozenset([loop for _, factors, _ in extents for loop, _ in factors])
+        outline = self._known[box, dims] = _Outline(numbers, loops, tuple([span.start.constant for span in box]))
+        return outline
 
-    def _extent(self, span: Span) -> Extent:
+    def _extent(self, span: Span, whole: int) -> Extent:
+        """The limit is the value's own size, which the parts of a concatenation reach before their loop is whole."""
         moves = [(index.place, abs(factor / span.step)) for index, factor in span.start.terms if not index.is_dynamic]
         factors = tuple([(loop, distance / self._units[loop]) for loop, distance in moves])
-        return span.size - sum([distance for _, distance in moves]), factors
+        return span.size - sum([distance for _, distance in moves]), factors, max(whole, span.size)
 
     def cost(self, tile: Sequence[int]) -> Cost:
         space, chip, parallel = self.space, self.target.chip, len(self.space.dims)
         grid = list(map(ceil_div, space.sizes, tile))
         cut, last = {loop for loop, n in enumerate(grid) if n > 1}, 1 / math.prod(grid[parallel:])
         sizes = []
-        for size, factors in self._extents:
+        for size, factors, limit in self._extents:
             for loop, factor in factors:
                 size += factor * tile[loop]
-            sizes.append(size)
+            sizes.append(min(size, limit))
 
         def blocks(outlines: Outlines) -> Iterable[tuple[list[int], frozenset[int]]]:
             if len(outlines) == 1:

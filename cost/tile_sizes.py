@@ -146,17 +146,21 @@ class TileSearch:
 
     def _best(self, rough: Callable[[Tile], Cost], candidates: Candidates, starts: list[Candidates]) -> Tile | None:
         tile = self._cheapest(self._guess(rough, start) for start in starts)
-        if tile is None and self.budget < self.cost(tuple(x[-1] for x in candidates)).vmem_bytes < Cost().vmem_bytes:
-            return None
         if tile is None:
-            return self._descend(self.cost, starts[0], self.budget)
+            least = self.cost(tuple(sizes[-1] for sizes in candidates))
+            is_hopeless = self.is_a_trial and least.cycles < math.inf and least.vmem_bytes > self.budget
+            return None if is_hopeless else self._descend(self.cost, starts[0], self.budget)
         planned = self.cost(tile)
         error = self._price(planned) / self._price(rough(tile))
         is_far_off = error > _FAR_OFF or (error < 1 / _FAR_OFF**2 and not self._skips)
         # Compute that a sketch misses is mostly the same for all tiles, but traffic is not, as halos may join.
         if is_far_off and (not self.is_a_trial or planned.cycles > _FAR_OFF * max(planned.compute, rough(tile).cycles)):
             tile = self._cheapest([tile, self._descend(self.cost, starts[0], self.budget)])
-        while tile and (is_far_off or not self.is_a_trial):
+        return self._polished(rough, tile, candidates) if is_far_off or not self.is_a_trial else tile
+
+    def _polished(self, rough: Callable[[Tile], Cost], tile: Tile | None, candidates: Candidates) -> Tile | None:
+        """Moves on to a neighbour for as long as its plan is cheaper. The sketch picks the few that are planned."""
+        while tile:
             larger = _neighbours(tile, candidates, -1)
             nearby = {t: self._price(rough(t)) for t in larger}
             nearby |= {t: self._price(rough(t)) for x in (tile, *larger) for t in _neighbours(x, candidates, 1)}

@@ -1,4 +1,7 @@
-"""Merges groups, always where that saves the most time, and looks again only around what has changed."""
+"""Merges groups, always where that saves the most time, and looks again only around what has changed.
+
+Trials take most of the time, so a move is judged by the cheapest thing that can tell: its kind, then the floors of the
+groups that it replaces, and only then their trials."""
 
 import heapq
 import math
