@@ -101,8 +101,9 @@ class Sketch:
     def _add_nest(self, op: xla.Op, boxes: list[Box], steps: StepModel, probe: Demand) -> None:
         chip, sizes, summed = self.target.chip, self.space.nests[op].sizes, probe.reduced_spans(op)
         loops = [(*box, *summed) for box in boxes]
-        if contraction := steps.contractions.get(op):
-            passes, in_epilogue = contraction.op.passes / contraction.rate, op in self.space.epilogue
+        if isinstance(op, xla.ContractionOp):
+            contraction = steps.contractions[op]
+            passes, in_epilogue = op.passes / contraction.rate, op in self.space.epilogue
             self._matmuls[_Matmul(self._outlines(loops, sizes), contraction.kinds, passes, in_epilogue)] += 1
         elif isinstance(op, xla.ReduceSegmentsOp):  # a step passes its rows once, however many segments it has
             self._add(op, probe.boxes[op.operands[0]], op.shapes[0].dims, SUBLANES)
@@ -135,9 +136,9 @@ class Sketch:
         for size, factors, limit in self._extents:
             for loop, factor in factors:
                 size += factor * tile[loop]
-            sizes.append(min(size, limit))
+            sizes.append(min(round(size), limit))
 
-        def blocks(outlines: Outlines) -> Iterable[tuple[list[int], frozenset[int]]]:
+        def blocks(outlines: Outlines) -> Iterable[tuple[Sequence[int], frozenset[int]]]:
             if len(outlines) == 1:
                 return (([sizes[n] for n in outlines[0].extents], outlines[0].loops),)
             found = {(tuple([sizes[n] for n in extents]), loops & cut, offsets) for extents, loops, offsets in outlines}

@@ -368,14 +368,16 @@ def _surely_pays(move: Move, bytes_of: Callable[[SSAValue], int]) -> bool:
     is_merge = move.ranks is None and len(others) == 1
     is_small = first.is_plain and sum(map(bytes_of, (*first.inputs, *first.outputs))) <= _SMALL_BYTES
     if is_merge and is_small and move.new[0].outputs == others[0].outputs:
-        # A view of the result would become a reshape in the kernel, and tiles cannot follow every reshape.
-        return not any(op.operands[0] in first.outputs for op in others[0].views)
+        # Tiles cannot follow every op, and a matmul may compute its operands many times.
+        users = (op for op in others[0].ops if any(value in first.outputs for value in op.operands))
+        return all(isinstance(op, xla.ElementwiseOp | xla.BroadcastOp) for op in users)
     if not all(group.is_plain for group in others):
         return False
     if any(isinstance(op, xla.BroadcastOp) and op.operand in first.outputs for group in others for op in group.ops):
         return False
-    # The work follows results of its own size. If the group has others too, these must be ones that it ends in.
+    # The work follows results of its own size. If the group has others too, it must end in these, and not turn them.
     read = [value for value in first.outputs if value in others[0].inputs]
-    if is_merge and read and not any(value in op.operands for op in first.ops for value in read):
+    is_inner = (isinstance(x.owner, xla.TransposeOp) or any(x in op.operands for op in first.ops) for x in read)
+    if is_merge and read and not any(is_inner):
         return len({xla.shape_of(value).dims for value in (*read, *others[0].outputs)}) == 1
     return len({xla.shape_of(value).dims for group in (*move.old, *move.new) for value in group.outputs}) == 1

@@ -2,15 +2,20 @@
 
 import dataclasses
 import runpy
+from itertools import product
 from pathlib import Path
 
 import pytest
 from tpu_opt import api
 from tpu_opt.analysis.tiles.demand import Demand
 from tpu_opt.analysis.tiles.space import Space
+from tpu_opt.cost import matmul
+from tpu_opt.cost.accumulating import plan_accumulating
 from tpu_opt.cost.kernel import FusionModel
 from tpu_opt.cost.launches import plan_of_kernel
-from tpu_opt.cost.tile_sizes import choose_tile
+from tpu_opt.cost.matmul_plan import GroupCut, Product
+from tpu_opt.cost.streaming import plan_streaming
+from tpu_opt.cost.tile_sizes import TileSearch, choose_tile, cost_of, runners_up
 from tpu_opt.dialects import tpu, xla
 from tpu_opt.examples.layers import build, softmax
 from tpu_opt.passes.manager.manager import PassManager
@@ -41,6 +46,33 @@ def test_a_fusion_and_its_kernel_have_the_same_plan(unit):
     assert getattr(after.step, unit) == max(after.step)
     assert (after.steps, after.block_bytes()) == (before.steps, before.block_bytes())
     assert after.step == pytest.approx(before.step, rel=0.02) and after.cycles == pytest.approx(before.cycles, rel=0.02)
+
+
+SKETCHED = {
+    "matmul": (lambda x, w: (x @ w).tanh(), [(8192, 4096), (4096, 8192)]),
+    "softmax": (softmax, [(16, 2048, 2048)]),
+    "attention": (lambda q, k, v: softmax(q @ k) @ v, [(32, 2048, 64), (32, 64, 2048), (32, 2048, 64)]),
+}
+
+
+@pytest.mark.parametrize("name", SKETCHED)
+def test_a_trial_plans_few_tiles_and_finds_one_that_is_nearly_the_best(name):
+    module = PassManager().advance(build(SKETCHED[name], "bf16"), "optimized", api.Options())
+    (fusion,), target = [op for op in module.walk() if isinstance(op, xla.FusionOp)], tpu.target_of(module)
+    search = TileSearch(model := FusionModel(Space.of(fusion), target), is_a_trial=True)
+    found = search.cost(search.run())
+    assert search.cost.cache_info().misses <= 3
+    rivals = [choose_tile(model), *runners_up(model.space, target)]
+    assert found.cycles < 1.1 * min(cost_of(model, tile).cycles for tile in rivals)
+
+
+@pytest.mark.parametrize(("name", "planned"), [("v5e", plan_streaming), ("7x", plan_accumulating)])
+def test_no_plan_of_a_matmul_is_below_the_floor_by_which_its_sharing_is_skipped(name, planned):
+    chip = load_chip(name)
+    for rows, depth, columns, batches in product([(3,), (200,), (7, 1024)], [24, 768], [8, 384, 2048], [(), (3,)]):
+        shapes = Product(rows, depth, columns, batches, transposed=depth == 24)
+        for floor, _, sharing in matmul._with_floors(shapes, chip):
+            assert planned(shapes, chip, GroupCut.of(shapes, chip, sharing)).cycles >= floor
 
 
 def attention_kernels(vmem_bytes, hbm_bytes=1 << 30):
