@@ -6,6 +6,7 @@ Each rule is one that JAX's own tests hold Mosaic to. Programs look for Mosaic's
 import json
 import re
 from collections.abc import Iterator
+from itertools import dropwhile
 
 from ...dialects.locations import positions
 from ...frontend.mosaic.locations import CallStacks
@@ -53,7 +54,10 @@ def _refusal(op: MosaicOp, computed: list[bool]) -> str | None:
 
 
 def _for_jax(op: MosaicOp, kernel: MosaicKernel) -> list[str]:
-    """Gives the op's line in the form from which JAX makes a `MosaicError`, with a traceback that ends there."""
-    stack = CallStacks(kernel.text.aliases).of(op.location)
+    """Gives the op's line in the form from which JAX makes a `MosaicError`, with a traceback that ends there.
+
+    JAX 0.10 gives no line to the ops of a jitted function, so the next op's stands in."""
+    stacks, later = CallStacks(kernel.text.aliases), dropwhile(lambda other: other is not op, kernel.function.walk())
+    stack = next(filter(None, (stacks.of(each.location) for each in later)), None)
     at = stack and next(positions(stack), None)
     return [f'at loc("{op.name}"("{kernel.name}"({json.dumps(at.file)}:{at.line}:{at.column})))'] if at else []

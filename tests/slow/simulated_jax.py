@@ -324,7 +324,7 @@ def test_an_executable_can_be_serialized(simulate):
     ("dtype", "work", "said"),
     [
         (np.int8, lambda x: x[...] + x[...], "Only vector<i16> and vector<i32>"),
-        (np.int32, lambda x: x[...] + (x[0, 0].astype(np.int16) * 3).astype(np.int32), "Only i32 arith.muli"),
+        (np.int32, lambda x: x[...] + (x[0, 0].astype(np.int16) // 3).astype(np.int32), "Only i32 arith.divsi"),
         (np.int32, lambda x: jnp.tile(x[:, ::2], 2), "Stride on last dim"),
         (np.int32, lambda x: pltpu.roll(x[:7], x[0, 0], 0)[:1] + x[...], "unaligned shape"),
     ],
