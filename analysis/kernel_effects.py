@@ -8,7 +8,7 @@ from typing import NamedTuple
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import tpu, xla
-from ..dialects.nesting import ops_around, values_read
+from ..dialects.nesting import ops_of, values_read
 from ..dialects.tpu.kernel_body import ref_shape
 from ..support.graphs import reachable
 from .legality import HEAVY
@@ -22,12 +22,16 @@ _MOST_WRITES_TOGETHER = 8
 
 def body_ops(block: Block) -> list[Operation]:
     """Lists a body's ops in order, including those inside `tpu.when` and `tpu.loop`."""
-    return [inner for op in block.ops for inner in [op, *(body_ops(op.body) if isinstance(op, tpu.NestOp) else ())]]
+    return [
+        inner for op in ops_of(block) for inner in ((op, *body_ops(op.body)) if isinstance(op, tpu.NestOp) else (op,))
+    ]
 
 
 def loops_around(op: Operation) -> list[tpu.LoopOp]:
     """Lists the loops around an op, outermost first."""
-    return [around for around in ops_around(op) if isinstance(around, tpu.LoopOp)][::-1]
+    if isinstance(around := op.parent_op(), tpu.KernelOp) or around is None:
+        return []
+    return [*loops_around(around), around] if isinstance(around, tpu.LoopOp) else loops_around(around)
 
 
 def elementwise_sources(value: SSAValue) -> set[Operation]:

@@ -18,11 +18,11 @@ from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from . import tpu, xla
 from .builder import Builder
-from .nesting import ops_around
+from .nesting import ops_around, ops_of
 from .tensor import Tensor
 
 Rule = TypeVar("Rule", bound=Callable[..., Tensor | Sequence[Tensor] | None])
-_PLAIN = tpu.Storage()
+_PLAIN = {tpu.Storage()}
 _DEEPEST_MATCH = 3
 
 
@@ -81,7 +81,7 @@ class Rules(RewritePattern):
         """One pass in program order is enough, as a rule looks at an op after all that it depends on."""
         changed, builder = False, Builder(Block())
         for block in () if isinstance(root, xla.HostOp) else (b for region in root.regions for b in region.blocks):
-            waiting = list(reversed(block.ops))
+            waiting = ops_of(block)[::-1]
             while waiting:
                 if (op := waiting.pop()).parent is None:
                     continue
@@ -179,8 +179,8 @@ def erase_unused(values: list[SSAValue]) -> None:
 
 def remove_dead_code(root: Operation) -> None:
     for region in () if isinstance(root, xla.HostOp) else root.regions:
-        for op in reversed([op for block in region.blocks for op in block.ops]):
-            if op.results and is_trivially_dead(op):
+        for op in reversed([op for block in region.blocks for op in ops_of(block)]):
+            if op.results and op.results[0].first_use is None and is_trivially_dead(op):
                 op.detach()
                 op.erase()
             elif op.regions:
@@ -188,7 +188,7 @@ def remove_dead_code(root: Operation) -> None:
 
 
 def are_plain(values: Iterable[SSAValue]) -> bool:
-    return all(tpu.storage_of(value) == _PLAIN for value in values)
+    return _PLAIN.issuperset(map(tpu.storage_of, values))
 
 
 def is_within(op: Operation, kinds: Any) -> bool:

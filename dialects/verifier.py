@@ -8,6 +8,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from . import tpu
 from .locations import error_at
+from .nesting import ops_of
 
 DEEPEST_NESTING = 48
 """How deep regions may nest. xDSL's printer overflows Python's stack at about 200."""
@@ -57,7 +58,7 @@ def _verify_block(owner: Operation, block: Block, visible: set[SSAValue], depth:
         raise error_at(last or owner, f"a region of '{owner.name}' does not end with a return")
     defined: list[SSAValue] = list(block.args)
     visible.update(defined)
-    for op in block.ops:
+    for op in ops_of(block):
         if not op.results and op is not last and op.has_trait(IsTerminator):
             raise error_at(op, f"'{op.name}' must be the last op of its region")
         _verify_op(op, visible, depth)

@@ -72,9 +72,11 @@ class Affine(NamedTuple):
 
     def substitute(self, values: Mapping[Any, "Affine"]) -> "Affine":
         constant, terms = self
-        if len(terms) == 1 and not constant:
-            return values[terms[0][0]] * terms[0][1]
-        return sum((values[v] * c for v, c in terms), Affine(constant))
+        total = None
+        for variable, coefficient in terms:
+            part = values[variable] if coefficient == 1 else values[variable] * coefficient
+            total = part if total is None else total + part
+        return self if total is None else total + constant if constant else total
 
     def evaluate(self, values: Mapping[Any, int]) -> int:
         return self.constant + sum(values[v] * c for v, c in self.terms)

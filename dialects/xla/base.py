@@ -49,6 +49,9 @@ Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 TENSOR = BaseAttr(TensorType)
 _FIELD = BaseAttr(FieldAttr)
 _ONLY_INT = frozenset([int])
+_MATCHING: dict[tuple[Any, ...], list[Attribute]] = {}
+"""The kinds of op that have passed IRDL's slow verifier. The types are held, so that their ids stay theirs."""
+_MOST_MATCHING = 1 << 14
 
 
 def require(condition: object, message: str) -> None:
@@ -294,8 +297,18 @@ class Op(QuickOperation, IRDLOperation, metaclass=_Declared):
     def _verify_declaration(self) -> None:
         """Verifies the op. Our checks come before IRDL's, as their messages speak of fields and not of attributes."""
         self._verify_form()
+        definition, types = self.get_irdl_definition(), [value.type for value in (*self._operands, *self.results)]
+        key = type(self), len(self.results), *map(id, types), *self.properties
+        is_plain = not (self.regions or self.attributes) and self.properties.keys() <= self.FIELDS.keys()
         try:
-            self.get_irdl_definition().verify(self)
+            if is_plain and key in _MATCHING:
+                for trait in definition.traits:
+                    trait.verify(self)
+            else:
+                definition.verify(self)
+                if len(_MATCHING) > _MOST_MATCHING:
+                    _MATCHING.clear()
+                _MATCHING.update({key: types} if is_plain else {})
         except VerifyException as error:
             raise VerifyException(f"does not match its declaration: {str(error).splitlines()[0]}") from None
 

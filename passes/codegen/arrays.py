@@ -198,9 +198,7 @@ class VmemArray:
     def _access(self, e: Emitter, spot: Spot) -> tuple[Address, int, Word]:
         """The address, stride and sublane count. `spot` counts packed rows in words."""
         start, d, _, step, _ = spot
-        if self.lane is not None:
-            start = (*start[: self.lane], e.quotient(start[self.lane], LANES), *start[self.lane + 1 :])
-        address = e.address(Affine.weighted_sum((self.base, *start), self._factors), within=self.within)
+        address = e.address(self._offset(e, start), within=self.within)
         if d is None:
             return address, 0, SUBLANES
         first, limit = spot.start[d], self.limits[d] // (self.packed if d == self.row else 1)
@@ -208,10 +206,16 @@ class VmemArray:
         count = SUBLANES if enough else e.word(e.ceil_div(first * -1 + limit, step))
         return address, self.strides[d].outer // ROW_BYTES * step, count
 
+    def _offset(self, e: Emitter, start: tuple[Affine, ...]) -> Affine:
+        """Counts the bytes to a register. A start within a panel counts as that panel's."""
+        if (d := self.lane) is not None and not start[d].is_multiple_of(LANES):
+            start = (*start[:d], e.quotient(start[d], LANES) * LANES, *start[d + 1 :])
+        return Affine.weighted_sum((self.base, *start), self._factors)
+
     @cached_property
     def _factors(self) -> tuple[int, ...]:
         """The bytes that the base and each index count for."""
-        return 1, *(stride.outer for stride in self.strides)
+        return 1, *(stride.outer // (LANES if d == self.lane else 1) for d, stride in enumerate(self.strides))
 
     def load(self, e: Emitter, spot: Spot) -> Register:
         dtype, row = self.shape.dtype, self.row

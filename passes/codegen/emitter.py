@@ -17,7 +17,7 @@ from ...analysis.vmem import ARGUMENT_BYTES
 from ...support.affine import UNBOUNDED, Affine, Terms
 from ...targets.chip import Chip
 from ...targets.instruction import Address, Instruction, Label, Register
-from ...targets.isa import OPCODES
+from ...targets.isa import OPCODES, Opcode
 
 Word = Register | int
 """A vector register, a scalar register or an immediate."""
@@ -47,6 +47,10 @@ class _Located:
 
     def __exit__(self, *_: object) -> None:
         self.e.location = self.outer
+
+
+def _with_defaults(opcode: Opcode, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    return operands + opcode.defaults[len(operands) - len(opcode.operands) :]
 
 
 def as_affine(value: Affine | Word) -> Affine:
@@ -95,20 +99,14 @@ class Emitter:
         self.depths[register] = len(self.scopes) - 1
         return register
 
-    def _instruction(
-        self, name: str, operands: tuple[Any, ...], result: Register | None, guard: Register | None = None
-    ) -> Instruction:
-        opcode = OPCODES[name]
-        missing = len(opcode.operands) - len(operands)
-        operands = operands + opcode.defaults[-missing:] if missing else operands
-        return Instruction(opcode, operands, result, guard, self.location)
-
     def located(self, location: Any) -> "_Located":
         return _Located(self, location)
 
     def do(self, name: str, *operands: Any, into: Register | None = None, guard: Register | None = None) -> None:
         """Emits an instruction right here."""
-        self.scopes[-1].code.append(self._instruction(name, operands, into, guard))
+        opcode = OPCODES[name]
+        operands = operands if len(operands) == len(opcode.operands) else _with_defaults(opcode, operands)
+        self.scopes[-1].code.append(Instruction(opcode, operands, into, guard, self.location))
 
     def fresh(self, name: str, *operands: Any, mxu: int = 0) -> Register:
         """Emits an instruction right here, into a new register."""
@@ -121,8 +119,10 @@ class Emitter:
         for known in self._visible:
             if found := known.get(key):
                 return found
-        result = Register(OPCODES[name].result or "", next(self._numbers), True)
-        instruction = self.definitions[result] = self._instruction(name, operands, result)
+        opcode = OPCODES[name]
+        result = Register(opcode.result or "", next(self._numbers), True)
+        operands = operands if len(operands) == len(opcode.operands) else _with_defaults(opcode, operands)
+        instruction = self.definitions[result] = Instruction(opcode, operands, result, None, self.location)
         depth, here = self._floor, len(scopes) - 1
         for register in instruction.reads:
             if depths[register] > depth:

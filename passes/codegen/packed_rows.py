@@ -31,16 +31,15 @@ _ARITHMETIC = {
 def on_packed_rows(body: "Body", op: xla.Op, spot: Spot, operands: Sequence[Word]) -> Register | None:
     """Computes the op on packed registers, or returns None if it is to be done in f32."""
     e = body.e
-    if op.shape.dtype != BF16:
+    is_arithmetic = type(op) in _ARITHMETIC and e.chip.vector_bf16 and body.kernel.authored
+    if not (isinstance(op, xla.SelectOp) or is_arithmetic) or op.shape.dtype != BF16:
         return None
     part = next((unpack.operands[1] for word in operands[-2:] if (unpack := unpacking(e, word))), 0)
     if isinstance(op, xla.SelectOp):
         words = _selected(body, op, spot, operands, part)
-    elif type(op) in _ARITHMETIC and e.chip.vector_bf16 and body.kernel.authored:
+    else:
         # Each result is rounded, as Mosaic's is. Our own kernels keep f32's precision instead.
         words = e.pure(_ARITHMETIC[type(op)], *(_holding(e, word, part) or as_bf16(e, [word]) for word in operands))
-    else:
-        return None
     return words and e.pure("vunpack.bf16", words, part)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 from ...analysis.index_maps import loop_nest
 from ...analysis.vmem import widest
@@ -30,9 +30,17 @@ def operand_spot(
     nest: xla.Indexing, operand: int, dims: Sequence[int], point: Point, sublane: int | None, lane: int | None
 ) -> Spot:
     """Returns the operand's spot at a point of the nest. `sublane` and `lane` are loops of the nest."""
-    indices, along = nest.maps[operand], nest.dim_of(sublane, operand)
-    step = 1 if along is None else dict(indices[along].terms)[sublane]
-    return Spot.of(dims, [index.substitute(point) for index in indices], along, nest.dim_of(lane, operand), step)
+    indices = tuple(nest.maps[operand])
+    return Spot.of(dims, [index.substitute(point) for index in indices], *_axes_along(indices, sublane, lane))
+
+
+@lru_cache(1 << 10)
+def _axes_along(
+    indices: tuple[Affine, ...], sublane: int | None, lane: int | None
+) -> tuple[int | None, int | None, int]:
+    """Returns the dimensions that the two loops walk along, and the first one's step."""
+    down, across = (next((d for d, x in enumerate(indices) if loop in x.variables), None) for loop in (sublane, lane))
+    return down, across, 1 if down is None else dict(indices[down].terms)[sublane]
 
 
 def _choose_axes(body: Body, op: xla.ReductionOp, nest: xla.Indexing) -> tuple[int | None, int | None]:

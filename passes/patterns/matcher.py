@@ -151,12 +151,13 @@ def as_matcher(operand: object) -> Matcher:
 
 
 def _kind(name: str) -> type[xla.Op]:
-    known = {key.removeprefix("xla."): kind for key, kind in xla.Op.ALL.items() if key.startswith("xla.")}
-    if (short := str(name).removeprefix("xla.")) not in known:
+    short = str(name).removeprefix("xla.")
+    if (kind := xla.Op.ALL.get(f"xla.{short}")) is None:
+        known = [key.removeprefix("xla.") for key in xla.Op.ALL if key.startswith("xla.")]
         raise Error(f"unknown op '{name}'{nearest(short, known)}")
-    if known[short] in (xla.ReshapeOp, xla.TransposeOp):
+    if kind in (xla.ReshapeOp, xla.TransposeOp):
         raise Error(f"a pattern cannot ask for '{name}': matchers see through it")
-    return known[short]
+    return kind
 
 
 def op(name: str, *operands: Matcher | float, **fields: Any) -> Matcher:
