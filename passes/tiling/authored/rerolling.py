@@ -10,7 +10,7 @@ from itertools import groupby, pairwise
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
-from ....analysis.refs import constant_of
+from ....analysis.refs import constant_of, may_overlap
 from ....analysis.structure import structure_key
 from ....dialects import tpu, xla
 from ....dialects.builder import Builder
@@ -108,7 +108,7 @@ class _Stretch:
 class _Unrolled:
     def __init__(self, stretch: _Stretch, start: int, period: int, trips: int) -> None:
         self.start, self.period, self.trips = start, period, trips
-        self.places, self.stores_before = stretch.places, stretch.stores_before
+        self.stretch, self.places = stretch, stretch.places
         self.writes = stretch.writes[start : start + period * trips]
         self.ops: set[tuple[Operation, ...]] = {tuple(self.writes[n::period]) for n in range(period)}
         """Each op of the body, as it stands in each trip."""
@@ -141,17 +141,22 @@ class _Unrolled:
         return self.trips >= _LEAST_TRIPS or any(isinstance(ops[0], xla.DotOp) for ops in self.ops)
 
     def keeps_order(self) -> bool:
-        """Whether the arrays of a trip are its own, and each read would still come between the same two stores."""
+        """Whether the arrays of a trip are its own, and no read would move past a store that changes it."""
         own = {op for ops in self.ops for op in ops}
         arrays = [x for op in own if not isinstance(op, tpu.RefOp) for x in op.results if xla.shape_of(x).rank]
         if any(x in self.invariants or any(use.operation not in own for use in x.uses) for x in arrays):
             return False
-        turns = {op: n - self.start for op, n in self.stores_before.items()}
-        if any(0 < turn < len(self.writes) and op not in own for op, turn in turns.items()):
+        start, stores_before = self.start, self.stretch.stores_before
+        if any(start < n < start + len(self.writes) and op not in own for op, n in stores_before.items()):
             return False
-        changing = (ops for ops in self.ops if any(op in turns for op in ops))
-        in_trips = ({turns.get(op, -1) - n * self.period for n, op in enumerate(ops)} for ops in changing)
-        return all(len(turn) == 1 and 0 <= min(turn) < self.period for turn in in_trips)
+        for reads in (ops for ops in self.ops if ops[-1] in stores_before):
+            turn = max(stores_before[reads[-1]] - (self.trips - 1) * self.period, start)
+            for trip, read in enumerate(reads):
+                old, new = stores_before[read], turn + trip * self.period
+                passed = self.stretch.writes[min(old, new) : max(old, new)]
+                if any(may_overlap(read.operands[0], write.ref) for write in passed):
+                    return False
+        return True
 
     def roll(self) -> None:
         last = self.writes[-1]
