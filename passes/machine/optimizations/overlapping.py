@@ -12,6 +12,7 @@ from ..loops import Loop, find_loops
 from .base import MachinePass
 
 _POPS = ("mnext", "mpop")
+_INSTRUCTIONS_PER_CYCLE = 7
 _SHARE_OF_LEAD = 0.15
 """The next product has fed the units when this share of a product's end is left, which hides some of their latency."""
 
@@ -121,9 +122,12 @@ def _mixed(code: list[Instruction], middle: int, chip: Chip) -> list[Instruction
     mixed, done, begin = list[Instruction](), 0, middle
     feeds = [place + 1 for place in range(middle, len(code)) if code[place].opcode.unit == "mxu"]
     share = middle * (1 - _SHARE_OF_LEAD) / len(feeds)
+    # What waits for a result must not hold up the pops while that crosses the lanes.
+    slack = _INSTRUCTIONS_PER_CYCLE * chip.xlu_latency
     for number, end in enumerate(feeds):
         for place in range(begin, end):
-            needed = [source + 1 for source, _, kind in edges[place] if source < middle and kind != "resource"]
+            sources = [source for source, _, kind in edges[place] if source < middle and kind != "resource"]
+            needed = [min(source + slack, middle) for source in sources]
             paced = int(share * (number + (place - begin) / (end - begin)))
             due = max(done, paced, for_room.get(place, 0), *needed)
             mixed += [*code[done:due], code[place]]

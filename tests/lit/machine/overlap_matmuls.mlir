@@ -19,7 +19,7 @@ tpu.code @overlapped {
   tpu.mlatch %m1
   tpu.vld [8192] -> %v5
   tpu.mstream #0, %v5
-  tpu.vld [0] -> %v6
+  tpu.vld [12288] -> %v6
   tpu.mstream #0, %v6
 }
 
