@@ -24,6 +24,8 @@ _WORTH_STORING = 4
 """The work, in vector instructions, above which a store and a load beat computing a value again."""
 _LONGEST_RIDER = 48
 """A chain of this many ops that needs no matmul gets a loop of its own."""
+_MOST_PRODUCTS_PEELED = 32
+"""Peeling adds code for each product, so a kernel with more of them would take too long to compile."""
 _LONGEST_WITH_ROWS, _LEAST_ROWS = 512, 4
 """An iteration over whole rows has at most this many instructions, and at least this many registers of rows."""
 
@@ -154,7 +156,8 @@ class KernelStages(Stages):
         elif kernel.authored:  # a matmul that pushes such an operand only once still computes it on the way
             self.sole_users = {op: user for op in self.ops if (user := _sole_user_of_rows(op))}
             self._store({*self.stored, *filter(_is_computed_operand, self.ops), *self.sole_users.values()})
-        self.has_contractions = any(isinstance(op, xla.ContractionOp) for op in self.ops)
+        products = sum(isinstance(op, xla.ContractionOp) for op in self.ops)
+        self.has_contractions, self.peels = products > 0, kernel.authored and products <= _MOST_PRODUCTS_PEELED
         self.snapshots = snapshots(self.ops, groups)
         """Reads whose block is overwritten while their value is still needed."""
 

@@ -138,7 +138,7 @@ class Matmul:
             may_overrun=not limit and not any(operands.reductions),
             may_store_sums=body.stages.stores_sums,
             likely_rows=limit.likely if limit and limit.loop == roles.row else 0,
-            may_peel=body.kernel.authored and not limit,
+            may_peel=body.stages.peels and not limit,
             reduces_rows=body.kernel.authored and sink.reduces_rows,
         )
         self.plan_for(self.product)
