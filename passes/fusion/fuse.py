@@ -18,6 +18,7 @@ from ...dialects.rules import remove_dead_code
 from .. import remarks
 from .outline import make_fusion
 from .search import Search
+from .waits import CollectiveWaits
 from .xla_kinds import kernels_of_dump, starts_alone, vmem_of_xla
 
 
@@ -39,6 +40,8 @@ class Fuse(ModulePass):
     """Whether attention is priced without the blocks that `xla-find-sparsity` will have it skip."""
     fast_math: bool = False
     """Whether that pass will run with `fast_math`."""
+    overlap: bool = True
+    """Whether collectives will run beside kernels. A matmul then stays apart from a sibling that waits for one."""
 
     def _joins_others(self, op: Operation) -> bool:
         return self.producers and not (self.as_xla and starts_alone(op))
@@ -55,7 +58,8 @@ class Fuse(ModulePass):
         for block in reversed(list(graph_blocks(function))):
             _fill_each_carry(block)
             matches = [*matches_in(block), *kernels_of_dump(block)]
-            search = Search(flow := Dataflow(block, self._joins_others), costs, self.as_xla)
+            waits = CollectiveWaits(op, block, costs) if self.overlap and not self.as_xla else None
+            search = Search(flow := Dataflow(block, self._joins_others), costs, self.as_xla, waits)
             if self.producers:
                 for pattern, ops in matches:
                     search.fuse_match(pattern, ops)

@@ -20,6 +20,7 @@ from ...dialects import xla
 from ...support.graphs import reachable
 from .. import remarks
 from .hooks import HOOKS, ProposedFusion, Ruling, consult_hooks
+from .waits import CollectiveWaits
 from .xla_kinds import only_feeds_matmuls, refusal_by_xla
 
 _MOST_MATMULS = 4
@@ -53,8 +54,8 @@ class Candidate(NamedTuple):
 
 
 class Search:
-    def __init__(self, flow: Dataflow, costs: FusionCosts, as_xla: bool) -> None:
-        self.flow, self.costs, self.as_xla = flow, costs, as_xla
+    def __init__(self, flow: Dataflow, costs: FusionCosts, as_xla: bool, waits: CollectiveWaits | None) -> None:
+        self.flow, self.costs, self.as_xla, self.waits = flow, costs, as_xla, waits
         self._queue: list[tuple[float, bool, int, int, Candidate]] = []
         self._cones: dict[tuple[Group, tuple[SSAValue, ...]], Group] = {}
         self._merged: dict[tuple[tuple[Group, ...], tuple[SSAValue, ...]], Group] = {}
@@ -187,7 +188,9 @@ class Search:
         large = [value for value in group.inputs if self.costs.bytes(value) > _SMALL_BYTES]
         shared = [readers for value in large if len(readers := self.flow.readers[value]) <= _MOST_NEIGHBOURS]
         for sibling in self._open({reader: None for readers in shared for reader in readers if reader is not group}):
-            yield from self._merging(*sorted((group, sibling), key=lambda node: node.rank))
+            for candidate in self._merging(*sorted((group, sibling), key=lambda node: node.rank)):
+                exposed = self.waits.exposed_by_merging(group, sibling) if self.waits else 0
+                yield candidate._replace(saving=candidate.saving - exposed) if exposed else candidate
 
     def _merge_small_strangers(self) -> None:
         """Merges small kernels of one shape to save launches, even if they share nothing else."""

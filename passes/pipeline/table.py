@@ -18,7 +18,12 @@ def _partition(options: Settings) -> dict[str, Any]:
 
 def _fuse(options: Settings) -> dict[str, Any]:
     producers, sparsity = options.opt_level > 0 and options.fusion, options.opt_level > 1 and options.sparsity
-    return {"producers": producers, "sparsity": sparsity, "fast_math": options.fast_math}
+    return {
+        "producers": producers,
+        "sparsity": sparsity,
+        "fast_math": options.fast_math,
+        "overlap": options.latency_hiding,
+    }
 
 
 def _schedule(options: Settings) -> dict[str, Any] | None:

@@ -272,6 +272,13 @@ def test_updates_are_shared_only_where_matmuls_leave_the_links_idle(batch, share
     assert collectives(after(whole, "spmd-partition", "spmd-share-updates"))["reduce_scatter"] == shared
 
 
+@pytest.mark.slow
+def test_gradients_are_summed_beside_the_backward_pass():
+    """A weight's update and its backward matmul read the same array, but as one kernel both wait for the sum."""
+    stats = api.compile(MODELS["mlp_training_step"](8, 3, 16384, 2048)).estimate()
+    assert stats["exposed_communication_microseconds"] < 0.6 * stats["communication_microseconds"]
+
+
 def in_loops(module):
     return collectives(next(op for op in module.walk() if isinstance(op, xla.WhileOp)))
 
