@@ -11,6 +11,7 @@ from ...cost.launches import KernelPlans
 from ...dialects.modules import entry_function
 from .. import remarks
 from .assign_buffers import hbm_limit
+from .narrow import KernelParts
 from .offload import offload
 from .place import Planner
 from .policy import policy_named
@@ -51,19 +52,24 @@ class FitInHbm(ModulePass):
         plan, needed = planner.plan()
         if plan.fixed_bytes > costs.target.hbm_bytes or (needed <= limit and not share):
             return
-        original = function.clone()
+        parts = KernelParts(op, costs)
+        self._fit(planner, parts, limit, share, plan.fixed_bytes)
+        parts.erase_unlaunched()
+
+    def _fit(self, planner: Planner, parts: KernelParts, limit: int, share: float, fixed_bytes: int) -> None:
+        original = entry_function(planner.module).clone()
 
         def attempt(way: _Way, until: int) -> int:
             """Returns the lowest need that any step reached, and undoes its work if that is above `until`."""
             with remarks.tentative() as said:
-                least = _squeeze(planner, way, until)
+                least = _squeeze(planner, parts, way, until)
                 if least > until:
                     said.clear()
-                    Rewriter.replace_op(entry_function(op), original.clone())
+                    Rewriter.replace_op(entry_function(planner.module), original.clone())
             return least
 
         gentle = _Way(limit, self.rematerialize, self.offload, share)
-        if plan.fixed_bytes <= limit and attempt(gentle, limit) <= limit:
+        if fixed_bytes <= limit and attempt(gentle, limit) <= limit:
             return
         # These ways take the same steps whatever the limit, so each also meets any limit that it is seen to reach.
         reached: dict[_Way, int] = {}
@@ -86,10 +92,10 @@ class _Way(NamedTuple):
     """The part of the program's time that may go into recomputing once the limit is met."""
 
 
-def _squeeze(planner: Planner, way: _Way, limit: int) -> int:
+def _squeeze(planner: Planner, parts: KernelParts, way: _Way, limit: int) -> int:
     """Takes steps until the limit is met or none is left, and returns the lowest need that any of them reached."""
     allowance = way.share * planner.costs.total_cycles(entry_function(planner.module))
-    again = Rematerializer(planner.costs)
+    again = Rematerializer(parts)
     plan, needed = planner.plan()
     least, best_peak, progressed_at = needed, plan.peak(), 0
     for number in range(_MOST_ROUNDS):

@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue, Use
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ...analysis.aliasing import Buffer, Liveness, in_register, viewed
 from ...analysis.program import is_view
-from ...cost.launches import KernelPlans
 from ...dialects import tpu, xla
 from ...support.shapes import bytes_text
 from ...support.wording import count_text
 from ..remarks import remark
 from .hbm import HbmPlan
+from .narrow import KernelPart, KernelParts
 
 _MOST_LAUNCHES = 6
 """At most this many launches are run again for one value."""
@@ -97,11 +96,13 @@ def erase_unused(value: SSAValue) -> None:
 @dataclass
 class _Recipe:
     idle: Idle
-    launches: list[tpu.LaunchOp] = field(default_factory=list)
+    launches: dict[tpu.LaunchOp, KernelPart] = field(default_factory=dict)
+    """The part of each launch that runs again."""
     sources: dict[SSAValue, SSAValue] = field(default_factory=dict)
     """The copy to read of each operand that is not computed again."""
     revived: dict[Buffer, None] = field(default_factory=dict)
     """The sources that now have to stay live through the peak."""
+
     cycles: float = 0
 
     @property
@@ -110,15 +111,26 @@ class _Recipe:
 
 
 class Rematerializer:
-    def __init__(self, costs: KernelPlans) -> None:
-        self.costs, self.cycles = costs, 0.0
+    def __init__(self, parts: KernelParts) -> None:
+        self.parts, self.cycles = parts, 0.0
         self.copies: dict[SSAValue, list[SSAValue]] = defaultdict(list)
         """Maps a value to all the values that are known to equal it."""
+        self.again: set[SSAValue] = set()
 
     def lower_peak(self, plan: HbmPlan, idle: list[Idle], wanted: int, most_cycles: float | None) -> bool:
         """Frees about `wanted` bytes as cheaply as it can, and returns whether it freed any."""
-        liveness = plan.liveness
+        liveness, load = plan.liveness, plan.liveness.load(plan.intervals)
+
+        def only_changes_places(one: Idle) -> bool:
+            """Whether it was just computed again, for a user that needs about as much memory as the peak does."""
+            is_fresh = one.value in self.again and one.last is one.value.owner
+            return is_fresh and load[liveness.times[one.next]] > load[one.peak] - one.buffer.bytes / 2
+
+        idle = [one for one in idle if not only_changes_places(one)]
         recipes = [x for x in map(_Recipe, idle) if self._compute(x.idle.value, x, liveness) and x.saving > 0]
+        for recipe in recipes:
+            runs = self.parts.costs.repetitions(recipe.idle.next)
+            recipe.cycles = runs * sum(part.cycles(launch) for launch, part in recipe.launches.items())
         recipes.sort(key=lambda recipe: recipe.cycles / min(recipe.saving, max(wanted, 1)))
         freed, read, done, saved = set[Buffer](), set[Buffer](), list[_Recipe](), 0
         for recipe in recipes:
@@ -128,7 +140,7 @@ class Rematerializer:
             if done and (saved >= wanted or recipe.cycles / recipe.saving > 4 * done[0].cycles / done[0].saving):
                 break
             if not (too_dear or recipe.idle.buffer in read or needs & freed):
-                self._apply(recipe)
+                self._apply(recipe, liveness)
                 freed.add(recipe.idle.buffer)
                 read |= needs
                 done.append(recipe)
@@ -139,13 +151,15 @@ class Rematerializer:
 
     def _compute(self, value: SSAValue, recipe: _Recipe, liveness: Liveness, depth: int = 1) -> bool:
         launch = value.owner
-        if launch in recipe.launches:
-            return True
         if not isinstance(launch, tpu.LaunchOp) or launch.has_effects or max(launch.aliases, default=-1) >= 0:
             return False
-        if len(recipe.launches) + depth > _MOST_LAUNCHES or launch.parent is not recipe.idle.next.parent:
+        made = [launch.results[place] for place in recipe.launches[launch].outputs] if launch in recipe.launches else []
+        if value in made:
+            return True
+        if len(recipe.launches) + depth - bool(made) > _MOST_LAUNCHES or launch.parent is not recipe.idle.next.parent:
             return False
-        for operand in map(viewed, launch.operands):
+        part = self.parts.of(launch, [*made, value])
+        for operand in (viewed(launch.operands[place]) for place in part.inputs):
             if operand in recipe.sources or tpu.is_scalar(xla.shape_of(operand)) or in_register(operand):
                 continue
             source = self._latest(operand, recipe.idle, liveness)
@@ -153,18 +167,16 @@ class Rematerializer:
             is_there = buffer and liveness.reserved(buffer)[1] > recipe.idle.peak
             is_small = buffer and buffer.bytes <= recipe.idle.buffer.bytes // 4
             if not (is_there or is_small):
-                kept = (len(recipe.launches), recipe.cycles, dict(recipe.sources), dict(recipe.revived))
+                kept = (dict(recipe.launches), dict(recipe.sources), dict(recipe.revived))
                 if self._compute(operand, recipe, liveness, depth + 1):
                     continue
-                del recipe.launches[kept[0] :]
-                recipe.cycles, recipe.sources, recipe.revived = kept[1:]
+                recipe.launches, recipe.sources, recipe.revived = kept
             if source is None or buffer is None:
                 return False
             recipe.sources[operand] = source
             if not is_there:
                 recipe.revived[buffer] = None
-        recipe.launches.append(launch)
-        recipe.cycles += self.costs.total_cycles(launch)
+        recipe.launches[launch] = part
         return True
 
     def _latest(self, value: SSAValue, idle: Idle, liveness: Liveness) -> SSAValue | None:
@@ -180,27 +192,45 @@ class Rematerializer:
         intact = list(filter(is_intact, self.copies[value] or [value]))
         return max(intact, key=lambda copy: liveness.of[copy].end, default=None)
 
-    def _apply(self, recipe: _Recipe) -> None:
+    def _apply(self, recipe: _Recipe, liveness: Liveness) -> None:
         idle, values = recipe.idle, dict(recipe.sources)
-        for launch in recipe.launches:
-            operands = {x: seen_as(x, lambda root: values.get(root, root), idle.next) for x in launch.operands}
-            Rewriter.insert_op(again := launch.clone(operands), InsertPoint.before(idle.next))
-            for old, new in zip(launch.results, again.results):
-                values[old] = new
-                self.copies[old] = self.copies[new] = self.copies[old] or [old]
-                self.copies[old].append(new)
+        for launch in (launches := sorted(recipe.launches, key=liveness.times.__getitem__)):
+            part = recipe.launches[launch]
+            read = [launch.operands[place] for place in part.inputs]
+            seen = {x: seen_as(x, lambda root: values.get(root, root), idle.next) for x in dict.fromkeys(read)}
+            values.update(self._insert(part, launch, [seen[x] for x in read], idle.next))
         redirect(idle, values[idle.value])
+        self.again.add(values[idle.value])
         self.cycles += recipe.cycles
         cost = f"{count_text(len(recipe.launches), 'launch', 'launches')} and about {recipe.cycles:,.0f} cycles"
         saving = bytes_text(recipe.saving)
-        remark(recipe.launches[-1], "applied", f"{idle.buffer} is computed again, which frees {saving} for {cost}")
+        remark(launches[-1], "applied", f"{idle.buffer} is computed again, which frees {saving} for {cost}")
+
+    def _insert(
+        self, part: KernelPart, whole: tpu.LaunchOp, operands: list[SSAValue], before: Operation
+    ) -> dict[SSAValue, SSAValue]:
+        """Launches the part, and returns its result for each of the whole's that it gives."""
+        Rewriter.insert_op(launch := self.parts.launch(part, whole, operands), InsertPoint.before(before))
+        results = dict[SSAValue, SSAValue](zip((whole.results[place] for place in part.outputs), launch.results))
+        for old, new in results.items():
+            self.copies[old] = self.copies[new] = self.copies[old] or [old]
+            self.copies[old].append(new)
+        return results
 
     def _erase_dead(self, value: SSAValue) -> None:
-        """Erases the original launch if no user is left, in which case recomputing has only moved it."""
+        """Stops making the original value if no user is left, in which case recomputing has only moved it."""
         erase_unused(value)
         launch = value.owner
-        if isinstance(launch, tpu.LaunchOp) and launch.parent and is_trivially_dead(launch):
-            operands = list(map(viewed, launch.operands))
-            Rewriter.erase_op(launch)
-            for operand in operands:
-                self._erase_dead(operand)
+        if value.first_use or not isinstance(launch, tpu.LaunchOp) or not launch.parent or launch.has_effects:
+            return
+        for result in launch.results:
+            erase_unused(result)
+        if used := [result for result in launch.results if result.first_use]:
+            if len((part := self.parts.of(launch, used)).outputs) == len(launch.results):
+                return
+            for old, new in self._insert(part, launch, [launch.operands[x] for x in part.inputs], launch).items():
+                old.replace_all_uses_with(new)
+        operands = list(map(viewed, launch.operands))
+        Rewriter.erase_op(launch)
+        for operand in operands:
+            self._erase_dead(operand)

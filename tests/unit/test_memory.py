@@ -1,6 +1,7 @@
 """Memory planning: values stay right wherever they are put, and limits are met or explained."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -10,10 +11,13 @@ from tpu_opt import api
 from tpu_opt.analysis.aliasing import Liveness
 from tpu_opt.analysis.windows import access_of
 from tpu_opt.api.compiler import retarget
-from tpu_opt.dialects import tpu
+from tpu_opt.cost.launches import KernelPlans
+from tpu_opt.dialects import tpu, xla
 from tpu_opt.dialects.modules import entry_function
+from tpu_opt.dialects.nesting import ops_in
 from tpu_opt.passes.checkers.buffers import check_buffers
 from tpu_opt.passes.manager.manager import PassManager
+from tpu_opt.passes.memory.narrow import KernelParts
 from tpu_opt.passes.remarks import collect_remarks
 
 QUICK = {"schedule": "list", "jobs": 1}
@@ -149,6 +153,60 @@ def test_a_training_step_keeps_its_values_when_it_is_squeezed():
     assert_same(squeezed.outputs, usual.outputs)
     assert squeezed.stats["memory"]["hbm"]["peak_bytes"] <= least < usual.stats["memory"]["hbm"]["peak_bytes"]
     assert squeezed.stats["memory"]["host"]["peak_bytes"] > 0 == squeezed.stats["host_ops"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [6, 9])
+def test_time_rises_gently_as_the_limit_falls(count):
+    """Its kernels make up to four activations each, so one must be computed again without the others."""
+    rows, width = 131072, 256
+    graph = api.Graph()
+    weights = [graph.argument([width, width]) for _ in range(count)]
+    activations = [graph.argument([rows, width])]
+    for weight in weights:
+        activations.append((activations[-1] @ weight).tanh())
+    gradient, gradients = activations[-1], []
+    for weight, before, after in reversed(list(zip(weights, activations, activations[1:]))):
+        gradient = gradient * (1 - after * after)
+        gradients.append(before.transpose([1, 0]) @ gradient)
+        gradient = gradient @ weight.transpose([1, 0])
+    retarget(module := graph.finish(*gradients), options := api.Options.of())
+    tiled = PassManager().advance(module, "tiled", options)
+
+    def cycles(module):
+        assert not any(copy.uses_pcie for copy in ops_in(module, tpu.StartCopyOp))
+        assert {launch.kernel for launch in ops_in(module, tpu.LaunchOp)} == set(tpu.kernels_of(module))
+        return KernelPlans(module).total_cycles(entry_function(module))
+
+    limits = [None, *(kept * rows * width * 4 + (1 << 24) for kept in range(count, 4, -1))]
+    times = [cycles(planned(tiled, hbm_limit=limit)) for limit in limits]
+    assert times[0] < times[-1] < 1.6 * times[0]
+    assert all(tighter < 1.35 * looser for looser, tighter in pairwise(times))
+
+
+def test_a_part_of_a_kernel_keeps_only_the_reductions_that_it_needs():
+    graph = api.Graph()
+    sums = (x := graph.argument([1000, 300])).sum(1, keepdims=True)
+    y = (x - sums.broadcast(x.dims, [0, 1])).tanh()
+    retarget(module := graph.finish(y, y.sum(1)), options := api.Options.of())
+    (launch,) = ops_in(PassManager().advance(module, "tiled", options), tpu.LaunchOp)
+    parts = KernelParts(module, KernelPlans(module))
+    kernels = [parts.of(launch, [result]).kernel for result in launch.results]
+    for kernel in kernels:
+        kernel.verify()
+    assert [(kernel.outputs, len(ops_in(kernel, xla.ReduceOp))) for kernel in kernels] == [(1, 1), (1, 2)]
+
+
+@pytest.mark.slow
+def test_parts_of_fused_kernels_give_the_same_values():
+    module, inputs = training_step(layers=6, rows=2048)
+    options = {"vmem_bytes": 3 << 19, **QUICK}
+    usual = api.compile(module, **options).run(*inputs)
+    limit = usual.stats["memory"]["hbm"]["peak_bytes"] - (2 << 20)
+    whole, squeezed = (ops_in(planned(module, hbm_limit=x, **options), tpu.LaunchOp) for x in (None, limit))
+    results = {launch.origin or launch.kernel: len(launch.results) for launch in whole}
+    assert any(len(launch.results) < results[launch.origin or launch.kernel] for launch in squeezed)
+    assert_same(api.compile(module, hbm_limit=limit, **options).run(*inputs).outputs, usual.outputs)
 
 
 @pytest.mark.slow
