@@ -11,6 +11,7 @@ from ...cost.launches import KernelPlans
 from ...dialects.modules import entry_function
 from .. import remarks
 from .assign_buffers import hbm_limit
+from .hoist import hoist_readers
 from .narrow import KernelParts
 from .offload import offload
 from .place import Planner
@@ -29,6 +30,7 @@ _OPTIONAL_STEP = 0.2
 class FitInHbm(ModulePass):
     """Lowers the peak in HBM until the program fits: by computing values again, and then by parking them on the host.
 
+    A last reader runs earlier if it can, and a fused kernel runs again only in the part that is needed.
     It plans as `tpu-place-on-chip` and `tpu-assign-buffers{reuse}` will, so it does no more than they need. A
     program that cannot fit is left as small as it can be made, and the latter says why. Needs `tpu-insert-copies`.
     """
@@ -105,7 +107,7 @@ def _squeeze(planner: Planner, parts: KernelParts, way: _Way, limit: int) -> int
         if needed > limit:
             wanted = max(needed - way.goal, int(temporaries * _LEAST_STEP))
             recomputes = way.rematerialize and number - progressed_at < _PATIENCE
-            helped = recomputes and again.lower_peak(plan, idle, wanted, None)
+            helped = recomputes and (hoist_readers(plan.liveness, idle) or again.lower_peak(plan, idle, wanted, None))
             helped = helped or (way.offload and offload(idle, wanted))
         else:
             optional = way.rematerialize and number < _MOST_OPTIONAL_ROUNDS and allowance > again.cycles
