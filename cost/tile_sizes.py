@@ -165,7 +165,10 @@ class TileSearch:
             nearby = {t: self._price(rough(t)) for t in larger}
             nearby |= {t: self._price(rough(t)) for x in (tile, *larger) for t in _neighbours(x, candidates, 1)}
             close = [t for t, price in nearby.items() if t != tile and price < _CLOSE * self._price(rough(tile))]
-            if (better := self._cheapest([tile, *sorted(close, key=nearby.__getitem__)[:_MOST_RIVALS]])) == tile:
+            close.sort(key=nearby.__getitem__)
+            # A whole loop may spare work that the sketch cannot see, such as that on halos.
+            wholer = [t for t in close if any(old < new == n for old, new, n in zip(tile, t, self.space.sizes))]
+            if (better := self._cheapest([tile, *close[:_MOST_RIVALS], *wholer[:_MOST_RIVALS]])) == tile:
                 break
             tile = better
         return tile
