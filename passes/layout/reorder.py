@@ -25,6 +25,7 @@ class ReorderTemporaries(ModulePass):
     A short last dimension is padded to 128, and a matmul takes one head at a time, so heads belong outside the tiles
     of the layout.
     The fusion that makes the temporary ends with a transpose, and those that use it start with the inverse.
+    The standard pipeline runs it only with `emulate`.
     """
 
     name = "xla-reorder-temporaries"

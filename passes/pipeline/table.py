@@ -38,6 +38,11 @@ def _schedule_the_rest(options: Settings) -> dict[str, Any]:
     return {"strategy": "list" if in_order else "critical-path", "keep_bundles": True}
 
 
+def _when_emulating(options: Settings) -> dict[str, Any] | None:
+    """Without `emulate`, `xla-arrange` has priced every order, and a local rule could only undo that."""
+    return {} if options.emulate else None
+
+
 def _fit(options: Settings) -> dict[str, Any]:
     return {"limit": options.hbm_limit or 0, "policy": options.memory_policy}
 
@@ -136,7 +141,7 @@ PIPELINE = (
     Step("optimized", "xla-layouts", options=lambda o: {"orders": o.opt_level > 0 and o.layout_optimization}),
     Step("optimized", "xla-reserve-stacks", level=1, switch="memory_optimization"),
     Step("optimized", "xla-fuse", options=_fuse),
-    Step("optimized", "xla-reorder-temporaries", level=1, switch="layout_optimization"),
+    Step("optimized", "xla-reorder-temporaries", level=1, options=_when_emulating, switch="layout_optimization"),
     Step("optimized", "xla-share-reductions", level=2),
     Step("optimized", "xla-find-sparsity", level=2, options=lambda o: {"fast_math": o.fast_math}, switch="sparsity"),
     Step("tiled", "tpu-prepare-kernels"),
