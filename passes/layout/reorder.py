@@ -50,7 +50,7 @@ def _is_temporary(value: OpResult) -> bool:
     if tpu.layout_of(value).linear or tpu.layout_of(value).bytes < SMALLEST_SAVING:
         return False
     ends = [value.op, *(use.operation for use in value.uses)]
-    if not all(isinstance(op, xla.FusionOp) and not grouped_dots(op.body.ops) for op in ends):
+    if not all(isinstance(op, xla.FusionOp) and not grouped_dots([*op.body.ops]) for op in ends):
         return False
     inner_uses = [inner for use in value.uses for inner in _argument(use).uses]
     updates = isinstance(xla.yielded(value.op.regions[0].block)[value.index].owner, xla.InPlaceOp)

@@ -128,6 +128,7 @@ def test_dropout_leaves_the_masked_keys_unequal_so_none_is_skipped():
 
     assert "tpu.skip" not in tiled(attention(selected(-1e9), dropout), STEPS)
     assert "tpu.skip" in tiled(attention(selected(-np.inf), dropout), STEPS)
+    assert "tpu.skip" in tiled(attention(selected(-1e9), dropout), STEPS, fast_math=True)
 
 
 def skips_dots(text):
