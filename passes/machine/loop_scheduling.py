@@ -13,7 +13,7 @@ from .effort import prices
 from .list_scheduling import is_paced_by_matmuls, list_schedule
 from .liveness import liveness
 from .loops import Loop, find_loops, frequencies, loop_body
-from .modulo import MOST_STAGES, Bounds, ModuloScheduler
+from .modulo import MOST_STAGES, ModuloScheduler
 from .pipelining import Pipeline
 from .reloads import with_reloads
 from .timing import IssueTimeline, period, steady_cycles
@@ -27,6 +27,9 @@ _MOST_ADDED = 4000
 _SURE_SHARE = 0.6
 """A pipeline with more than this share of the vector registers live is test-coloured, as a spill would undo it."""
 _BACKING_OFF = 1.08
+_LEAST_COMPACTED = 0.85
+"""A kernel seldom runs in less than this share of the interval that it was scheduled for."""
+_TOO_LITTLE = "it would gain too little for the code that it adds"
 _FAR_FROM_BOUND = 1.3
 """An interval this far above the minimum is usually due to a lack of registers."""
 
@@ -35,18 +38,19 @@ class LoopVerdict(NamedTuple):
     block: int
     label: str
     plain_interval: int = 0
-    bounds: Bounds | None = None
+    scheduler: ModuloScheduler | None = None
     pipeline: Pipeline | None = None
     obstacle: str = ""
 
     def __str__(self) -> str:
+        bounds = self.scheduler and self.scheduler.bounds
         if self.pipeline is None:
-            figures = f"; initiation interval {self.plain_interval}, {self.bounds}" if self.bounds else ""
+            figures = f"; initiation interval {self.plain_interval}, {bounds}" if bounds else ""
             return f"loop @{self.label} is not pipelined: {self.obstacle}{figures}"
         interval, unrolled, copies = self.pipeline.interval, self.pipeline.unrolled, self.pipeline.copies
         renaming = f", kernel unrolled {unrolled} times" * (unrolled > 1)
         renaming += f", {count_text(copies, 'copy', 'copies')}" * (copies > 0)
-        figures = f"initiation interval {math.ceil(interval)}, {self.bounds}, was {self.plain_interval}"
+        figures = f"initiation interval {math.ceil(interval)}, {bounds}, was {self.plain_interval}"
         return f"loop @{self.label} is pipelined: {figures}; {count_text(self.pipeline.stages, 'stage')}{renaming}"
 
 
@@ -84,51 +88,55 @@ def _judge(
             return saved > 0
         return saved >= _LEAST_GAIN * verdict.plain_interval and saved * (loop.trips - 1) >= price * added
 
-    plain = list_schedule(block, chip, price is None, leaving)
-    interval = period(steady_cycles(plain.instructions, chip), chip)
-    verdict = verdict._replace(plain_interval=interval, obstacle="it would gain too little for the code that it adds")
     scheduler = ModuloScheduler(body, leaving, chip)
-    verdict = verdict._replace(bounds=scheduler.bounds)
-    if not pays(interval - scheduler.bounds.minimum, size):
+    if price is None or any(opcode.unit == "mxu" for opcode in block.opcodes):
+        interval = period(steady_cycles(list_schedule(block, chip, price is None, leaving).instructions, chip), chip)
+    else:
+        interval = scheduler.interval_in_order()
+    verdict = LoopVerdict(loop.head, body.label, interval, scheduler, None, _TOO_LITTLE)
+    if not (pays(interval - max(scheduler.demands.values()), size) and pays(interval - scheduler.bounds.minimum, size)):
         return verdict
     most_stages = min(MOST_STAGES, 2 + _MOST_ADDED // size, counted.trips or MOST_STAGES)
-    pipeline = _pipeline(scheduler, interval, most_stages, plain, leaving, names)
+
+    def pipelined(scheduler: ModuloScheduler, worst: int) -> Pipeline | str:
+        """Returns a pipeline that pays and needs no spills, or else the reason why there is none."""
+        least = 0
+        while schedule := scheduler.schedule(worst, most_stages, least):
+            pipeline = Pipeline(scheduler.loop, schedule, block, names, chip)
+            hope, added = max(scheduler.bounds.minimum, schedule.interval * _LEAST_COMPACTED), pipeline.size - size
+            if not (pays(interval - hope, added) and pays(interval - pipeline.interval, added)):
+                return _TOO_LITTLE
+            # In an unrolled kernel, the gaps between long lifetimes can be as long as those, and of no use.
+            live = scheduler.most_live(schedule)["v"]
+            if live <= (_SURE_SHARE if pipeline.unrolled == 1 else 0.5) * chip.vector_registers:
+                return pipeline
+            if _fits(pipeline, leaving, chip):
+                pipeline.blocks = _set_apart(pipeline.blocks, block, names, chip)
+                return pipeline
+            least = math.ceil(schedule.interval * _BACKING_OFF)
+        return "it would need too many 'v' registers" if least else scheduler.obstacle
+
+    pipeline = pipelined(scheduler, interval)
     reached = interval if isinstance(pipeline, str) else math.ceil(pipeline.interval)
-    if reached > _FAR_FROM_BOUND * scheduler.bounds.minimum and (lighter := with_reloads(body, names, chip)):
-        other = _pipeline(ModuloScheduler(lighter, leaving, chip), reached, most_stages, plain, leaving, names)
+    is_far = reached > _FAR_FROM_BOUND * scheduler.bounds.minimum
+    if is_far and pays(reached - scheduler.bounds.minimum, size) and (lighter := with_reloads(body, names, chip)):
+        other = pipelined(ModuloScheduler(lighter, leaving, chip), reached)
         if not isinstance(other, str) and other.interval < reached * (1 - _LEAST_GAIN):
             pipeline = other
     if isinstance(pipeline, str):
         return verdict._replace(obstacle=pipeline)
-    return verdict._replace(pipeline=pipeline) if pays(interval - pipeline.interval, pipeline.size - size) else verdict
+    return verdict._replace(pipeline=pipeline)
 
 
-def _pipeline(
-    scheduler: ModuloScheduler, worst: int, most_stages: int, plain: BasicBlock, leaving: set[Register], names: Names
-) -> Pipeline | str:
-    """Returns a pipeline that needs no spills, or else the reason why there is none."""
-    chip, least = scheduler.chip, 0
-    while schedule := scheduler.schedule(worst, most_stages, least):
-        pipeline = Pipeline(scheduler.loop, schedule, plain, names, chip)
-        # In an unrolled kernel, the gaps between long lifetimes can be as long as those, and of no use.
-        live = scheduler.most_live(schedule)["v"]
-        if live <= (_SURE_SHARE if pipeline.unrolled == 1 else 0.5) * chip.vector_registers:
-            return pipeline
-        if _fits(pipeline, leaving, chip):
-            pipeline.blocks = _set_apart(pipeline.blocks, scheduler.loop.label, names, chip)
-            return pipeline
-        least = math.ceil(schedule.interval * _BACKING_OFF)
-    return "it would need too many 'v' registers" if least else scheduler.obstacle
-
-
-def _set_apart(pipeline: list[BasicBlock], label: str, names: Names, chip: Chip) -> list[BasicBlock]:
+def _set_apart(pipeline: list[BasicBlock], plain: BasicBlock, names: Names, chip: Chip) -> list[BasicBlock]:
     """Fixes the order of the prologue and the epilogue as it was coloured. Labels keep their neighbours out."""
-    blocks = [
-        BasicBlock(block.label, block.instructions, block.cycles or IssueTimeline(chip).run(block.instructions))
-        for block in join_blocks(pipeline)
-    ]
-    blocks[0].label = blocks[0].label or names.label(f"{label}.filling").name
-    return [*blocks, BasicBlock(names.label(f"{label}.drained").name)]
+
+    def fixed(block: BasicBlock) -> BasicBlock:
+        return block.scheduled(block.instructions, block.cycles or IssueTimeline(chip).run(block.instructions))
+
+    first, *blocks = (block if block is plain else fixed(block) for block in join_blocks(pipeline))
+    first = BasicBlock(first.label or names.label(f"{plain.label}.filling").name, first.instructions, first.cycles)
+    return [first, *blocks, BasicBlock(names.label(f"{plain.label}.drained").name)]
 
 
 def _fits(pipeline: Pipeline, leaving: set[Register], chip: Chip) -> bool:

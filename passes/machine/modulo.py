@@ -7,14 +7,17 @@ so a row that is overbooked costs a cycle and nothing worse.
 
 import math
 from collections import Counter, defaultdict
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
+from ...analysis.basic_blocks import BasicBlock
 from ...targets.chip import Chip
 from ...targets.instruction import Pool, Register
-from .dependences import DependenceGraph
+from .dependences import CarriedEdge, DependenceGraph
 from .liveness import pool_size
 from .loops import LoopBody
+from .placing import place_in_order
 from .reservations import ReservationTable
 from .timing import Unit, long_latency, resource_bounds, unit_copies, unit_of
 
@@ -55,17 +58,36 @@ class ModuloScheduler:
     def __init__(self, loop: LoopBody, live_through: set[Register], chip: Chip) -> None:
         self.loop, self.chip, self.code = loop, chip, loop.instructions
         self.graph = DependenceGraph(self.code, chip, orders_matmuls=False)
-        pinned = {i.result for i in self.code if i.result} - loop.private
-        self.carried = self.graph.carried(pinned, loop.steps, MOST_STAGES)
-        used = self.graph.readers.keys() | pinned
-        # A scalar that only passes through costs next to nothing to spill around the loop.
-        self.taken = Counter(x.pool for x in live_through if x.file in "vm" or x in used)
+        self._live_through = live_through
         self.demands = resource_bounds(self.code, chip)
         self.demands["scalar"] = self.demands.get("scalar", 0) + (2 + len(loop.steps)) / chip.scalar_slots
         self.busiest = max(self.demands, key=self.demands.__getitem__)
-        name = f"{self.busiest} slots" if isinstance(self.busiest, str) else self.busiest[0]
-        self.bounds = Bounds(math.ceil(self.demands[self.busiest]), name, self._recurrence_bound())
         self.obstacle = ""
+
+    @cached_property
+    def _pinned(self) -> set[Register]:
+        return {i.result for i in self.code if i.result} - self.loop.private
+
+    @cached_property
+    def carried(self) -> list[CarriedEdge]:
+        return self.graph.carried(self._pinned, self.loop.steps, MOST_STAGES)
+
+    @cached_property
+    def taken(self) -> Counter[Pool]:
+        """The registers that stay live. A scalar that only passes through costs next to nothing to spill."""
+        used = self.graph.readers.keys() | self._pinned
+        return Counter(register.pool for register in self._live_through if register.file in "vm" or register in used)
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        name = f"{self.busiest} slots" if isinstance(self.busiest, str) else self.busiest[0]
+        return Bounds(math.ceil(self.demands[self.busiest]), name, self._recurrence_bound())
+
+    def interval_in_order(self) -> int:
+        """Estimates the interval of the loop without a pipeline."""
+        body = BasicBlock(None, self.code)
+        cycles = place_in_order(body, self.graph, self._live_through, [0] * len(self.code))
+        return max(cycles) + self.chip.branch_cycles
 
     def _earliest(self, interval: int) -> list[int] | None:
         """Returns the earliest times with unlimited resources, or None if the recurrences need a longer interval."""

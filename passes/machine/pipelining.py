@@ -48,7 +48,7 @@ def _with_copies(loop: LoopBody, schedule: ModuloSchedule, names: Names, chip: C
 class Pipeline:
     """A schedule as code. Iterations are numbered as if the kernel ran once.
 
-    The kernel is made at once, as it says how quick the pipeline is, and the rest only if it is asked for."""
+    Its size is known without any code, and its speed from the kernel alone, so each is made when it is asked for."""
 
     def __init__(self, loop: LoopBody, schedule: ModuloSchedule, plain: BasicBlock, names: Names, chip: Chip) -> None:
         self.loop, (interval, times, lifetimes) = _with_copies(loop, schedule, names, chip)
@@ -69,13 +69,20 @@ class Pipeline:
         self.rotating: dict[tuple[Register, int], Register] = {}
         self.size = self.end * len(times)
         """About how many instructions the pipeline has."""
-        self.set_up: list[Instruction] = []
+        self.chip, self.set_up = chip, list[Instruction]()
+
+    @cached_property
+    def kernel(self) -> BasicBlock:
+        loop, names, trips = self.loop, self.names, self.loop.counting.trips
         label = Label(loop.label) if trips is not None else names.label(f"{loop.label}.kernel")
         limit, more = self._limit(self.end + self.unrolled - 1, self.set_up), names.register("p")
         test, steady = make("plt", loop.counting.counter, limit, into=more), range(self.first, self.end)
         code = [test, *self._steps(steady, self.end), *loop.stepping(self.unrolled), make("jump", label, guard=more)]
-        self.kernel = BasicBlock(label.name, code, cycles := steady_cycles(code, chip))
-        self.interval = period(cycles, chip) / self.unrolled
+        return BasicBlock(label.name, code, steady_cycles(code, self.chip))
+
+    @property
+    def interval(self) -> float:
+        return period(self.kernel.cycles or [0], self.chip) / self.unrolled
 
     def _names_in(self, iteration: int) -> dict[Register, Register]:
         """Names the registers. A value that enters or leaves the kernel shares its name with the one a kernel later."""
@@ -114,10 +121,11 @@ class Pipeline:
     def blocks(self) -> list[BasicBlock]:
         """The kernel is among the blocks unless the loop is too short to repeat it."""
         loop, names, trips = self.loop, self.names, self.loop.counting.trips
+        kernel = self.kernel
         if trips is not None and trips <= self.end:
             self.first, self.end, self.renamed = 0, 0, {}
             return [BasicBlock(None, self._steps(range(trips + self.stages - 1), trips) + loop.stepping(trips))]
-        blocks = [BasicBlock(None, self._steps(range(self.first), self.end) + self.set_up), self.kernel]
+        blocks = [BasicBlock(None, self._steps(range(self.first), self.end) + self.set_up), kernel]
         epilogue = self._steps(range(self.end, self.end + self.stages - 1), self.end, self.unrolled)
         if trips is not None:
             return [*blocks, BasicBlock(None, epilogue + loop.stepping(self.first))]

@@ -11,7 +11,7 @@ from ...dialects.locations import blaming
 from ...targets.chip import Chip
 from ..checkers.behaviour import check_behaviour
 from ..checkers.schedules import check_schedule
-from ..remarks import remark
+from ..remarks import remark, wanted
 from .effort import prices
 from .list_scheduling import list_schedule
 from .liveness import liveness
@@ -69,7 +69,8 @@ class Schedule(ModulePass):
     def _pipeline(self, code: tpu.CodeOp, blocks: list[BasicBlock], chip: Chip) -> list[BasicBlock]:
         parts = [[block] for block in blocks]
         for verdict in judge_loops(blocks, chip, thrifty=self.strategy == "auto"):
-            remark(code, "applied" if verdict.pipeline else "missed", f"@{code.symbol}: {verdict}")
+            if wanted():
+                remark(code, "applied" if verdict.pipeline else "missed", f"@{code.symbol}: {verdict}")
             if verdict.pipeline:
                 parts[verdict.block] = verdict.pipeline.blocks
         return join_blocks(block for part in parts for block in part)

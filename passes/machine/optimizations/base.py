@@ -37,7 +37,8 @@ class MachinePass(ModulePass):
                 continue
             if new is None:
                 raise TypeError("improve must give the list of blocks, even if it changes none")
-            new = tidied([part for block in new for part in _split(block)], old)
+            unchanged = set(old)
+            new = tidied([part for block in new for part in ([block] if block in unchanged else _split(block))], old)
             if self.check:
                 with blaming(code, f"{self.name} has broken @{code.symbol}: "):
                     check_behaviour(old, new, chip)

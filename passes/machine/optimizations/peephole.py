@@ -49,10 +49,11 @@ class Peephole(MachinePass):
         sources = [block.instructions for block in blocks if not copied.isdisjoint([*block.inputs, *block.writes])]
         reads = Counter([r for code in sources for instruction in code for r in instruction.reads if r in copied])
         passed_on = {register for register in copied if register.virtual and reads[register] == 1}
-        facts, improved = _Facts(constants), []
+        mentioned = set(constants)
+        facts, improved = _Facts(constants, mentioned), []
         for block, following in zip(blocks, [*blocks[1:], BasicBlock()]):
             if block.label or (improved and improved[-1].branch and not improved[-1].branch.target):
-                facts = _Facts(constants)
+                facts = _Facts(constants, mentioned)
             code = facts.applied_to(_coalesced(block, passed_on))
             if code and code[-1].target is not None and code[-1].target == following.label:
                 code.pop()
@@ -88,20 +89,22 @@ def _coalesced(block: BasicBlock, passed_on: set[Register]) -> list[Instruction]
 class _Facts:
     """The scalar instructions and copies whose results and operands have not been overwritten since."""
 
-    def __init__(self, constants: dict[Register, Instruction]) -> None:
+    def __init__(self, constants: dict[Register, Instruction], mentioned: set[Register]) -> None:
+        self.mentioned = mentioned
+        """Every register that a fact has ever described. Most instructions read none of them."""
         self.constants, self.known = constants, dict[Register, Instruction]()
         self.dependents: dict[Register, list[Register]] = defaultdict(list)
         self.computed: dict[Hashable, Instruction] = {}
 
     def applied_to(self, code: list[Instruction]) -> list[Instruction]:
-        known, constants, dependents = self.known.keys(), self.constants.keys(), self.dependents
+        known, mentioned, dependents = self.known, self.mentioned, self.dependents
         settled: set[tuple[Register, ...]] = set()  # the registers of loads that the facts so far do not improve
         improved = []
         for instruction in code:
             opcode, reads, result = instruction.opcode, instruction.reads, instruction.result
             if opcode in _FACTS or result in known or result in dependents:
                 settled.clear()
-            elif (opcode.is_load and reads in settled) or (known.isdisjoint(reads) and constants.isdisjoint(reads)):
+            elif mentioned.isdisjoint(reads) or (opcode.is_load and reads in settled):
                 improved.append(instruction)
                 continue
             if new := self._simplified(instruction):
@@ -132,6 +135,7 @@ class _Facts:
             self.known.pop(dependent, None)
         if is_fact and result not in instruction.reads:
             self.known[result] = self.computed[instruction.opcode, instruction.operands] = instruction
+            self.mentioned.add(result)
             for register in instruction.reads:
                 self.dependents[register].append(result)
         return instruction
