@@ -88,10 +88,8 @@ class DependenceGraph:
                 edges = self._through_memory(number, instruction)
             for register in instruction.reads:
                 if register is result:
-                    if register in writer:
-                        edges.append(
-                            (writer[register], self._true_latency(writer[register], instruction, result), "true")
-                        )
+                    if (source := writer.get(register)) is not None:
+                        edges.append((source, self._true_latency(source, instruction, result), "true"))
                     continue
                 if register in writer:
                     edges.append((source := writer[register], latencies[source], "true"))
@@ -103,10 +101,11 @@ class DependenceGraph:
                 if result in writer or result in readers or result in instruction.reads:
                     edges += self._overwriting(number, result)
                     self.rewrites.append(number)
+                    readers.pop(result, None)
                 writer[result] = number
             all_edges.append(edges)
 
-    def _true_latency(self, source: int, instruction: Instruction, register: Register) -> int:
+    def _true_latency(self, source: int, instruction: Instruction, register: Register | None) -> int:
         opcode, before = instruction.opcode, self.instructions[source].opcode
         if opcode.updates and register == instruction.result and opcode.unit == before.unit:
             # Sums follow each other down the matrix unit, and pushes fill different rows.
@@ -115,7 +114,7 @@ class DependenceGraph:
 
     def _overwriting(self, number: int, result: Register) -> list[Edge]:
         edges: list[Edge] = []
-        for reader in self.readers.pop(result, ()):
+        for reader in self.readers.get(result, ()):
             holds = result.file == "m" and self.instructions[reader].opcode.unit == "mxu"
             edges.append((reader, self.holds[reader] if holds else 0, "anti"))
         if (source := self._writer.get(result)) is not None and result not in self.instructions[number].reads:

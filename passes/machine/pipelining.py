@@ -67,7 +67,7 @@ class Pipeline:
         self.end = self.first + self.unrolled
         self.renamed: dict[int, dict[Register, Register]] = {}
         self.rotating: dict[tuple[Register, int], Register] = {}
-        self.size = self.end * len(times)
+        self.size = (min(self.end, trips) if trips else self.end + 1) * len(times)
         """About how many instructions the pipeline has."""
         self.chip, self.set_up = chip, list[Instruction]()
 

@@ -27,3 +27,13 @@ tpu.code @a_sum_that_only_feeds_itself {
   tpu.ret
   tpu.sst #1, [0]
 }
+
+// An instruction with an effect stays, even if the register that it shares with a dead one is never read.
+// CHECK-LABEL: tpu.code @an_unread_effect
+// CHECK-NEXT:    vrand
+// CHECK-NEXT:    ret
+tpu.code @an_unread_effect {
+  tpu.vmov #0 -> %v0
+  tpu.vrand -> %v0
+  tpu.ret
+}
