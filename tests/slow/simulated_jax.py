@@ -153,7 +153,7 @@ def test_a_kernel_copies_only_its_rows_from_and_to_host_memory(simulate):
 
     spec, row = pl.BlockSpec(memory_space=pl.HOST), ((8, 128), np.float32)
     call = pl.pallas_call(kernel, table[0], in_specs=[spec], out_specs=spec, scratch_shapes=[pltpu.VMEM(*row)])
-    on_host = jax.sharding.SingleDeviceSharding(jax.devices()[0], memory_kind="pinned_host")
+    on_host = jax.device_put(X).sharding.with_memory_kind("pinned_host")
     np.testing.assert_array_equal(jax.jit(call, out_shardings=on_host)(jax.device_put(table, on_host)), table[2] + 1)
     (stats,) = simulation.stats["executables"]
     assert (stats["pcie_bytes"], stats["argument_bytes"]) == (2 * table[2].nbytes, 0)
