@@ -19,9 +19,6 @@ _Free = list[int]
 _pool_of = attrgetter("pool")
 _RECENT = 32
 """If the block's own order has no register for a value, it issues after this many instructions before it."""
-_pool_of = attrgetter("pool")
-_RECENT = 32
-"""If the block's own order has no register for a value, it issues after this many instructions before it."""
 _SPARE_SHARE = 1 / 16
 """This share of the vector registers stays unused, as values that span blocks seldom pack perfectly."""
 
@@ -94,4 +91,7 @@ def _register_traffic(
                 takes[last] = None
             else:
                 gives[last].append((free, readers))
+    for number, free in enumerate(takes) if scarce else ():  # a FIFO must also give the results that nobody wants
+        if free is not None and (result := block.instructions[number].result) not in graph.readers:
+            gives[number] += [(free, [number])] * (result not in leaving)
     return takes, gives
