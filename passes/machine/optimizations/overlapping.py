@@ -55,7 +55,8 @@ def _turned(blocks: list[BasicBlock], loop: Loop, names: Names, chip: Chip) -> l
     if not any(opcode.name in _POPS for opcode in tail.opcodes):
         return None
     *last, test, step, jump = tail.instructions
-    if test.result != jump.guard or step.result != loop.counting.counter:
+    ways_back = sum(block.branch is not None and block.branch.target == head.label for block in blocks)
+    if test.result != jump.guard or step.result != loop.counting.counter or ways_back > 1:
         return None
     first = last if head is tail else head.instructions
     start, middle, end = next((x for x in _seams([*last, *first]) if x[1] <= len(last) < x[2]), (0, 0, 0))
@@ -63,7 +64,8 @@ def _turned(blocks: list[BasicBlock], loop: Loop, names: Names, chip: Chip) -> l
     if not starting or any(loop.counting.counter in i.reads for i in ending):
         return None
     mixed = _mixed([*ending, *starting], middle - start, chip)
-    if mixed[: len(ending)] == ending or (head is tail and len(starting) > start):
+    first_fed = next(place for place, i in enumerate(mixed) if i.opcode.unit == "mxu")
+    if not any(i.opcode.name in _POPS for i in mixed[first_fed:]) or (head is tail and len(starting) > start):
         return None
     entry, closing = names.label(f"{head.label}.entry"), [test, step, jump]
     before = BasicBlock(None, [*_copied(starting, blocks, names), make("jump", entry)])
