@@ -53,16 +53,16 @@ def chained(rows, starts):
     return k
 
 
-def is_rolled(k):
-    """Prepares a kernel whose text has been taken."""
+def prepared(k, kind):
+    """Prepares a kernel whose text has been taken, and lists its ops of one kind."""
     PrepareKernels().apply(new_context(), module := k.block.get_toplevel_object())
-    return bool(ops_in(module, tpu.LoopOp))
+    return ops_in(module, kind)
 
 
 @pytest.mark.parametrize(("starts", "rolls"), [((768, 512, 256), True), ((0, 256, 768), False), ((0, 256), False)])
 def test_trips_are_rolled_up_if_their_indices_grow_evenly(starts, rolls):
     exact_run(k := chained(16, starts), "v5e")
-    assert is_rolled(k) == rolls
+    assert bool(prepared(k, tpu.LoopOp)) == rolls
 
 
 @pytest.mark.parametrize(("ahead", "rolls"), [(0, True), (1, False)])
@@ -74,10 +74,22 @@ def test_reads_stay_between_the_same_stores(ahead, rolls):
         read.append(k.read(k.part(ref, [8 * (trip + ahead), 0], [8, 128])))
         k.write(read[trip] + 1, k.part(ref, [8 * trip + 8, 0], [8, 128]))
     exact_run(k, "v5e")
-    assert is_rolled(k) == rolls
+    assert bool(prepared(k, tpu.LoopOp)) == rolls
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["v5p", "v6e", "7x"])
-def test_each_product_starts_while_the_one_before_drains(target):
-    assert ".entry" in exact_run(chained(1024, (0, 256, 512, 768)), target).assembly()
+@pytest.mark.parametrize(("target", "most_cycles"), [("v5p", 8400), ("v6e", 7400), ("7x", 9000)])
+def test_each_product_starts_while_the_one_before_drains(target, most_cycles):
+    executable = exact_run(chained(1024, (0, 256, 512, 768)), target)
+    assert executable.estimate()["cycles"] < most_cycles and ".entry" in executable.assembly()
+
+
+@pytest.mark.parametrize("is_read_twice", [False, True])
+def test_a_store_that_only_prepares_an_update_is_dropped(is_read_twice):
+    k = Authored([shape([16, 128]), shape([128, 128])], [shape([16, 128])] * 2)
+    x, total = k.read(k.whole(0)), k.whole(2)
+    k.write(x * 3, total)
+    k.write((scaled := k.read(total)) + x.dot(k.read(k.whole(1)), ([1], [0])), total)
+    k.write(scaled if is_read_twice else x, k.whole(3))
+    exact_run(k, "v5e")
+    assert len(prepared(k, tpu.WriteOp)) == 2 + is_read_twice

@@ -17,7 +17,7 @@ from .joined_writes import split_joined_writes
 from .narrow_types import has_narrow_types, pass_as_bits, store_as_bits
 from .rerolling import reroll_loops
 from .unit_dims import RULES as UNIT_DIMS
-from .write_order import merge_reads, order_writes
+from .write_order import merge_reads, merge_updates, order_writes
 
 _RULES = Rules(CANONICAL, UNIT_DIMS, ARITHMETIC)
 # The expansion of a long concatenation is for the graph; a kernel joins any number of parts.
@@ -79,4 +79,5 @@ def _prepare(kernel: tpu.KernelOp) -> None:
     merge_equal_ops(kernel)
     reroll_loops(kernel.body)
     remove_dead_code(kernel)
+    merge_updates(kernel.body)
     order_writes(kernel.body)

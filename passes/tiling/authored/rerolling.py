@@ -101,7 +101,7 @@ class _Stretch:
         for op in ops:
             if isinstance(op, tpu.WriteOp):
                 self.writes.append(op)
-            elif isinstance(op, tpu.ReadOp) and tpu.root_of(op.ref) in written:
+            elif isinstance(op, tpu.ReadOp | tpu.LoadOp) and tpu.root_of(op.ref) in written:
                 self.stores_before[op] = len(self.writes)
 
 
@@ -143,10 +143,11 @@ class _Unrolled:
     def keeps_order(self) -> bool:
         """Whether the arrays of a trip are its own, and no read would move past a store that changes it."""
         own = {op for ops in self.ops for op in ops}
-        arrays = [x for op in own if not isinstance(op, tpu.RefOp) for x in op.results if xla.shape_of(x).rank]
+        start, stores_before = self.start, self.stretch.stores_before
+        values = (x for op in own if not isinstance(op, tpu.RefOp) for x in op.results)
+        arrays = [x for x in values if xla.shape_of(x).rank or x.owner in stores_before]
         if any(x in self.invariants or any(use.operation not in own for use in x.uses) for x in arrays):
             return False
-        start, stores_before = self.start, self.stretch.stores_before
         if any(start < n < start + len(self.writes) and op not in own for op, n in stores_before.items()):
             return False
         for reads in (ops for ops in self.ops if ops[-1] in stores_before):

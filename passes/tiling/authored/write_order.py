@@ -9,8 +9,9 @@ from collections import defaultdict
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
+from ....analysis.kernel_effects import elementwise_sources
 from ....analysis.refs import may_overlap
-from ....dialects import tpu
+from ....dialects import tpu, xla
 from .joined_writes import ends_a_matmul
 
 _MOST_WAITING = 8
@@ -29,6 +30,37 @@ def merge_reads(block: Block) -> None:
             known.clear()
             if isinstance(op, tpu.NestOp):
                 merge_reads(op.body)
+
+
+def merge_updates(block: Block) -> None:
+    """Drops a store that only prepares a ref for a product's update, as `acc *= scale` does for `acc += dot`."""
+    stores: dict[Operation, tpu.WriteOp] = {}
+    """Each block's last store, if nothing has read that since."""
+    read_back: dict[Operation, tuple[tpu.WriteOp, tpu.ReadOp]] = {}
+    for op in list(block.ops):
+        if isinstance(op, tpu.ReadOp | tpu.LoadOp):
+            read_back.pop(root := tpu.root_of(op.ref), None)
+            if (write := stores.pop(root, None)) and write.ref is op.ref and isinstance(op, tpu.ReadOp):
+                read_back[root] = write, op
+        elif isinstance(op, tpu.WriteOp):
+            stores[root := tpu.root_of(op.ref)] = op
+            write, read = read_back.pop(root, (None, None))
+            if write and read and _only_prepares(write, read, op):
+                Rewriter.replace_op(read, [], [write.value])
+                Rewriter.erase_op(write)
+        elif not op.results:
+            stores, read_back = {}, {}
+            if isinstance(op, tpu.NestOp):
+                merge_updates(op.body)
+
+
+def _only_prepares(first: tpu.WriteOp, read: tpu.ReadOp, second: tpu.WriteOp) -> bool:
+    """A constant stays stored, so that the product's partial sums can be added to it in place. So does a value
+    that the store would round."""
+    op = first.value.owner
+    is_plain = isinstance(op, xla.ElementwiseOp) and op.shape.bits == 32 and not ends_a_matmul(first.value)
+    is_updated = second.ref is first.ref and not (first.offsets or second.offsets) and ends_a_matmul(second.value)
+    return is_plain and is_updated and read.result.has_one_use() and read in elementwise_sources(second.value)
 
 
 def order_writes(block: Block) -> None:
