@@ -22,7 +22,7 @@ from .windows import Window
 
 # Work is counted in simulated bundles. An attempt costs about as much as 2^15 of them.
 PATIENCE_IN_MAIN, PATIENCE_IN_KERNELS = 1 << 16, 1 << 18
-PATIENCE_WITHOUT_COPIES = 1 << 21
+PATIENCE_WITHOUT_COPIES = engine.BUNDLES_BETWEEN_PAUSES
 """A shorter loop without copies is recorded and replayed instead, which is cheaper."""
 WORTH_A_MISMATCH = 1 << 22
 """The least work for whose sake outlooks may differ by a cycle. A run with values would take minutes for it."""
