@@ -1,6 +1,7 @@
 """DMA: when a copy ends, and which memory it has in flight until then."""
 
 import math
+from typing import Any
 from ....support.shapes import Array
 from . import (
     BYTES_TO_HOST, CMEM, CONTINUE, COPIES, DETAIL, DMAS, FROM_DATA, GRANULE, GUESSED, HBM, HBM_BYTES, HOST, ISSUED,
@@ -17,7 +18,7 @@ def record(m: Machine, core: int, track: int, start: int, end: int, what: int, s
         m.counters[LOGGED] += 1
 
 
-def in_flight(waited: Array, stamp: int) -> bool:
+def in_flight(waited: Array, stamp: Any) -> bool:
     return stamp > waited[stamp & (1 << STAMP_BITS) - 1]
 
 

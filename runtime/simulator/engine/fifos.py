@@ -1,12 +1,14 @@
 """The time of a matrix unit that streams rows past latched weights, and gives its results to a FIFO."""
 
+from typing import Any
+
 from ....support.shapes import Array
 from . import AMOUNT_QUEUED, FIFO_ROLE, HOLD, LATCHES, LATENCY, STREAMS, UNIT
 
 OVERFLOW, UNDERFLOW = -1, -2
 
 
-def use_fifo(row: Array, fifo: Array, units: Array, mxus: int, now: int, queue: int) -> int:
+def use_fifo(row: Array, fifo: Array, units: Array, mxus: int, now: int, queue: int) -> Any:
     """Runs an `mlatch`, an `mstream` or an `mnext`. Returns the cycle until which the core waits, or what went wrong.
 
     `fifo` holds the place of its oldest result, the number of results, and then a ring of the cycles at which they

@@ -36,7 +36,7 @@ def translated(module: ir.Module, function: Any, types: list[ir.Type]) -> ir.Fun
 
 
 class _Translator:
-    def __init__(self, function: Any, native: ir.Function) -> None:
+    def __init__(self, function: Any, native: Value) -> None:
         self.function, self.native = function, native
         self.prologue, self.b = (ValueBuilder(native.append_basic_block()) for _ in range(2))
         self.variables: dict[str, Value] = {}

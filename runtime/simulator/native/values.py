@@ -85,7 +85,7 @@ class ValueBuilder(ir.IRBuilder):
     def field(self, fields: Value, name: str) -> Value:
         """No field changes during a call, and saying so lets LLVM keep them in registers."""
         index = ir.IntType(32)
-        address = self.gep(fields, [index(0), index(fields.type.pointee.names.index(name))], inbounds=True)
+        address: Value = self.gep(fields, [index(0), index(fields.type.pointee.names.index(name))], inbounds=True)
         if isinstance(address.type.pointee, FieldsType):
             return address
         value = self.load(address)

@@ -171,7 +171,8 @@ def _bounds(code: int, x: tuple[int, int], y: tuple[int, int], z: tuple[int, int
         fits = ANY.bounds[0] <= min(corners) and max(corners) <= ANY.bounds[1]
         return (min(corners), max(corners)) if fits else ANY.bounds
     if code in (engine.SEQ, engine.SNE):
-        return (int(code == engine.SNE),) * 2 if x[1] < y[0] or y[1] < x[0] else (0, 1)
+        if_unequal = int(code == engine.SNE)
+        return (if_unequal, if_unequal) if x[1] < y[0] or y[1] < x[0] else (0, 1)
     if code == engine.SSEL:
         return min(*y, *z), max(*y, *z)
     if are_natural and y[0] == y[1] > 0 and code in (engine.SSHR, engine.SSAR, engine.SDIV, engine.SDIVU):

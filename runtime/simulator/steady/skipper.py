@@ -18,7 +18,7 @@ from ..network import Network
 from ..partial import PartialRun
 from .drift import Drift
 from .probe import Probe, Scalars
-from .windows import Window
+from .windows import LoopWindow
 
 # Work is counted in simulated bundles. An attempt costs about as much as 2^15 of them.
 PATIENCE_IN_MAIN, PATIENCE_IN_KERNELS = 1 << 16, 1 << 18
@@ -67,7 +67,7 @@ class _Attempt:
     """A loop's window that is being probed."""
 
     def __init__(self, loop: _Loop, network: Network, runs: list[PartialRun], is_alone: bool) -> None:
-        self.loop, self.runs, self.window, self.start = loop, runs, Window(network, runs, is_alone), loop.work
+        self.loop, self.runs, self.window, self.start = loop, runs, LoopWindow(network, runs, is_alone), loop.work
         self.probes = [Probe(run, scalars.changes_in(run.machine)) for run, scalars in zip(runs, loop.scalars)]
 
     @property

@@ -10,6 +10,8 @@ from .. import engine
 from ..network import Network, RepeatedUses
 from ..partial import PartialRun
 
+_LOOPS, _CORES, _SPENT, _OUTCOMES = range(4)
+"""Places among a chip's totals."""
 _CLOCKS = [engine.NOW, engine.ISSUED, engine.ACCOUNTED]
 _POSITION = [
     engine.PC, engine.STATUS, engine.DEPTH, engine.WAITS_ON, engine.WAITS_FOR, engine.AT_SITE, engine.PAUSED_SITE,
@@ -38,23 +40,24 @@ class _ChipWindow:
         return array[part] - self.before[number]
 
     def has_computed_values(self) -> bool:
-        return self.values_moved != self.run.values_moved or self._growth(2)[:, 1:][:, self.machine.valued[1:]].any()
+        in_launches = self._growth(_SPENT)[:, 1:][:, self.machine.valued[1:]]
+        return self.values_moved != self.run.values_moved or bool(in_launches.any())
 
     def lag(self, cycles: int) -> int:
         """The cycles at which a trip or a call began either stay, or must move on with the window."""
         m = self.machine
         moved = np.r_[
-            self._growth(0)[..., engine.STAYED_AT][m.loops[:, self.leaves, engine.TRIPS] > 0],
-            self._growth(1)[m.cores[:, engine.DEPTH] > 0, 0],
+            self._growth(_LOOPS)[..., engine.STAYED_AT][m.loops[:, self.leaves, engine.TRIPS] > 0],
+            self._growth(_CORES)[m.cores[:, engine.DEPTH] > 0, 0],
         ]
         return int(np.abs(moved[moved != 0] - cycles).max(initial=0))
 
     def repeats(self) -> int:
         """How often the window can repeat before a loop reaches the trips that the estimate assumes for it."""
-        most, growth = engine.NEVER, self._growth(0)
+        most, growth = engine.NEVER, self._growth(_LOOPS)
         for core, n in np.argwhere(growth[..., engine.TRIPS]).tolist():
             trips, more = self.machine.loops[core, self.leaves[n], engine.TRIPS], growth[core, n, engine.TRIPS]
-            has_left = self._growth(3)[self.leaves[n], engine.RAN]
+            has_left = self._growth(_OUTCOMES)[self.leaves[n], engine.RAN]
             if has_left or trips == more:
                 return 0
             if (limit := self.machine.choices[self.leaves[n]]) != engine.NO_CHOICE:
@@ -91,7 +94,7 @@ def _outlook(m: engine.Machine, now: int) -> tuple[list[Array], list[Array]]:
     return facts, ends
 
 
-class Window:
+class LoopWindow:
     """Begins when it is made. Its first chip runs the loop, alone or together with all others and the network."""
 
     def __init__(self, network: Network, runs: Sequence[PartialRun], is_alone: bool) -> None:
