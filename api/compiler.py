@@ -20,6 +20,7 @@ from ..runtime.seeds import seed_argument
 from ..runtime.transfer import checked_arguments
 from ..support.errors import Error
 from ..support.shapes import Array, Shape
+from ..support.wording import count_text
 from .sources import opened
 
 
@@ -38,7 +39,8 @@ def retarget(module: ModuleOp, options: Options) -> None:
         is_split = topology.chips > 1 or not options.batch_arguments
         has_chips = topology.physical_chips <= (options.num_chips or topology.chips) <= topology.chips
         if not (is_split and has_chips and options.topology in (None, str(topology))):
-            message = f"the IR is already {stage_of(module)} for {topology.physical_chips} chip(s), wired as {topology}"
+            chips = count_text(topology.physical_chips, "chip")
+            message = f"the IR is already {stage_of(module)} for {chips}, wired as {topology}"
             raise error_at(module, message, "drop the options that change them, or start from the imported program")
 
 

@@ -10,6 +10,7 @@ from ..passes.pipeline.options import Options
 from ..passes.pipeline.shape_options import bucket_for, given_shapes
 from ..support.errors import Error
 from ..support.shapes import Array
+from ..support.wording import count_text
 from .sources import Text
 
 Declared = tuple[int | None, ...]
@@ -73,7 +74,9 @@ def _argument_dims(declared: Sequence[Declared], options: Options) -> list[Dims]
         raise Error(message, notes=[f"give one with the option 'shapes', as in --shapes=arg{place}={example}"])
     if len(unnamed) > len(waiting) or max(named, default=-1) >= len(declared):
         dynamic = sum(None in dims for dims in declared)
-        raise Error(f"too many shapes: the program has {len(declared)} argument(s), {dynamic} of them dynamic")
+        raise Error(
+            f"too many shapes: the program has {count_text(len(declared), 'argument')}, {dynamic} of them dynamic"
+        )
     given = named | dict(zip(waiting, unnamed))
     for place, dims in given.items():
         wanted = declared[place]

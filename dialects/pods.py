@@ -11,6 +11,7 @@ from xdsl.ir import Operation
 from ..support.errors import Error
 from ..support.shapes import Shape, ceil_div
 from ..support.sharding import MOST_CHIPS, Groups, Placement, is_split, placements_from
+from ..support.wording import count_text
 from ..targets.slices import Dims, compact, smallest_slice
 from ..targets.topology import Topology
 from . import tpu, xla
@@ -49,7 +50,7 @@ def mesh_of(module: ModuleOp) -> Dims | None:
     mesh, devices = get(module, MESH), chips_of(module)
     is_shape = type(mesh) is tuple and mesh and all(type(n) is int and n > 0 for n in mesh)
     if mesh is not None and not (is_shape and math.prod(mesh) == devices):
-        raise error_at(module, f"{MESH} must list sizes whose product is the program's {devices} device(s)")
+        raise error_at(module, f"{MESH} must list sizes whose product is the program's {count_text(devices, 'device')}")
     return mesh
 
 
@@ -75,7 +76,7 @@ def topology_of(module: ModuleOp) -> Topology:
     except Error as error:
         raise error_at(module, error.message) from None
     if topology.chips != devices:
-        message = f"the program is for {devices} chip(s), but the topology {topology} has {topology.chips}"
+        message = f"the program is for {count_text(devices, 'chip')}, but the topology {topology} has {topology.chips}"
         raise error_at(module, message)
     return topology
 
@@ -111,7 +112,7 @@ def check_chips(module: ModuleOp) -> None:
     chips, checked = chips_of(module), set[tuple[Groups, bool]]()
     for op in module.walk():
         if isinstance(op, xla.AnnotationOp) and not is_split(op.split, chips):
-            raise error_at(op, f"the sharding does not fit the program's {chips} chip(s)")
+            raise error_at(op, f"the sharding does not fit the program's {count_text(chips, 'chip')}")
         if isinstance(op, xla.CollectiveOp | tpu.CollectiveOp):
             ours = isinstance(op, tpu.CollectiveOp)
             partial = op.kind == "collective_permute" if ours else op.name.startswith("xla.collective_")
@@ -123,7 +124,7 @@ def check_chips(module: ModuleOp) -> None:
 def _check_members(op: Operation, groups: Groups, partial: bool, chips: int) -> None:
     named = {chip for group in groups for chip in group}
     if max(named, default=0) >= chips:
-        raise error_at(op, f"'{op.name}' names chip {max(named)}, but the program has {chips} chip(s)")
+        raise error_at(op, f"'{op.name}' names chip {max(named)}, but the program has {count_text(chips, 'chip')}")
     if not partial and len(named) < chips:
         missing = min(set(range(chips)) - named)
         raise error_at(op, f"'{op.name}' has no group for chip {missing} of the program's {chips}")

@@ -16,6 +16,7 @@ from ..dialects.tensor import Tensor
 from ..support.errors import Error
 from ..support.shapes import U32
 from ..support.sharding import MOST_CHIPS, Digits, merged
+from ..support.wording import count_text
 from .shardings import Mesh, Sharding, gspmd_shardings, shardy_shardings
 
 
@@ -62,7 +63,7 @@ class Devices:
 
     def _agree(self, partitions: int, what: str) -> None:
         if self.declared and partitions != self.partitions:
-            raise Error(f"{what} has {partitions} device(s), but the program is for {self.partitions}")
+            raise Error(f"{what} has {count_text(partitions, 'device')}, but the program is for {self.partitions}")
         self.partitions, self.declared = partitions, True
 
     def shardy(self, texts: Any) -> list[Sharding]:
@@ -98,7 +99,8 @@ class Devices:
         if (tensor.rank or unreduced) and sharding.open is not None and (self.partitions > 1 or not self.declared):
             split = ((),) * tensor.rank if sharding.split is None else sharding.split
             if len(split) != tensor.rank:
-                raise Error(f"the sharding has {len(split)} dimension(s), but tensor<{tensor.shape}> has {tensor.rank}")
+                dimensions = count_text(len(split), "dimension")
+                raise Error(f"the sharding has {dimensions}, but tensor<{tensor.shape}> has {tensor.rank}")
             if len(sharding.open) < tensor.rank or any(split) or unreduced:
                 fields = {"split": split, "open": sharding.open, "unreduced": unreduced, "terms": terms}
                 tensor = tensor.builder.op(xla.ShardOp, [tensor], **fields)

@@ -21,6 +21,7 @@ from ..support.sharding import (
     is_split,
     merged,
 )
+from ..support.wording import count_text
 
 _NAME = r"""(?:"([^"]*)"|'([^']*)')"""
 _AXIS = re.compile(rf"{_NAME}(?:\s*:\s*\((\d{{1,9}})\)(\d{{1,9}}))?")
@@ -56,7 +57,7 @@ class Mesh(NamedTuple):
         if len(ids) < 2:
             return Mesh(axes)
         if len(ids) != count(axes.values()):
-            raise Error(f"the mesh has {count(axes.values())} device(s), but lists {len(ids)}")
+            raise Error(f"the mesh has {count_text(count(axes.values()), 'device')}, but lists {len(ids)}")
         listed = {name: (size, ids[stride] if size > 1 else 1) for name, (size, stride) in axes.items()}
         digits = merged(listed.values())
         return Mesh(listed) if is_split((digits,), len(ids)) and digits == digits_listing(ids) else Mesh(axes, False)

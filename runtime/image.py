@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ..support.errors import Error
 from ..support.shapes import DTYPES, Shape, dtype_name
+from ..support.wording import count_text
 from ..targets.chip import Chip, chip_from_values
 from ..targets.isa import SPACES
 from ..targets.layout import Layout
@@ -86,7 +87,7 @@ class Image:
     def __post_init__(self) -> None:
         chip = self.chip
         if not 1 <= self.cores <= chip.cores:
-            raise Error(f"{chip.name} has {chip.cores} core(s), not {self.cores}")
+            raise Error(f"{chip.name} has {count_text(chip.cores, 'core')}, not {self.cores}")
         for space, size in self.memory.items():
             if space not in SPACES:
                 raise Error(f"there is no memory '{space}'")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..support.errors import Error
+from ..support.wording import count_text
 from ..targets.chip import Chip
 from ..targets.instruction import Bundle, Instruction, Label, Register, check_for_chip, has_limits
 from ..targets.isa import OPCODES, Opcode
@@ -96,4 +97,5 @@ def _check_mix(opcodes: tuple[Opcode, ...], chip: Chip) -> None:
     slots = [opcode.slot for opcode in opcodes]
     for slot in dict.fromkeys(slots):
         if (used := slots.count(slot)) > chip.slots(slot):
-            raise Trap(f"overfull bundle: {used} {slot} instructions, and {chip.name} has {chip.slots(slot)} slot(s)")
+            room = count_text(chip.slots(slot), "slot")
+            raise Trap(f"overfull bundle: {used} {slot} instructions, and {chip.name} has {room}")

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..support.errors import Error
 from ..support.shapes import F32, ceil_div
+from ..support.wording import count_text
 from .chip import LANES, SUBLANES, Chip
 from .isa import OPERAND_KINDS, PACKED_OPS, Opcode
 from .operand_types import PUSHED_TYPES, STREAMED_TYPES, matmul_rate, registers_per_push, streaming_rate, takes
@@ -325,4 +326,4 @@ def check_for_chip(instruction: Instruction, chip: Chip) -> None:
     elif name.startswith("vunpack") and operands[1] not in range(4 if name.endswith("8") else 2):
         raise Error(f"a packed register has no part {operands[1]}")
     elif name in ("dma", "rdma") and any(count != 1 for count in operands[-9::3][chip.dma_strides :]):
-        raise Error(f"a DMA on {chip.name} has at most {chip.dma_strides} stride(s)")
+        raise Error(f"a DMA on {chip.name} has at most {count_text(chip.dma_strides, 'stride')}")

@@ -14,6 +14,7 @@ from ..api.specializing import specialized
 from ..frontend import hlo
 from ..passes.manager.profile import profile_table
 from ..support.errors import printable
+from ..support.wording import count_text
 from . import sweep
 from .common import Parser, as_command, as_text, remarks_shown, shaping_flags, write_output
 from .exports import EXPORTS, add_export_flags, check_export_flags
@@ -187,4 +188,5 @@ def _tend_cache(options: api.Options, clear: bool) -> str:
     if not clear:
         return "".join(f"{name.replace('_', ' '):14} {value}\n" for name, value in info._asdict().items())
     api.clear_cache(options.cache_dir)
-    return f"removed {info.programs} program(s) and {info.kernels} kernel(s), {info.bytes} bytes, from {info.folder}\n"
+    entries = f"{count_text(info.programs, 'program')} and {count_text(info.kernels, 'kernel')}"
+    return f"removed {entries}, {info.bytes} bytes, from {info.folder}\n"

@@ -19,6 +19,7 @@ from ..runtime.program import DEFAULT_MAX_CYCLES
 from ..runtime.seeds import fresh_seed
 from ..support.files import write_whole
 from ..support.shapes import Array, Shape
+from ..support.wording import count_text
 from . import agreement, arrays
 from .common import Parser, as_command, as_text, write_output
 from .given import add_given_flag, given_values
@@ -53,7 +54,7 @@ def _arguments(args: argparse.Namespace, shapes: Sequence[Shape], given: list[Ar
         return given
     if shapes and not args.random_inputs:
         notes = ["give --inputs=in.npz or --random-inputs, or --estimate for the timing alone"]
-        raise api.Error(f"the program takes {len(shapes)} argument(s)", notes=notes)
+        raise api.Error(f"the program takes {count_text(len(shapes), 'argument')}", notes=notes)
     return arrays.random_arguments(shapes, args.seed or 0)
 
 

@@ -16,6 +16,7 @@ from ...dialects.memory_kinds import MEMORY_KIND, argument_kinds, result_kinds
 from ...dialects.modules import entry_function, new_context
 from ...passes.pipeline.options import Options
 from ...passes.registry import PASSES
+from ...support.wording import count_text
 from ...targets.chip import differences
 from ..lifting import lift_scalars
 from ..sources import Text, opened, text_of
@@ -204,7 +205,7 @@ def _name(node: OpSummary) -> str:
         case "constant":
             return f"a {node.shape} constant"
         case "return":
-            return f"the return of {len(node.operands)} result(s)"
+            return f"the return of {count_text(len(node.operands), 'result')}"
     return f"{node.kind}{f' {{{node.detail}}}' * bool(node.detail)} ({node.shape})"
 
 

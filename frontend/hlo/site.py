@@ -10,6 +10,7 @@ from ...dialects.builder import Builder
 from ...dialects.tensor import Tensor
 from ...support.errors import Error
 from ...support.shapes import Shape
+from ...support.wording import count_text
 from ..converters import CONVERTERS
 from ..devices import Devices
 from ..imported import ImportedOp, Type, Value, leaves, type_of
@@ -72,7 +73,7 @@ class Site:
 
     def arrays(self, count: int) -> list[Tensor]:
         if len(self.tensors) != count:
-            raise Error(f"'{self.opcode}' takes {count} operand(s), not {len(self.values)}")
+            raise Error(f"'{self.opcode}' takes {count_text(count, 'operand')}, not {len(self.values)}")
         return self.tensors
 
     def on(self, values: Sequence[Value], declared: Type | None) -> "Site":

@@ -14,6 +14,7 @@ from ...dialects.nesting import ops_in
 from ...support.errors import Error
 from ...support.shapes import ceil_div
 from ...support.sharding import digits_of, flat, merged
+from ...support.wording import count_text
 from ...targets.slices import Dims, parse_dims, require_slice, smallest_slice
 
 
@@ -35,7 +36,8 @@ def choose_chips(module: ModuleOp, wanted: int, topology: str, batch: Sequence[i
         hint = f"export it for a mesh of {wanted * per_chip} devices, or leave out num_chips and topology"
         notes = ["to split a program without annotations, give batch_arguments" if devices == 1 else hint]
         notes += [f"a chip of {target.chip.name} is {per_chip} devices"] * (per_chip > 1)
-        message = f"the program's mesh has {devices} device(s), but {wanted} chip(s) were asked for"
+        asked = count_text(wanted, "chip was", "chips were")
+        message = f"the program's mesh has {count_text(devices, 'device')}, but {asked} asked for"
         raise error_at(blamed, message, *notes)
     if devices > 1:
         if topology:

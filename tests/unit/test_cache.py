@@ -328,7 +328,7 @@ def test_the_commands_inspect_and_clear_it_and_spare_other_files(cache_folder, c
     assert compile.main(["--cache-info"]) == compile.main(["--clear-cache"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert {"programs 1", "kernels 2", "misses 1", "limit bytes 1000000000"} < set(lines)
-    assert lines[-1].startswith("removed 1 program(s) and 2 kernel(s)")
+    assert lines[-1].startswith("removed 1 program and 2 kernels")
     assert [entry.name for entry in cache_folder.iterdir()] == ["notes.txt"]
     api.compile(PROGRAM)
     assert counts() == (0, 1)

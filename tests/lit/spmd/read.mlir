@@ -73,7 +73,7 @@ ENTRY hlo {
 // -----
 
 module attributes {mhlo.num_partitions = 4 : i32} {
-  // expected-error @below {{the mesh @m has 8 device(s), but the program is for 4}}
+  // expected-error @below {{the mesh @m has 8 devices, but the program is for 4}}
   sdy.mesh @m = <["a"=2, "b"=4]>
 }
 
