@@ -43,7 +43,7 @@ class Parser(argparse.ArgumentParser):
         group.add_argument("--env", action="store_true", help="take options from torch_xla's and XLA's variables too")
         for option in fields(Options):
             flags = ["-O"] * (option.name == "opt_level") + [f"--{option.name.replace('_', '-')}"]
-            kind, choices, help = (option.metadata[key] for key in ("kind", "choices", "help"))
+            kind, choices, help = (option.metadata[key] for key in ("read", "choices", "help"))
             if kind is bool:
                 group.add_argument(*flags, dest=option.name, action=argparse.BooleanOptionalAction, help=help)
             elif kind is tuple:

@@ -40,7 +40,7 @@ def _parser() -> Parser:
     add("--seed", type=int, help="for the program's rng ops, which otherwise differ at each run, and --random-inputs")
     add("--check", action="store_true", help="compare the simulator with the reference interpreter")
     add("--tolerance", type=float, help="for --check, relative to a result's largest value; by default from the types")
-    add("--engine", choices=("simulator", "reference"), default="simulator")
+    add("--engine", choices=("simulator", "reference"), default="simulator", help="what computes the values")
     add("--stats", type=Path, metavar="FILE", help="write the statistics as JSON")
     add("--per-kernel", action="store_true", help="print each kernel's time, utilisation and stalls")
     add("--debug", action="store_true", help="step through the run, by commands from standard input")

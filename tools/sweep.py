@@ -32,7 +32,7 @@ _DERIVED: dict[str, Callable[[Row], float]] = {
 
 def read_axes(specs: Sequence[str], parser: Parser) -> dict[str, list[Any]]:
     """Parses each `option=value,value`, where `input` counts as an option."""
-    kinds = {option.name: option.metadata["kind"] for option in fields(api.Options)} | {"input": str}
+    kinds = {option.name: option.metadata["read"] for option in fields(api.Options)} | {"input": str}
     axes: dict[str, list[Any]] = {}
     for spec in specs:
         name, _, words = spec.partition("=")
@@ -56,7 +56,7 @@ def files_of(axes: dict[str, list[Any]]) -> list[str]:
     return [*axes.get("input", ()), *axes.get("tuning_file", ()), *chip_files]
 
 
-def _value(word: str, kind: type) -> Any:
+def _value(word: str, kind: Callable[[str], Any]) -> Any:
     return {"true": True, "false": False}[word.lower()] if kind is bool else word if kind is tuple else kind(word)
 
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import Field, dataclass, field, fields, replace
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from ...dialects.tpu import Target
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
 
 TARGET_OPTIONS = ("target", "pcie_gb_per_s", "num_cores", "vmem_bytes")
 """These options travel in the module, so they also reach a pass that runs alone."""
+_BYTES_IN = {"": 1, "b": 1} | {
+    f"{prefix}{unit}": base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for unit, base in (("b", 1000), ("ib", 1024))
+}
 
 
 def option(
@@ -29,10 +35,19 @@ def option(
     least: float | None = None,
     affects_code: bool = True,
     item: Callable[[Any], Any] = str,
+    is_size: bool = False,
 ) -> Any:
     """Declares an option. A `tuple` is a list, whose values `item` reads. A `float` without a `least` is a speed."""
     details = {"kind": kind, "help": help, "choices": choices, "least": least, "affects_code": affects_code}
-    return field(default=default, metadata=details | {"item": item})
+    return field(default=default, metadata=details | {"item": item, "read": size if is_size else kind})
+
+
+def size(text: str) -> int:
+    """Reads a number of bytes, which may have a unit, as in `700MB` or `1.5 GiB`."""
+    match = re.fullmatch(r"(-?[0-9][0-9_]{0,30}(?:\.[0-9]{1,30})?) ?([a-z]*)", text.strip().lower())
+    if not match or match[2] not in _BYTES_IN or ("." in match[1] and _BYTES_IN[match[2]] == 1):
+        raise ValueError(text)
+    return int(Fraction(match[1]) * _BYTES_IN[match[2]])
 
 
 def _argument(given: Any) -> int:
@@ -70,7 +85,7 @@ class Settings:
     num_cores: int | None = option(
         None, int, "how many of the chip's cores a device uses (by default, as many as in JAX)"
     )
-    vmem_bytes: int | None = option(None, int, "cap on the VMEM that the compiler may use")
+    vmem_bytes: int | None = option(None, int, "cap on the VMEM that the compiler may use, as 16MiB", is_size=True)
     schedule: str = option("auto", str, "how instructions are ordered", SCHEDULES)
     jobs: int | None = option(
         None, int, "the most processes to compile in (the CPU count by default)", least=1, affects_code=False
@@ -95,13 +110,18 @@ class Settings:
         None, str, "the cache's folder (TPU_OPT_CACHE_DIR, or else ~/.cache/tpu-opt)", affects_code=False
     )
     cache_bytes: int | None = option(
-        None, int, "the cache's size limit (TPU_OPT_CACHE_BYTES, or else 1 GB)", least=1, affects_code=False
+        None,
+        int,
+        "the cache's size limit (TPU_OPT_CACHE_BYTES, or else 1GB)",
+        least=1,
+        affects_code=False,
+        is_size=True,
     )
     family: tuple[str, ...] = option((), tuple, "the model's families, whose patterns apply (detected by default)")
     enable_patterns: tuple[str, ...] = option((), tuple, "fusion patterns or families to switch on, or 'all'")
     disable_patterns: tuple[str, ...] = option((), tuple, "fusion patterns or families to switch off, or 'all'")
     hbm_limit: int | None = option(
-        None, int, "bytes of HBM that the program must fit in (the device's by default)", least=1
+        None, int, "the HBM that the program must fit in, as 12GiB (the device's by default)", least=1, is_size=True
     )
     memory_policy: str = option("balanced", str, "how much time a smaller peak in HBM is worth", tuple(POLICIES))
     prefetch_depth: int = option(2, int, "how many kernels ahead operands may be copied to VMEM; 0: none", least=0)
@@ -172,6 +192,11 @@ def _checked(option: Field[Any], value: Any) -> Any:
         return None
     if kind is tuple and isinstance(value, str | list | tuple):
         return tuple(map(option.metadata["item"], [value] if isinstance(value, str) else value))
+    if option.metadata["read"] is size and isinstance(value, str):
+        try:
+            value = size(value)
+        except ValueError:
+            raise Error(f"the option '{name}' must be a size, as 4096, '700MB' or '1.5GiB', not {value!r}") from None
     if kind is float and isinstance(value, int | float) and type(value) is not bool:
         value = check_speed(name, value) if least is None else float(min(value, 1e300)) if value >= least else -1.0
     if type(value) is not kind or (choices and value not in choices):

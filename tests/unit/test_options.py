@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from cache_support import PROGRAM, Idle, Spin, assert_right
+from tool_support import call
 from tpu_opt import api
 from tpu_opt.passes.pipeline.stages import STAGES
 from tpu_opt.passes.pipeline.table import passes_for
@@ -29,6 +30,27 @@ def pipeline(**options):
 def test_a_switch_changes_the_pipeline_and_keeps_the_values(switch):
     assert pipeline(**{switch: False}) != pipeline()
     assert_right(api.compile(PROGRAM, **{switch: False}))
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("4096", 4096), ("700MB", 700 * 10**6), ("1.5 GiB", 3 << 29), ("4.1gb", 41 * 10**8)]
+)
+def test_a_size_may_have_a_unit(text, size):
+    options = api.Options.of(hbm_limit=text, vmem_bytes=text, cache_bytes=text)
+    assert (options.hbm_limit, options.vmem_bytes, options.cache_bytes) == (size, size, size)
+
+
+@pytest.mark.parametrize("text", ["", "1.5", "7G", "GiB", "1__0"])
+def test_other_text_is_no_size(text):
+    with pytest.raises(api.Error, match="must be a size"):
+        api.Options.of(hbm_limit=text)
+
+
+def test_flags_and_sweeps_take_units():
+    status, _, err = call("tpu-compile in.mlir --hbm-limit=1KiB -o out.tpux")
+    assert status == 1 and "allows 1.0 KiB" in err
+    assert ",1000000,done," in call("tpu-compile in.mlir --sweep hbm_limit=1MB --jobs=1").out
+    assert call("tpu-compile in.mlir --hbm-limit=1G").status == 2
 
 
 def test_without_fusion_each_op_is_a_kernel():
