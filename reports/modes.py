@@ -13,9 +13,12 @@ MODES = {
 def error_text(error: dict[str, Any] | None) -> str:
     if error is None:
         return "the error of this mode on this chip was not measured"
-    programs = count_text(error["programs"], "Pallas program" if error["kind"] == "pallas" else "program")
-    peak = f" and peak HBM by {error['peak']:.2f}" if error["peak"] and error["kind"] == "xla" else ""
-    return f"on {programs} timed on this chip, times were off by a factor of {error['time']:.2f}{peak} on average"
+    factor, peak = f"a factor of {error['time']:.2f}", error["peak"] and f" and peak HBM by {error['peak']:.2f}"
+    if error["kind"] == "pallas":  # their authors fixed the code, so they judge the machine and not the compiler
+        programs = count_text(error["programs"], "Pallas program")
+        return f"on {programs} timed on this chip, the machine model alone was off by {factor} on average"
+    programs = count_text(error["programs"], "program")
+    return f"on {programs} timed on this chip, times were off by {factor}{peak or ''} on average"
 
 
 def mode_text(emulate: str | None, error: dict[str, Any] | None) -> str:
