@@ -323,7 +323,8 @@ class Body:
             value, spot = op.operand, inner
         for array in self.arrays[value]:
             is_packed = array.packed > 1 and array.row == spot.sublane and array.can_load(spot)
-            if is_packed and is_one_panel(self.e, spot, array.shape.dims):
+            # A column has its element only in the first lane.
+            if is_packed and array.lane is not None and is_one_panel(self.e, spot, array.shape.dims):
                 with self._reading(value):
                     return array.load_words(self.e, spot)
         return None

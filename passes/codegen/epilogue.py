@@ -14,7 +14,7 @@ from ...support.affine import Affine
 from ...targets.instruction import Register
 from .arrays import Spot, VmemArray
 from .body import Body, packing_of
-from .cones import dependents, elementwise_cone, evaluate_through, users_of
+from .cones import dependents, elementwise_cone, evaluate_through, pending_ops, users_of
 from .matmul import Popped
 from .riding_reductions import ColumnReduction, RowReduction, is_column_reduction, is_row_reduction, store_if
 
@@ -87,7 +87,7 @@ class Epilogue:
         ]
 
         self.reduces_rows = bool(self.of_rows)
-        writes = [op for op in served if isinstance(op, tpu.WriteOp) and _only_adds(body, op, dot)]
+        writes = [op for op in served if isinstance(op, tpu.WriteOp) and _only_adds(body, op, dot, values)]
         self._added_to, self.only_adds = [body.refs[op.ref] for op in writes], bool(writes)
 
         packed = [array.packed for _, array in self.targets] + [packing_of(op, column, row) for op in self.needed]
@@ -157,14 +157,15 @@ class Epilogue:
             self.body.keep(reduction.op.result, reduction.finish())
 
 
-def _only_adds(body: Body, write: tpu.WriteOp, product: xla.Op) -> bool:
-    """Whether the write is a user's `ref += product`, and nothing else sees the product or what the ref held."""
+def _only_adds(body: Body, write: tpu.WriteOp, product: xla.Op, values: Sequence[SSAValue]) -> bool:
+    """Whether the write is a user's `ref += product`, and no other value sees the product or what the ref held."""
     add = write.value.owner
     if not (body.kernel.authored and isinstance(add, xla.AddOp) and add.shape.bits == 32):
         return False
-    reads = [op for x in add.operands if isinstance(op := x.owner, tpu.ReadOp) and op.ref is write.ref]
-    is_current = len(reads) == 1 and reads[0] not in body.stages.snapshots
-    return is_current and product.result in add.operands and all(x.has_one_use() for x in add.operands)
+    needed = (x.owner for x in chain(values, *(op.operands for op in pending_ops(body, values))))
+    reads = {op for op in needed if isinstance(op, tpu.ReadOp) and op.ref is write.ref} - body.stages.snapshots
+    is_update = len(reads) == 1 and {x.owner for x in add.operands} == {product, *reads}
+    return is_update and all(x.has_one_use() for x in add.operands)
 
 
 def cone_after(body: Body, values: Sequence[SSAValue], given: Sequence[xla.Op]) -> list[xla.Op]:

@@ -35,6 +35,26 @@ def test_partial_sums_take_no_vmem_if_the_kernel_only_adds_them_up():
 
 
 @pytest.mark.slow
+def test_partial_sums_stay_apart_if_another_store_needs_the_old_content():
+    k = Authored([shape([256, 768], "bf16"), shape([768, 512], "bf16")], [shape([256, 512])] * 2)
+    k.write(k.full(1, shape([256, 512])), total := k.whole(2))
+    old = k.read(total)
+    k.effect(tpu.SeedOp, k.index(0))  # reads on either side of an effect are not merged
+    k.write(new := k.read(total) + k.read(k.whole(0)).dot(k.read(k.whole(1)), ([1], [0]), dtype=F32), total)
+    k.write(new - old, k.whole(3))
+    exact_run(k, "v6e")
+
+
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize(("dtype", "sums"), [("bf16", "f32"), ("i8", "i32")])
+def test_a_packed_column_is_spread_over_the_lanes_of_an_operand(side, dtype, sums):
+    k = Authored([shape([128, 1 if n == side else 128], dtype) for n in range(2)], [shape([128, 128], sums)])
+    x, y = (k.read(k.whole(n)).broadcast([128, 128], [0, 1]) for n in range(2))
+    k.write(x.dot(y, ([1], [0]), dtype=k.outputs[0].dtype), k.whole(2))
+    exact_run(k, "v5e")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["v4", "v5e", "v6e", "7x"])
 @pytest.mark.parametrize("sizes", [(1288, 128, 200), (520, 300, 640), (24, 768, 1024)])
 def test_peeled_products(target, sizes):
@@ -75,6 +95,18 @@ def test_reads_stay_between_the_same_stores(ahead, rolls):
         k.write(read[trip] + 1, k.part(ref, [8 * trip + 8, 0], [8, 128]))
     exact_run(k, "v5e")
     assert bool(prepared(k, tpu.LoopOp)) == rolls
+
+
+@pytest.mark.parametrize("is_needed_later", [False, True])
+def test_trips_stay_unrolled_if_a_scalar_of_one_is_needed_later(is_needed_later):
+    k, maxima = Authored([shape([8, 128])], [shape([8, 128])] * 2), []
+    k.write(first := k.read(k.whole(0)), ref := k.whole(1))
+    for _ in range(16):
+        maxima.append((x := k.read(ref)).max([0, 1]))
+        k.write(x + maxima[-1].broadcast([8, 128], []), ref)
+    k.write((maxima[3] * 2).broadcast([8, 128], []) if is_needed_later else first, k.whole(2))
+    exact_run(k, "v5e")
+    assert bool(prepared(k, tpu.LoopOp)) != is_needed_later
 
 
 @pytest.mark.slow

@@ -51,6 +51,10 @@ def _is_index(value: SSAValue) -> bool:
     return not isinstance(value.type, tpu.RefType) and xla.shape_of(value) == _INDEX
 
 
+def _is_array(value: SSAValue) -> bool:
+    return not isinstance(value.type, tpu.RefType) and xla.shape_of(value).rank > 0
+
+
 def _kind(op: Operation) -> Hashable:
     return structure_key(op, (), dict.fromkeys(op.operands, -1))
 
@@ -97,12 +101,16 @@ class _Stretch:
         self.writes: list[tpu.WriteOp] = []
         self.stores_before: dict[Operation, int] = {}
         """For each read of a block that the stretch also writes, the number of stores before it."""
+        self.changing: set[object] = set()
+        """Those reads, and all that is computed from them."""
         written = {tpu.root_of(op.ref) for op in ops if isinstance(op, tpu.WriteOp)}
         for op in ops:
             if isinstance(op, tpu.WriteOp):
                 self.writes.append(op)
             elif isinstance(op, tpu.ReadOp | tpu.LoadOp) and tpu.root_of(op.ref) in written:
                 self.stores_before[op] = len(self.writes)
+            if op in self.stores_before or any(x.owner in self.changing for x in op.operands):
+                self.changing.add(op)
 
 
 class _Unrolled:
@@ -141,12 +149,13 @@ class _Unrolled:
         return self.trips >= _LEAST_TRIPS or any(isinstance(ops[0], xla.DotOp) for ops in self.ops)
 
     def keeps_order(self) -> bool:
-        """Whether the arrays of a trip are its own, and no read would move past a store that changes it."""
+        """Whether no read would move past a store that changes it, and a trip's values are its own.
+
+        Scalars and views may be computed outside the loop as well, unless they depend on what the stretch writes."""
         own = {op for ops in self.ops for op in ops}
         start, stores_before = self.start, self.stretch.stores_before
-        values = (x for op in own if not isinstance(op, tpu.RefOp) for x in op.results)
-        arrays = [x for x in values if xla.shape_of(x).rank or x.owner in stores_before]
-        if any(x in self.invariants or any(use.operation not in own for use in x.uses) for x in arrays):
+        values = (x for op in own for x in op.results if op in self.stretch.changing or _is_array(x))
+        if any(x in self.invariants or any(use.operation not in own for use in x.uses) for x in values):
             return False
         if any(start < n < start + len(self.writes) and op not in own for op, n in stores_before.items()):
             return False
