@@ -36,6 +36,7 @@ _SPENT_COLUMNS = engine.IN_SLOTS + len(SLOTS)
 _MOST_ORIGINS = 3
 _TRAPS = {
     engine.OUT_OF_BOUNDS: "access out of bounds, at address {detail}",
+    engine.OVERSIZED: "the DMA moves more bytes than any of the program's memories holds",
     engine.MISALIGNED: "misaligned access, at address {detail}",
     engine.READ_IN_FLIGHT: "memory is read while a DMA to it is in flight",
     engine.WRITE_IN_FLIGHT: "memory is written while a DMA to or from it is in flight",
@@ -198,7 +199,7 @@ class ChipRun:
         start, size = next(trace), next(trace) if is_dynamic(size) else size
         if address.space and address.space != "smem":
             words = self.cores[core].memories[address.space].view(np.int32)
-            words[start // 4 : (start + size) // 4] = self.fills.arrays
+            words[start // 4 : (start + max(size, 0)) // 4] = self.fills.arrays
 
     @cached_property
     def _forgetful(self) -> set[str]:

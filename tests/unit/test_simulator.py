@@ -77,6 +77,9 @@ def test_a_dma_pays_for_every_granule_that_it_touches():
     assert program("dma hbm[510], vmem[0], #0, #4; dmawait #0").estimate()["hbm_bytes"] == 1024
 
 
+NEAR_2_TO_THE_63 = "smov #-512 -> s0; sst s0, [0]; smov #2147483647 -> s0; sst s0, [4]; ald [0] -> a0"
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -85,6 +88,13 @@ def test_a_dma_pays_for_every_granule_that_it_touches():
         ("sld [1048576] -> s0", "out of bounds"),
         ("dma hbm[65535], vmem[0], #0, #2", "out of bounds"),
         ("dma hbm[0], vmem[512], #0, #4, #3, #0, #-512", "out of bounds"),
+        (f"{NEAR_2_TO_THE_63}; sld [a0+508] -> s1", "out of bounds"),
+        (f"{NEAR_2_TO_THE_63}; ast a0, [a0+504]", "out of bounds"),
+        (f"{NEAR_2_TO_THE_63}; vld [a0] -> v0", "out of bounds"),
+        (f"{NEAR_2_TO_THE_63}; dma hbm[a0], vmem[0], #0, #512", "out of bounds, at address 9223372036854775807"),
+        (f"{NEAR_2_TO_THE_63}; forget smem[a0], #512", "out of bounds"),
+        ("dma hbm[0], vmem[0], #0, #4" + ", #2147483647, #2147483647, #0" * 3, "out of bounds"),
+        ("dma hbm[0], vmem[0], #0, #512" + ", #2147483647, #0, #0" * 2, "more bytes than any"),
         ("vld [a0] -> v0", "misaligned|out of bounds"),
         ("vld [4] -> v0", "misaligned"),
         ("ald [4] -> a0", "misaligned"),

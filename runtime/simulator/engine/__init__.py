@@ -8,6 +8,7 @@ marked, and so is all that is computed from it.
 A remote instruction returns to Python too, where `network.py` carries it out.
 
 The functions in this folder run as machine code, so they keep to the part of Python that `../native` translates.
+No index is checked there, and integers wrap at 64 bits. So a check of a program's address must not add to it.
 """
 
 from typing import NamedTuple
@@ -102,13 +103,13 @@ KERNELS, LINES, WAITS, COPIES = range(4)
 (
     CONTINUE, FINISHED, PAUSED, NEEDS_VALUES, REMOTE, AT_HORIZON, AT_LOOP, OUT_OF_BOUNDS, MISALIGNED, READ_IN_FLIGHT,
     WRITE_IN_FLIGHT, BAD_SEMAPHORE, BAD_CALL, BAD_SEGMENT, DMA_AT_HALT, DEADLOCK, OUT_OF_CYCLES, LEFT_ON_SEMAPHORE,
-    FAULTED, FIFO_FULL, FIFO_EMPTY, LEFT_IN_FIFO,
-) = range(22)
+    FAULTED, FIFO_FULL, FIFO_EMPTY, LEFT_IN_FIFO, OVERSIZED,
+) = range(23)
 # fmt: on
 
 NEVER = 1 << 62
 TICKS = 1 << 16
-"""A copy lasts a whole number of these parts of a cycle. Sums of such times are exact in floats, however late."""
+"""A copy lasts a whole number of these parts of a cycle. Sums of such times are exact in floats up to cycle 2^37."""
 REGISTERS = 1 + 5 * 256
 GRANULE = 512
 DEEPEST_CALLS = 16

@@ -2,13 +2,17 @@
 
 import math
 from typing import Any
+
 from ....support.shapes import Array
 from . import (
     BYTES_TO_HOST, CMEM, CONTINUE, COPIES, DETAIL, DMAS, FROM_DATA, GRANULE, GUESSED, HBM, HBM_BYTES, HOST, ISSUED,
-    LOGGED, OUT_OF_BOUNDS, PCIE_BYTES, READ_IN_FLIGHT, REGISTERS, SMEM, STAMP_BITS, STILL, TICKS, TO_HOST,
+    LOGGED, OUT_OF_BOUNDS, OVERSIZED, PCIE_BYTES, READ_IN_FLIGHT, REGISTERS, SMEM, STAMP_BITS, STILL, TICKS, TO_HOST,
     WRITE_IN_FLIGHT, Machine, Timing,
 )  # fmt: skip
 from .laps import probed_write
+
+_ALWAYS_ALLOWED_BYTES = 1 << 32
+"""Runs that overlap can add up to more than any memory holds. Nothing could interrupt the walk through so many."""
 
 
 def record(m: Machine, core: int, track: int, start: int, end: int, what: int, size: int) -> None:
@@ -32,11 +36,14 @@ def _walk(m: Machine, core: int, space: int, side: int, stamp: int, alone: bool)
     start, run, inner, stride = x[side], x[3], x[4], x[5 + side]
     low = high = start
     for dim in range(4, 13, 3):
-        reach = (x[dim] - 1) * x[dim + 1 + side]
-        low, high = low + min(reach, 0), high + max(reach, 0)
-    if low < 0 or high + run > m.sizes[space]:
-        m.counters[DETAIL] = low if low < 0 else high + run - 1
+        if low >= 0 and high <= m.sizes[space]:  # beyond that the sums could overflow
+            reach = (x[dim] - 1) * x[dim + 1 + side]
+            low, high = low + min(reach, 0), high + max(reach, 0)
+    if low < 0 or high > m.sizes[space] - run:
+        m.counters[DETAIL] = low if low < 0 else max(high, high + run - 1)
         return OUT_OF_BOUNDS, 0
+    if run * inner > max(m.sizes[HBM], m.sizes[HOST], _ALWAYS_ALLOWED_BYTES) // (x[7] * x[10]):
+        return OVERSIZED, 0
     if abs(stride) < GRANULE and run <= abs(stride):
         alone = alone and run == abs(stride)
         start, run, inner = start + min((inner - 1) * stride, 0), run + (inner - 1) * abs(stride), 1

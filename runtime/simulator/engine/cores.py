@@ -66,7 +66,7 @@ def _forget(m: Machine, timing: Timing, core: int, space: int) -> int:
     """Runs a `forget`, as far as SMEM goes. The value engine fills the other memories."""
     start, end = m.arguments[0], m.arguments[0] + m.arguments[1]
     m.counters[DETAIL] = start
-    if start < 0 or end > m.sizes[space]:
+    if start < 0 or start > m.sizes[space] - m.arguments[1]:
         return OUT_OF_BOUNDS
     for word in range(start // 4, end // 4 if space == SMEM and timing.with_values else 0):
         m.smem[core, word] = m.counters[FILL]
@@ -115,7 +115,7 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                 return PAUSED
             if (
                 state[NOW] >= state[PAUSE_AT]
-                or counters[LOGGED] > LOG_ROWS - 256
+                or counters[LOGGED] > LOG_ROWS - 1024
                 or counters[WATCHED] > WATCHED_ROWS - 256
             ):
                 return PAUSED
@@ -228,7 +228,7 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
         if code <= AST:
             address, size = x[0] if code <= ALD else x[1], 4 if code == SLD or code == SST else 8
             counters[DETAIL] = address
-            if address < 0 or address + size > 4 * len(smem):
+            if address < 0 or address > 4 * len(smem) - size:
                 return OUT_OF_BOUNDS
             if address % size:
                 return MISALIGNED
@@ -297,7 +297,7 @@ def _run_core(m: Machine, timing: Timing, rows: Array, operands: Array, reads: A
                 return MISALIGNED
             address, stride, landed = x[first], x[first + 1] * GRANULE, 0
             for _ in range(min(x[first + 2], 8)):
-                if address < 0 or address + GRANULE > vmem_size:
+                if address < 0 or address > vmem_size - GRANULE:
                     counters[DETAIL] = address
                     return OUT_OF_BOUNDS
                 granule = vmem_granule + address // GRANULE
