@@ -9,9 +9,12 @@ from pathlib import Path
 from .errors import Error
 
 
+def user_caches() -> Path:
+    return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"))
+
+
 def cache_folder(chosen: str | None = None) -> str:
-    folder = chosen or os.environ.get("TPU_OPT_CACHE_DIR")
-    folder = folder or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tpu-opt")
+    folder = chosen or os.environ.get("TPU_OPT_CACHE_DIR") or user_caches() / "tpu-opt"
     return os.path.abspath(os.path.expanduser(folder))
 
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from tpu_opt.api import Error
 from tpu_opt.runtime.simulator.engine import CODES, PNOT, SMOV
 from tpu_opt.runtime.simulator.engine.scalars import arithmetic
-from tpu_opt.runtime.simulator.native import NativeFunction, building, calling
+from tpu_opt.runtime.simulator.native import NativeFunction, building
 from tpu_opt.runtime.simulator.native.translating import Untranslatable
 
 SOURCE = """
@@ -60,7 +61,8 @@ def state():
 
 @pytest.fixture
 def module(tmp_path, monkeypatch):
-    monkeypatch.setenv("TPU_OPT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "own"))
+    monkeypatch.setenv("TPU_OPT_CACHE_DIR", str(tmp_path / "shared"))
     monkeypatch.setattr("sys.pycache_prefix", None)
     (path := tmp_path / "example.py").write_text(SOURCE)
     spec = importlib.util.spec_from_file_location("example", path)
@@ -108,10 +110,25 @@ def test_the_code_is_built_again_only_if_its_file_is_damaged_or_its_source_has_c
     assert builds_after_a_call() == 3
 
 
+def test_no_code_is_built_from_files_that_changed_after_the_import(module, builds, tmp_path):
+    native = NativeFunction(module.mixed)
+    (tmp_path / "example.py").write_text(SOURCE.replace("return total", "return -total"))
+    with pytest.raises(Error, match="changed since it was imported"):
+        native.given(state())
+    assert not builds
+
+
+def test_no_code_is_loaded_from_the_folder_that_people_share(module, builds, tmp_path):
+    NativeFunction(module.mixed).given(state())
+    (tmp_path / "__pycache__").rename(tmp_path / "shared")
+    NativeFunction(module.mixed).given(state())
+    assert len(builds) == 2
+
+
 def test_a_read_only_installation_keeps_the_code_in_the_cache_or_else_nowhere(module, builds, tmp_path, monkeypatch):
     (tmp_path / "__pycache__").touch()  # permissions would not stop root
     for _ in range(2):
         assert NativeFunction(module.mixed).given(state())(5, 2) == 6
-    assert len(builds) == len([*tmp_path.glob("cache/*")]) == 1
-    monkeypatch.setattr(calling, "cache_folder", lambda: tmp_path / "__pycache__" / "cache")
+    assert len(builds) == len([*tmp_path.glob("own/tpu-opt-engine/*")]) == 1
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "__pycache__" / "cache"))
     assert NativeFunction(module.mixed).given(state())(5, 2) == 6

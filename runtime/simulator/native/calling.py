@@ -16,7 +16,7 @@ import numpy as np
 from llvmlite import binding as llvm
 
 from ....support.errors import Error
-from ....support.files import cache_folder, write_whole
+from ....support.files import user_caches, write_whole
 
 _SYMBOL = "entry"
 _DTYPES = {np.dtype(name): name for name in ("bool", "int8", "int32", "int64", "float64")}
@@ -27,7 +27,7 @@ class NativeFunction:
     """A function that returns an integer. All that it uses must be defined in its folder."""
 
     def __init__(self, function: Callable[..., int]) -> None:
-        self._function = function
+        self._function, self._imported = function, _sources_digest(function)
         self._loaded: dict[Any, tuple[Any, llvm.ExecutionEngine]] = {}
 
     def given(self, *arguments: Any) -> Callable[..., int]:
@@ -48,22 +48,33 @@ class NativeFunction:
         integers = self._function.__code__.co_argcount - len(layout)
         paths = self._paths(layout, machine.triple)
         if (code := next(filter(None, map(_kept, paths)), None)) is None:
-            from .building import object_code  # most processes find the file, and need not import the translator
-
-            _keep(paths, code := object_code(self._function, layout, integers, _SYMBOL, machine))
+            _keep(paths, code := self._built(layout, integers, machine))
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         signature = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, *[ctypes.c_int64] * integers)
         return signature(engine.get_function_address(_SYMBOL)), engine
 
+    def _built(self, layout: Any, integers: int, machine: llvm.TargetMachine) -> bytes:
+        """The translator reads statements from the files and constants from memory, so the two must still agree."""
+        if _sources_digest(self._function) != self._imported:
+            raise Error("tpu-opt's files have changed since it was imported", notes=["start Python again"])
+        from .building import object_code  # most processes find the file, and need not import the translator
+
+        return object_code(self._function, layout, integers, _SYMBOL, machine)
+
     def _paths(self, layout: Any, triple: str) -> list[Path]:
-        """The code's place beside Python's bytecode, and its place for an installation that is read-only."""
-        source = inspect.getfile(self._function)
-        texts = [path.read_bytes() for file in (source, __file__) for path in sorted(Path(file).parent.glob("*.py"))]
-        version = _digest(b"".join([*texts, repr((layout, triple, llvmlite.__version__)).encode()])).hex()
-        folders = Path(cache_from_source(source)).parent, Path(cache_folder())
+        """The code's place beside Python's bytecode, and its place for an installation that is read-only.
+
+        That is not the folder of compiled programs. People share it, and could then run code as each other."""
+        version = _digest(repr((self._imported, layout, triple, llvmlite.__version__)).encode()).hex()
+        folders = Path(cache_from_source(inspect.getfile(self._function))).parent, user_caches() / "tpu-opt-engine"
         return [folder / f"{self._function.__name__}-{version}.native" for folder in folders]
+
+
+def _sources_digest(function: Callable[..., int]) -> bytes:
+    folders = Path(inspect.getfile(function)).parent, Path(__file__).parent
+    return _digest(b"".join(path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py"))))
 
 
 def _laid_out(fields: Iterable[tuple[str, Any]], words: list[int]) -> Any:
