@@ -73,7 +73,8 @@ def parse_layout(text: str, rank: int) -> HloLayout:
 
 def type_text(type: Type | LaidOut) -> str:
     if isinstance(type, LaidOut):
-        return f"{type_text(type.shape)}{{{','.join(map(str, type.minor_to_major))}}}"
+        order = ",".join(map(str, type.minor_to_major))
+        return type_text(type.shape) + (f"{{{order}}}" if order else "")  # XLA cannot parse a scalar's empty braces
     if isinstance(type, Shape):
         return f"{_NAMES[type.dtype]}[{','.join(map(str, type.dims))}]"
     return f"({', '.join(map(type_text, type))})"

@@ -45,6 +45,7 @@ CASES = {
         '"log2_reduction": 2, "reduction_dim": 1',
     ),
     "ragged": (lambda x: lax.ragged_dot(x, jnp.ones((3, 1024, 2)), SIZES), "lhs_ragged_dims={0}, rhs_group_dims={0}"),
+    "foreign scalar": (lambda x: jax.ffi.ffi_call("foreign", X[0, 0])(x.sum()), "operand_layout_constraints={f32[]}"),
     "foreign": (
         foreign,
         "operand_layout_constraints={f32[4,1024]{0,1}, s32[3]{0}}, output_to_operand_aliasing={{0}: (0, {})}, "
@@ -75,7 +76,7 @@ def test_xla_gets_what_it_would_have_got(name):
         assert expected in seen_by_xla(write_hlo(read_text(source, "in")))
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "foreign"])
+@pytest.mark.parametrize("name", [name for name in CASES if "foreign" not in name])
 def test_the_jax_module_keeps_it_too(name):
     function, expected = CASES[name]
     lower = lambda f: jax.jit(f).trace(X).lower(lowering_platforms=("tpu",)).as_text()
