@@ -84,6 +84,11 @@ def called_from(location: LocationAttr, call: LocationAttr) -> LocationAttr:
     return with_origin(file_location(here) if here else location, NameLoc(StringAttr(whole_path), joined))
 
 
+def path_at(location: Attribute | None) -> str:
+    """The framework's whole name for an op, such as `jit(f)/scope/primitive`."""
+    return _path_and_stack(location)[0]
+
+
 def line_scope(position: Position) -> str:
     """A named scope that stands for a line of source, for a framework whose ops reach JAX without their callers."""
     return f"line({quote(position.file, safe='', errors='surrogateescape')}:{position.line})"

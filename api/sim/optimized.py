@@ -20,4 +20,4 @@ def optimized_hlo(text: Text, options: Options) -> str:
         if any(call.holds_a_kernel for call in ops_in(module, xla.CustomCallOp)):
             steps = steps[: [step.name for step in steps].index("spmd-partition") + 1]
         PassManager().run(steps, module)
-        return write_hlo(module)
+        return write_hlo(module, locations=True)

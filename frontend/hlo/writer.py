@@ -21,6 +21,7 @@ from ...dialects.builder import Builder
 from ...dialects.locations import error_at, positions
 from ...dialects.memory_kinds import argument_kinds, result_kinds
 from ...dialects.modules import DONATED, entry_function, functions_of
+from ...dialects.provenance import path_at
 from ...support.recursion import deep_recursion
 from ...support.shapes import Shape
 from .. import standard_ops
@@ -260,6 +261,7 @@ def _frontend_attributes(op: Operation) -> str | None:
 
 
 def _metadata(op: Operation) -> str | None:
-    """Returns `metadata` with the framework's source line, or else the op's line in the input."""
+    """Returns `metadata` with the framework's name and source line, or else the op's line in the input."""
     places = list(itertools.islice(positions(op.location), 2))
-    return f"{{source_file={quote(places[-1].file)} source_line={places[-1].line}}}" if places else None
+    name = f"op_name={quote(path)} " if (path := path_at(op.location)) else ""
+    return f"{{{name}source_file={quote(places[-1].file)} source_line={places[-1].line}}}" if places else None

@@ -1,6 +1,7 @@
 """JAX programs on simulated TPUs. Each test replaces JAX's back ends, so this file runs in a process of its own."""
 
 import json
+import re
 from contextlib import ExitStack
 from pathlib import Path
 from runpy import run_path
@@ -174,6 +175,13 @@ def test_callbacks_run_once_or_on_each_device(simulate, capsys):
     assert printed == ["part 0.0", "part 16.0", "part 18.0", "part 2.0", "whole 496.0"]
 
 
+def test_a_callback_computes_outside_the_callers_mesh(simulate):
+    simulate(chips=4)
+    with jax.set_mesh(jax.make_mesh((4,), "a")):
+        halve = jax.shard_map(lambda x: jax.pure_callback(lambda y: jnp.divide(y, 2), x, x), out_specs=jax.P("a"))
+        np.testing.assert_array_equal(halve(jax.device_put(X, jax.P("a"))), X / 2)
+
+
 def test_ordered_callbacks_in_a_loop_and_one_that_fails(simulate, capsys):
     simulate()
     jax.jit(lambda: jax.lax.fori_loop(0, 3, lambda i, _: jax.debug.print("{}", i, ordered=True), None))()
@@ -233,7 +241,7 @@ def test_donation_and_memory(simulate):
     sizes = compiled.memory_analysis()
     assert in_use() == sizes.argument_size_in_bytes == sizes.alias_size_in_bytes == x.nbytes
     assert compiled.cost_analysis()["flops"] == 2 * 256**3
-    assert "dot(" in compiled.as_text()
+    assert re.search(r'dot\(.*op_name="[^"]*dot_general"', compiled.as_text())
     y = compiled(x)
     assert (x.is_deleted(), in_use()) == (True, y.nbytes)
     assert jax.devices()[0].memory_stats()["largest_free_block_bytes"] == (16 << 30) - y.nbytes

@@ -1,5 +1,7 @@
 """Reaches the user's Python callbacks, which JAX offers as channels to send to and receive from."""
 
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,15 +59,35 @@ class JaxChannels:
         data = ffi.cast("char *", libc.calloc(values.nbytes + 1, 1))
         view(data, Shape(values.shape, values.dtype))[...] = values
         chunk = ffi.new("Chunk *", [data, values.nbytes, ffi.cast("void (*)(void *, void *)", libc.free)])
-        if error := sink.call(chunk, ffi.new("MakeError *", _MAKE_ERROR), values.nbytes, True, sink.context):
+        make_error = ffi.new("MakeError *", _MAKE_ERROR)
+        if error := _in_another_thread(sink.call, chunk, make_error, values.nbytes, True, sink.context):
             raise Error(ffi.buffer(objects.pop(error)[1])[:].decode())
 
     def receive(self, device: int, channel: int, shape: Shape) -> Array:
         source = _find(self._options.sources, self._options.source_count, device, channel)
-        source.call(new_handle(stream := _Stream(shape.size * shape.dtype.itemsize)), source.context)
+        stream = _Stream(shape.size * shape.dtype.itemsize)
+        _in_another_thread(source.call, new_handle(stream), source.context)
         if len(stream.received) != stream.wanted:
             raise Error(f"the callback gave {len(stream.received)} bytes for a tensor<{shape}>")
         return np.frombuffer(stream.received, shape.dtype).reshape(shape.dims)
+
+
+def _in_another_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    """As on a real chip, a callback must not see the caller's mesh, or whatever else JAX keeps for each thread."""
+    outcome, done = [], threading.Event()
+
+    def call() -> None:
+        try:
+            outcome.append(function(*arguments))
+        finally:
+            done.set()
+
+    threading.Thread(target=call, name="tpu-sim callback", daemon=True).start()
+    try:
+        done.wait()
+    finally:
+        done.wait()  # after Ctrl-C too, since JAX frees the callback when the call ends
+    return outcome[0]
 
 
 def _find(lists: Any, count: int, device: int, channel: int) -> Any:
