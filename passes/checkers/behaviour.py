@@ -5,6 +5,7 @@ true counts and addresses need no analysis. Those that come from outside are mad
 """
 
 import random
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -12,9 +13,10 @@ from typing import Any, NamedTuple
 from ...analysis.basic_blocks import BasicBlock
 from ...analysis.scalars import evaluate
 from ...support.errors import Error
-from ...targets.chip import ROW_BYTES, SUBLANES, Chip
+from ...targets.chip import LANES, ROW_BYTES, SUBLANES, Chip
 from ...targets.instruction import Address, Instruction, Register
 from ...targets.isa import Effect
+from ...targets.operand_types import STREAMED_TYPES, registers_per_push
 
 _SPREADS = (1, 2, 4, 7, 12, 24)
 """How many values an unknown scalar can take, in each trial."""
@@ -68,8 +70,7 @@ class _SymbolicRun:
         self.registers: dict[Register, int] = {}
         self.stored: dict[Hashable, Any] = {}
         self.loaded: set[Hashable] = set()
-        self.chip, self.fifos = chip, dict[int, int]()
-        """For each matrix unit, a symbol for all that it has been given and asked for."""
+        self.chip, self.weights, self.fifos = chip, dict[int, int](), defaultdict[int, deque[int]](deque)
         self.steps = self.epoch = 0
 
     def events(self) -> Iterator[_Event]:
@@ -130,15 +131,23 @@ class _SymbolicRun:
                 if not (isinstance(operand, Register) and operand.file in "vm"):
                     values[place] = self._symbol("splat", values[place])
         if instruction.opcode.effect is Effect.FIFO:
-            unit = instruction.mxu(self.chip)
-            self.fifos[unit] = self._symbol(name, self.fifos.get(unit), *values)
-            self.registers |= {result: self.fifos[unit]} if result else {}
-            return
+            return self._use_fifo(instruction, values)
         assert result
         if result.file in "vm":
             values += [self._read(result)] if instruction.opcode.updates else []
         value = values[0] if name in ("lea", "vmov") else evaluate(name, tuple(values))
         self.registers[result] = self._unknown(result.file, name, *values) if value is None else value
+
+    def _use_fifo(self, instruction: Instruction, values: list[int]) -> None:
+        name, unit = instruction.opcode.name, instruction.mxu(self.chip)
+        fifo = self.fifos[unit]
+        if instruction.result:
+            self.registers[instruction.result] = fifo.popleft() if fifo else self._symbol("nothing", unit)
+        elif name in STREAMED_TYPES:
+            count = registers_per_push(STREAMED_TYPES[name]) * self.chip.mxu_side // LANES
+            fifo.extend(self._symbol(name, part, self.weights.get(unit), *values) for part in range(count))
+        else:
+            self.weights[unit] = self._symbol(name, *values)
 
     def _access(self, instruction: Instruction, values: list[int]) -> None:
         space, result = instruction.opcode.space, instruction.result

@@ -92,7 +92,7 @@ def _spans(access: Instruction) -> list[tuple[int, int]]:
     if access.opcode.space == "smem":
         return [(start, start + (8 if access.opcode.name in ("ald", "ast") else 4))]
     stride, count = access.operands[-2:]
-    rows = range(count if isinstance(count, int) else SUBLANES)
+    rows = range(min(count, SUBLANES) if isinstance(count, int) else SUBLANES)
     return [(start + row * stride * ROW_BYTES, start + (row * stride + 1) * ROW_BYTES) for row in rows]
 
 

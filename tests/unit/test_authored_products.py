@@ -10,6 +10,8 @@ from tpu_opt.dialects.nesting import ops_in
 from tpu_opt.passes.tiling.authored.prepare import PrepareKernels
 from tpu_opt.support.shapes import F32
 
+pytestmark = pytest.mark.usefixtures("with_checkers")
+
 
 def exact_run(k, target, **fields):
     """Runs the kernel on small integers beside the interpreter, and gives the executable."""

@@ -9,6 +9,7 @@ from tpu_opt.analysis.basic_blocks import split_blocks
 from tpu_opt.api.compiler import retarget
 from tpu_opt.dialects import tpu
 from tpu_opt.frontend.reader import read_text
+from tpu_opt.passes.checkers.behaviour import check_behaviour
 from tpu_opt.passes.checkers.registers import check_allocation
 from tpu_opt.passes.checkers.schedules import check_schedule
 from tpu_opt.passes.machine import allocate, schedule, spill
@@ -141,6 +142,7 @@ def check_swap(code):
         ("smov #1 -> s0; smov #2 -> s0", "smov #1 -> s0; smov #2 -> s1", "s0 ends with another definition"),
         ("ast a0, [0]; sld [4] -> s0", "sst s1, [0]; sld [4] -> s0", "has overtaken"),
         ("vst v0, [0], #2; vld [512] -> v1", "vst v0, [0], #2; vld [512], #2 -> v1", "has overtaken"),
+        ("vst v0, [3584]; vld [0], #1, #99 -> v1", "vst v0, [4096]; vld [0], #1, #99 -> v1", "has overtaken"),
         ("vld [a0] -> v1; vst v0, [a1+4096]", "vld [a0] -> v1; vst v0, [a0+4096]", "has overtaken"),
         ("sst #1, [a0 in 0:8]; sst #2, [4 in 4:8]", "sst #1, [a0 in 0:4]; sst #2, [4 in 4:8]", "has overtaken"),
         ("dmawait #0; vld [0] -> v0", "dmawait #0; vmov #0 -> v0", "has overtaken"),
@@ -152,6 +154,16 @@ def test_only_independent_instructions_may_swap(dependent, independent, message)
     check_swap(independent)
     with pytest.raises(Error, match=message):
         check_swap(dependent)
+
+
+def test_results_may_leave_a_fifo_later_but_not_in_another_order():
+    first, second, pop = "mlatch m0; mstream #0, v0", "mlatch m4; mstream #0, v1", "mnext #0 -> v2; vst v2, [0]"
+    last = "mnext #0 -> v3; vst v3, [4096]"
+    before = blocks(f"{first}; {pop}; {second}; {last}")
+    check_behaviour(before, blocks(f"{first}; {second}; {pop}; {last}"), CHIP)
+    for wrong in (f"{second}; {first}", "mlatch m0; mlatch m4; mstream #0, v0; mstream #0, v1"):
+        with pytest.raises(Error, match="holds another value"):
+            check_behaviour(before, blocks(f"{wrong}; {pop}; {last}"), CHIP)
 
 
 def test_a_lost_instruction_and_an_overfull_bundle_are_rejected():
