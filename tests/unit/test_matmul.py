@@ -228,6 +228,18 @@ def test_the_extremes_of_bytes_sum_exactly(target, on_bytes):
     assert ("mlatch.i8" in executable.assembly()) == on_bytes
 
 
+@pytest.mark.parametrize(
+    ("dims", "contract", "target"), [((5,), ((), ()), "v5e"), ((40, 40, 40), ((0, 1, 2), (0, 1, 2)), "v4")]
+)
+def test_bytes_that_no_matrix_unit_takes_are_multiplied_on_the_vector_unit(dims, contract, target):
+    graph = api.Graph()
+    x, y = graph.argument(dims, "u8"), graph.argument(dims, "i8")
+    module = graph.finish(x.dot(y, contract, dtype="i32"))
+    arrays = [np.random.default_rng(0).integers(0, 256, dims).astype(each.dtype) for each in (x, y)]
+    run = api.compile(module, target=target).run(*arrays)
+    np.testing.assert_array_equal(run.outputs[0], np.tensordot(*(a.astype(np.int32) for a in arrays), contract))
+
+
 def test_bytes_go_at_twice_the_rate():
     assert busy_share(product(1024, 2048, 1024, dtype="i8"), 2 * 1024**3) > 1.8
 

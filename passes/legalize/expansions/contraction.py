@@ -63,6 +63,24 @@ def _dot_of_bytes(op: xla.DotOp, _: Builder, lhs: Tensor, rhs: Tensor) -> Tensor
     return reduce(Tensor.__add__, map(part, range(0, size, step))).astype(op.shape.dtype)
 
 
+@RULES.on(xla.DotOp)
+def _integer_dot(op: xla.DotOp, _: Builder, lhs: Tensor, rhs: Tensor) -> Tensor | None:
+    """Computes an integer dot as a product and a sum on the vector unit.
+
+    It widens the operands itself, since `_before_widening` would undo that for a dot."""
+    if op.shape.kind not in "biu" or takes_bytes(op):
+        return None
+    lhs, rhs = (x.astype(byte_type(op.shape.dtype)) for x in (lhs, rhs))
+    batch, split = len(op.lhs_batch), len(op.lhs_batch) + len(op.lhs_free)
+    # The summed dimensions go before those of `rhs`, which can then stay on the lanes.
+    summed = range(split, split + len(op.lhs_contract))
+    sizes = (*op.shape.dims[:split], *(lhs.dims[d] for d in op.lhs_contract), *op.shape.dims[split:])
+    left = dict(zip(op.lhs_batch + op.lhs_free + op.lhs_contract, range(len(sizes))))
+    right = dict(zip(op.rhs_batch + op.rhs_contract + op.rhs_free, [*range(batch), *range(split, len(sizes))]))
+    spread = [x.broadcast(sizes, map(places.__getitem__, range(x.rank))) for x, places in ((lhs, left), (rhs, right))]
+    return (spread[0] * spread[1]).sum(summed).astype(op.shape.dtype)
+
+
 @RULES.on(xla.ContractionOp, xla.GroupedDotOp)
 def _operand_types(op: xla.ProductOp, builder: Builder, lhs: Tensor, rhs: Tensor, *visits: Tensor) -> Tensor | None:
     """Floats become f32 unless they are bf16; integers take the result's type, unless they are multiplied as bytes."""
@@ -80,18 +98,3 @@ def _operand_types(op: xla.ProductOp, builder: Builder, lhs: Tensor, rhs: Tensor
         fields["precision"] = max(op.precision, "high", key=xla.PRECISIONS.index)
     operands = [lhs.astype(left), rhs.astype(right), *visits]
     return builder.op(type(op), operands, op.shape.with_dtype(result), **fields).astype(op.shape.dtype)
-
-
-@RULES.on(xla.DotOp)
-def _integer_dot(op: xla.DotOp, _: Builder, lhs: Tensor, rhs: Tensor) -> Tensor | None:
-    """Computes an integer dot as a product and a sum on the vector unit."""
-    if op.shape.kind not in "biu" or takes_bytes(op):
-        return None
-    batch, split = len(op.lhs_batch), len(op.lhs_batch) + len(op.lhs_free)
-    # The summed dimensions go before those of `rhs`, which can then stay on the lanes.
-    summed = range(split, split + len(op.lhs_contract))
-    sizes = (*op.shape.dims[:split], *(lhs.dims[d] for d in op.lhs_contract), *op.shape.dims[split:])
-    left = dict(zip(op.lhs_batch + op.lhs_free + op.lhs_contract, range(len(sizes))))
-    right = dict(zip(op.rhs_batch + op.rhs_contract + op.rhs_free, [*range(batch), *range(split, len(sizes))]))
-    spread = [x.broadcast(sizes, map(places.__getitem__, range(x.rank))) for x, places in ((lhs, left), (rhs, right))]
-    return (spread[0] * spread[1]).sum(summed)
