@@ -28,6 +28,8 @@ _MOST_NEIGHBOURS = 8
 """A value that more kernels than this read is left in memory."""
 _SMALL_BYTES = 1 << 17
 """Kernels that move fewer bytes than this are worth merging just to save a launch."""
+_FEW_ARRAYS = 32
+"""Only a trial can tell whether a kernel has enough semaphores for more arrays than this."""
 _BENEFIT_OF_DOUBT = 1.05
 _NEAR_THE_FLOOR = 1.15
 """A match that takes at most this many times its floor as one kernel has nothing to gain from a split."""
@@ -367,6 +369,8 @@ def _as_cycles(trial: float | str) -> float:
 
 def _surely_pays(move: Move, bytes_of: Callable[[SSAValue], int]) -> bool:
     """Whether the move needs no trial, as it only adds elementwise work that leaves the kernel's loops as they are."""
+    if any(len(group.inputs) + len(group.outputs) > _FEW_ARRAYS for group in move.new):
+        return False
     first, *others = move.old
     is_merge = move.ranks is None and len(others) == 1
     is_small = first.is_plain and sum(map(bytes_of, (*first.inputs, *first.outputs))) <= _SMALL_BYTES

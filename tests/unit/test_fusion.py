@@ -5,8 +5,13 @@ import pytest
 from random_programs import RandomProgram, random_options
 from test_properties import assert_same, seeds
 from tpu_opt import api
+from tpu_opt.cost.tile_sizes import choose_tile
+from tpu_opt.cost.visits import fusion_model
+from tpu_opt.dialects import tpu, xla
 from tpu_opt.dialects.modules import print_module
+from tpu_opt.dialects.nesting import ops_in
 from tpu_opt.passes.fitting import Tile
+from tpu_opt.passes.fusion.fuse import Fuse
 from tpu_opt.passes.manager.manager import PassManager
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -49,6 +54,25 @@ def test_tangled_graphs_keep_their_values(seed, tmp_path):
     program = TangledProgram(seed)
     executable = api.compile(program.module, **random_options(program.rng, tmp_path))
     assert_same(executable.run(*program.inputs).outputs, api.interpret(program.module, *program.inputs))
+
+
+def many_products(graph):
+    first, *others = (graph.argument([256, 256]) * graph.argument([256, 256]) for _ in range(40))
+    return sum(others, first)
+
+
+def small_work_before_a_view(graph):
+    q, k = (graph.argument([2, 4, 16, 16]) for _ in range(2))
+    scores = (q * 0.25).reshape([8, 16, 16]) @ k.reshape([8, 16, 16])
+    return scores.reshape(q.dims) + graph.argument([2, 1, 16, 16])
+
+
+@pytest.mark.parametrize("program", [many_products, small_work_before_a_view])
+@pytest.mark.parametrize("as_xla", [False, True])
+def test_merges_without_a_trial_leave_fusions_that_have_a_tile(program, as_xla):
+    graph = api.Graph()
+    PassManager().run([Fuse(as_xla=as_xla)], module := graph.finish(program(graph)))
+    assert {choose_tile(fusion_model(op, tpu.target_of(op))) is None for op in ops_in(module, xla.FusionOp)} == {False}
 
 
 def tiled(module, tile, **options):
