@@ -30,6 +30,8 @@ from .on_chip import Uses, VmemPlan, bytes_in_vmem, can_be_on_chip
 from .stacked import Layer, is_known_a_trip_ahead, layer_read, start_for_a_trip
 from .transfers import awaited, before_waits, insert_transfer
 
+_CLEAR_GAIN = 1.5
+"""A copy that nothing hides must save this many times its own time, as its readers then need code of their own."""
 _RISK_OF_WAITING = 0.5
 """A wait for a prefetch is certain, while a kernel that is slower than modelled would have hidden its own copies."""
 
@@ -38,7 +40,8 @@ _RISK_OF_WAITING = 0.5
 class Prefetch(ModulePass):
     """Copies a kernel's operands into VMEM while earlier kernels run, and what a loop reads before it starts.
 
-    Of stacked weights it copies the one layer that the launch reads, from the trip before if need be.
+    Of stacked weights it copies the one layer that the launch reads, from the trip before if need be. An argument
+    that several kernels read may be copied once for all of them.
     DMA is served in order, so a prefetch delays whatever a running kernel copies for itself. The pass follows the
     engine through each run of launches, and prefetches where the whole run ends sooner. Needs `tpu-assign-buffers`.
     """
@@ -47,7 +50,7 @@ class Prefetch(ModulePass):
     depth: int = 2
     """How many launches ahead a copy may start."""
     as_xla: bool = False
-    """Whether to leave alone the VMEM that XLA sets aside for kernels, and to keep arguments that several read."""
+    """Whether to leave alone the VMEM that XLA sets aside for kernels, and to serve shared arguments first."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function = entry_function(op)
@@ -60,10 +63,13 @@ class Prefetch(ModulePass):
         prefetcher = _Prefetcher(op, self.depth, self.as_xla)
         for loop in [inner for inner in prefetcher.times if isinstance(inner, xla.WhileOp)]:
             prefetcher.before_loop(loop)
-        for run in list(_runs(function.body.block)) if self.as_xla else ():
-            prefetcher.for_several(run)
+        outermost = list(_runs(function.body.block))
+        for run in outermost if self.as_xla else ():
+            prefetcher.for_several(run, 1)
         for run in [run for block in graph_blocks(function) for run in _runs(block)]:
             prefetcher.along(run)
+        for run in () if self.as_xla else outermost:
+            prefetcher.for_several(run, _CLEAR_GAIN)
         if prefetcher.groups:
             prefetcher.plan.commit()
             for loop, firsts in prefetcher.carried.items():
@@ -238,8 +244,8 @@ class _Prefetcher:
                 remark(loop, "applied", f"{described(value)} is copied to VMEM before the loop")
         self.groups += fetched
 
-    def for_several(self, run: list[tpu.LaunchOp]) -> None:
-        """Copies an argument to VMEM before the first launch that reads it, if the later ones make up for that."""
+    def for_several(self, run: list[tpu.LaunchOp], least_gain: float) -> None:
+        """Copies an argument to VMEM before its first reader, if that saves `least_gain` times what it takes."""
         readers: dict[SSAValue, Uses] = defaultdict(list)
         for launch in run:
             for place, value in enumerate(launch.operands):
@@ -248,7 +254,7 @@ class _Prefetcher:
         for value, uses in readers.items():
             (first, _), (last, _) = uses[0], uses[-1]
             price = self._transfer(bytes_in_vmem(value)) + rates.dma_latency(self.chip)
-            pays = first is not last and self.plan.gain(uses, "vmem") > price
+            pays = first is not last and self.plan.gain(uses, "vmem") > least_gain * price
             if pays and self._fetch(uses, first, first, (self.times[first], self.times[last] + 1)):
                 remark(first, "applied", f"{described(value)} is copied to VMEM once, for {len(uses)} kernels")
                 self.groups += 1

@@ -102,7 +102,6 @@ class _Recipe:
     """The copy to read of each operand that is not computed again."""
     revived: dict[Buffer, None] = field(default_factory=dict)
     """The sources that now have to stay live through the peak."""
-
     cycles: float = 0
 
     @property

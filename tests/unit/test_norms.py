@@ -44,3 +44,15 @@ def test_the_cross_lane_unit_runs_beside_the_vector_slots(width, target, most):
     copying = stats["hbm_bytes"] / chip.hbm_bytes_per_cycle + chip.cycles(chip.launch_us + 2 * chip.dma_latency_us)
     assert (stats["cycles"] - copying) / 512 < most
     assert stats["spills"] == 0
+
+
+def test_a_group_norm_reads_its_argument_once():
+    graph = api.Graph()
+    x = graph.argument([2, 32, 32, 320])
+    groups = x.reshape([2, 32, 32, 32, 10])
+    centred = groups - groups.sum([1, 2, 4], keepdims=True) / 10240
+    module = graph.finish((centred / (centred * centred).sum([1, 2, 4], keepdims=True).sqrt()).reshape(x.dims))
+    array = np.random.default_rng(0).standard_normal(x.dims, np.float32)
+    outputs, stats = api.compile(module).run(array)
+    assert stats["hbm_bytes"] < 1.1 * (stats["argument_bytes"] + stats["result_bytes"])
+    np.testing.assert_allclose(outputs[0], api.interpret(module, array)[0], atol=1e-5)
