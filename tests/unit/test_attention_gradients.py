@@ -129,6 +129,29 @@ def test_the_gradient_of_the_maximum_is_dropped_just_if_it_cancels(extra, sink):
         np.testing.assert_allclose(got, wanted, atol=1e-5)
 
 
+@pytest.mark.parametrize("extra", [0, 1])
+@pytest.mark.parametrize("width", [4, 7])
+def test_it_also_cancels_if_the_division_follows_the_second_dot(extra, width):
+    def function(q, k, v, d_out):
+        scores = q @ k.transpose([1, 0])
+        largest = scores.max(-1, keepdims=True)
+        e = (scores - largest).exp()
+        total, attended = e.sum(-1, keepdims=True) + extra, e @ v
+        d_total = -(d_out / (total * total) * attended).sum(-1, keepdims=True)
+        d_shifted = (d_out / total @ v.transpose([1, 0]) + d_total) * e
+        is_largest = scores.eq(largest).astype("f32")
+        d_scores = d_shifted - is_largest * (d_shifted.sum(-1, keepdims=True) / is_largest.sum(-1, keepdims=True))
+        return attended / total, d_scores @ k, d_scores.transpose([1, 0]) @ q
+
+    dims = [(5, 4), (7, 4), (7, width), (5, width)]
+    module, arrays = build((function, dims), "f32"), inputs(dims)
+    expected = api.interpret(module, *arrays)
+    assert rewritten(module) == 2
+    assert any(isinstance(op, xla.CompareOp) for op in module.walk()) == bool(extra)
+    for got, wanted in zip(api.interpret(module, *arrays), expected, strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-5)
+
+
 @pytest.mark.slow
 def test_a_softmax_without_stop_gradient_skips_in_both_passes():
     def masked(scores, fill):

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from itertools import islice
 
 from xdsl.ir import Operation, SSAValue
@@ -20,6 +22,8 @@ _WITH_STEPS = (xla.FloorOp, xla.CeilOp, xla.RoundNearestEvenOp, xla.RoundNearest
 _MOST_MASK_OPS = 24
 _MOST_STORED = 16
 """A costly mask may have this many times as many elements as the queries, which keeps memory linear."""
+_MOST_OPS_AFTER_A_SUM = 10
+_ARITHMETIC = (xla.AddOp, xla.SubtractOp, xla.NegateOp, xla.MultiplyOp, xla.DivideOp, xla.ConvertOp)
 
 
 class Lifting:
@@ -30,6 +34,7 @@ class Lifting:
         """The labels of the results of the region's ops."""
         self._features: dict[tuple[int, int], Axis] = {}
         self._lifted: dict[tuple[SSAValue, Labels], Term] = {}
+        self._follows_a_sum = cache(self._follows)
         for op in ordered[1:]:
             if isinstance(op, xla.Op) and op in region.scores:
                 self._label(op)
@@ -103,6 +108,28 @@ class Lifting:
             self._lifted[value, labels] = self._lift(value, labels)
         return self._lifted[value, labels]
 
+    def definition(self, given: Term) -> Term | None:
+        """Says how the program computes a given value, if it is a convert, one of the sums or arithmetic on them."""
+        value, labels = given.detail
+        if (op := value.owner) in self.region.sums:
+            return self.term(value, labels) if self.labels[value] == labels else None
+        is_of_interest = isinstance(op, xla.ConvertOp) or self._follows_a_sum(op, _MOST_OPS_AFTER_A_SUM)
+        if op in self.region.ops or not is_of_interest:
+            return None
+        with suppress(Unfit):
+            if isinstance(op, _ARITHMETIC):
+                return self._elementwise(op, labels)
+            if isinstance(op, xla.ReduceOp):
+                loops = self._completed(op, labels)
+                return self._reduced(op, self._operand(op.operands[0], operand_labels(op, 0, loops)), loops)
+        return None
+
+    def _follows(self, op: object, depth: int) -> bool:
+        if op in self.region.sums:
+            return True
+        is_plain = isinstance(op, (*_ARITHMETIC, xla.ShapingOp, xla.ReduceOp))
+        return is_plain and depth > 0 and any(self._follows_a_sum(x.owner, depth - 1) for x in op.operands)
+
     def _operand(self, value: SSAValue, labels: Labels) -> Term:
         """Lifts an elementwise op's operand. A dot that sums the scores away is an exit, and so counts as given."""
         is_product = isinstance(value.owner, xla.DotOp) and value.owner in self.region.sums
@@ -124,7 +151,7 @@ class Lifting:
         if isinstance(op, xla.ElementwiseOp):
             return self._elementwise(op, labels)
         if isinstance(op, xla.ReduceOp):
-            return self._reduction(op)
+            return self._reduced(op, self.term(x := op.operands[0], self.labels.get(x, ())), self._loops(op)[1])
         if isinstance(op, xla.DotOp):
             return self._product(op) if op in self.region.sums else self._scores(op, labels)
         raise Unfit("the scores' axes are mixed")
@@ -180,9 +207,9 @@ class Lifting:
     def _wide(self, x: Term) -> Term:
         return self.terms.converted(x, F32) if x.dtype == BF16 else x
 
-    def _reduction(self, op: xla.ReduceOp) -> Term:
-        terms, combiner, summed = self.terms, op.combiner, flat(self._loops(op)[1][op.shape.rank :])
-        x, init = (self._wide(self.term(each, self.labels.get(each, ()))) for each in op.operands)
+    def _reduced(self, op: xla.ReduceOp, x: Term, loops: Labels) -> Term:
+        terms, combiner, summed = self.terms, op.combiner, flat(loops[op.shape.rank :])
+        x, init = self._wide(x), self._wide(self.term(op.inits[0], ()))
         terms.location = op.location
         if combiner is None or (neutral := identity(combiner, x.dtype)) is None:
             raise Unfit("a reduction of the scores has no neutral value")

@@ -6,26 +6,37 @@ normalised, `row` is zero but for rounding, which shows once its products and su
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from fractions import Fraction
 from functools import cache, reduce
+from typing import NamedTuple
 
 from ....dialects import xla
 from ....support.shapes import BF16, F32
 from .axes import Axis
-from .terms import Term, Terms
+from .lifting import Lifting
+from .terms import Term
 
-_Monomial = frozenset[tuple[Hashable, int]]
-"""Factors with their powers. A factor is a term, or a monomial that stands for its sum over the keys."""
+_Monomial = frozenset[tuple["Term | _Sum", int]]
+"""Factors with their powers."""
 _Polynomial = dict[_Monomial, Fraction]
 
 _MOST_MONOMIALS = 16
 """A term with more is not multiplied out."""
 
 
+class _Sum(NamedTuple):
+    over: frozenset[Axis]
+    body: _Monomial
+
+    @property
+    def axes(self) -> set[Axis]:
+        return _axes_of(self.body) - self.over
+
+
 class MaximumGradient:
-    def __init__(self, terms: Terms, key: Axis) -> None:
-        self.terms, self.key = terms, key
+    def __init__(self, lifting: Lifting) -> None:
+        self.terms, self.key, self._definition = lifting.terms, lifting.key, lifting.definition
         self.dropped, self._expanded = cache(self._drop), cache(self._expand)
 
     def _drop(self, term: Term) -> Term:
@@ -68,6 +79,8 @@ class MaximumGradient:
     def _multiplied_out(self, term: Term) -> _Polynomial | None:
         operands = map(self._expanded, term.operands)
         match term.kind:
+            case None if definition := self._definition(term):
+                return self._expanded(definition)
             case xla.ConstantOp if math.isfinite(term.constant):
                 return _number(float(term.constant))
             case xla.AddOp:
@@ -86,13 +99,24 @@ class MaximumGradient:
                 one, zero, is_open_if = self.terms.constant(1, F32), self.terms.constant(0, F32), constants[0] != 0
                 gate = self.terms.apply(xla.SelectOp, term.operands[0], *((one, zero) if is_open_if else (zero, one)))
                 return _times(_factor(gate), self._expanded(term.operands[1 if is_open_if else 2]))
-            case xla.ReduceOp if term.detail is xla.AddOp and term.summed == (self.key,):
-                return _collected((self._summed(monomial), scale) for monomial, scale in next(operands).items())
+            case xla.ReduceOp | xla.DotOp if term.kind is xla.DotOp or term.detail is xla.AddOp:
+                summands = reduce(_times, operands).items()
+                return _collected((_summed(monomial, frozenset(term.summed)), scale) for monomial, scale in summands)
         return None
 
-    def _summed(self, monomial: _Monomial) -> _Monomial:
-        varying = frozenset((x, n) for x, n in monomial if isinstance(x, Term) and self.key in x.axes)
-        return _merged(monomial - varying, frozenset([(varying, 1)]))
+
+def _axes_of(monomial: _Monomial) -> set[Axis]:
+    return {axis for factor, _ in monomial for axis in factor.axes}
+
+
+def _summed(monomial: _Monomial, over: frozenset[Axis]) -> _Monomial:
+    """Sums the factors that vary. A sum among them joins this one, so that the order of two sums does not matter."""
+    body = frozenset((x, n) for x, n in monomial if not over.isdisjoint(x.axes))
+    total = _Sum(over, body)
+    match [(x, n) for x, n in body if isinstance(x, _Sum)]:
+        case [(inner, 1)] if inner.over.isdisjoint(over | _axes_of(rest := body - {(inner, 1)})):
+            total = _Sum(over | inner.over, _merged(rest, inner.body))
+    return _merged(monomial - body, frozenset([(total, 1)]))
 
 
 def _unrounded(term: Term) -> Term:

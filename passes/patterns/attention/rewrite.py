@@ -66,7 +66,7 @@ class _Attention:
         self.region, self.target = region, tpu.target_of(region.first)
         lifting = Lifting(region, ordered, axes)
         exits, self.key, self.query = lifting.exits(ordered), lifting.key, lifting.query
-        exits = dict(zip(exits, map(MaximumGradient(lifting.terms, self.key).dropped, exits.values())))
+        exits = dict(zip(exits, map(MaximumGradient(lifting).dropped, exits.values())))
         self.scores = lifting.term(region.first.result, lifting.labels[region.first.result])
         first_sum = lifting.term(lifting.sums[0].result, lifting.labels[lifting.sums[0].result])
         self._forward_dots = {part for part in first_sum.operands[0].parts if part.kind is xla.DotOp}
