@@ -119,7 +119,9 @@ class TileSearch:
         if self._skips:  # only short tiles skip much, and a sketch knows nothing of that
             capped = [[[n for n in sizes if n <= most] or sizes[-1:] for sizes in aligned] for most in (512, 256, 1024)]
             whole_rows = [[*candidates[:-1], aligned[-1][:1]] for candidates in capped]
-            starts = capped[:1] if self.is_a_trial else [aligned, *capped, *whole_rows]
+            # A loop of 640 has no size between itself and 128, and a trial of that alone would look far too slow.
+            has_a_gap = any(short[0] <= LANES and short != sizes for short, sizes in zip(capped[0], aligned))
+            starts = [capped[0], *[aligned] * has_a_gap] if self.is_a_trial else [aligned, *capped, *whole_rows]
         if (tile := self._best(rough, aligned, starts)) is not None:
             return tile
         # Tiles that cut through the layout's own make for slow DMA, so they are a last resort, first for small arrays.
