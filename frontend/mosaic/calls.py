@@ -32,7 +32,8 @@ def _adopt(call: xla.CustomCallOp, module: ModuleOp, kernels: Kernels) -> None:
     payload, builder = payload_of(call.config), Builder.at(call)
     source, operands = payload.kernel, builder.wrap(call.operands)
     # Scalars are passed in registers, where only the grid's bounds belong.
-    inputs = operands[: source.computed_bounds] + [x.reshape(x.dims or [1]) for x in operands[source.computed_bounds :]]
+    bounds, others = operands[: source.computed_bounds], operands[source.computed_bounds :]
+    inputs = [x.reshape([]) if x.shape.size == 1 else x for x in bounds] + [x.reshape(x.dims or [1]) for x in others]
     shapes = [xla.shape_of(result) for result in call.results]
     outputs = tuple(shape.with_dims(shape.dims or [1]) for shape in shapes)
     taken = {alias[0]: alias[1] for alias in call.aliases}

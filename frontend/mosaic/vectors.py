@@ -5,7 +5,7 @@ import re
 from ...dialects import xla
 from ...dialects.rules import is_all, splat_value
 from ...dialects.tensor import Tensor, identity
-from ...support.shapes import I32, bit_width, inverse
+from ...support.shapes import F32, I32, bit_width, inverse
 from .arithmetic import signed, unsigned
 from .table import MosaicSite, integers_in, translates
 
@@ -139,7 +139,9 @@ def _matmul(op: MosaicSite, lhs: Tensor, rhs: Tensor, accumulator: Tensor) -> Te
     plain = f"[{left}], [{right}], [{1 - left}], [{1 - right}], [0, {1 - left}, 1, {1 - right}], [], []"
     lists = map(integers_in, re.findall(r"\[[^\]]*\]", op.attribute("dimension_numbers", plain)))
     lhs_summed, rhs_summed, lhs_free, rhs_free, order, lhs_batch, rhs_batch = lists
-    product = lhs.dot(rhs, (lhs_summed, rhs_summed), (lhs_batch, rhs_batch), _precision(op), op.shape.dtype)
+    # Mosaic does not round the operands of a product with an f32 vector, as JAX's tests of real chips show.
+    precision = "highest" if rhs.rank == 1 and rhs.dtype == F32 else _precision(op)
+    product = lhs.dot(rhs, (lhs_summed, rhs_summed), (lhs_batch, rhs_batch), precision, op.shape.dtype)
     # Each dimension of the result is named by its operand, which is 0 or 1, and its place there.
     ours = [(0, d) for d in lhs_batch + sorted(lhs_free)] + [(1, d) for d in sorted(rhs_free)]
     return _added_to(accumulator, product.transpose(map(ours.index, zip(order[::2], order[1::2]))))

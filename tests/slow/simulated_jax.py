@@ -204,6 +204,23 @@ def test_a_pallas_kernel_runs_and_its_trap_is_an_error(simulate):
         call(lambda a, out, scratch: out.set(a[...] + scratch[...]))(x)
 
 
+def test_a_kernel_multiplies_by_a_vector_in_f32(simulate):
+    simulate()
+    matrix, vector = X + 2**-10, X[1] + 2**-9
+    product = pl.pallas_call(lambda a, b, out: out.set(a[...] @ b[...]), jax.ShapeDtypeStruct((8,), np.float32))
+    np.testing.assert_allclose(product(matrix, vector), matrix @ vector, rtol=1e-6)
+
+
+def test_a_grids_bound_may_be_an_array_of_one_element(simulate):
+    simulate()
+
+    def last_step(out):
+        out[...] = jnp.full((8, 128), pl.program_id(0))
+
+    run = jax.jit(lambda n: pl.pallas_call(last_step, jax.ShapeDtypeStruct((8, 128), np.int32), grid=(n,))())
+    np.testing.assert_array_equal(run(np.array([5], np.int32)), 4)
+
+
 def test_a_kernel_beyond_its_vmem_is_resource_exhausted(simulate):
     simulate()
     x = jax.ShapeDtypeStruct((4096, 4096), np.float32)
