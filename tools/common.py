@@ -156,6 +156,8 @@ def as_command(tool: Callable[[Sequence[str]], int]) -> Callable[..., int]:
             with rare_garbage_collection(), warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
                 status = tool(sys.argv[1:] if argv is None else argv)
+                if argv is None:  # the process is about to end, and the collection that is now due would be wasted
+                    gc.freeze()
             sys.stdout.flush()
             return status
         except (Error, PassCrash) as error:

@@ -4,6 +4,7 @@ Frameworks spell GELU in a dozen ways, one of them a polynomial of sixty ops. Al
 """
 
 import math
+from collections.abc import Callable
 from functools import cache, cached_property
 
 import numpy as np
@@ -23,6 +24,8 @@ _CURVES = {
 }
 _GELU_APPROXIMATION = 1e-3
 """The tanh form is this close to the erf form."""
+_FROM_MATH: dict[type[Operation], Callable[[float], float]] = {xla.ErfOp: math.erf, xla.ErfcOp: math.erfc}
+"""The interpreter would import SciPy for these, which takes longer than all the matching."""
 _LINEAR = {xla.AddOp, xla.SubtractOp, xla.NegateOp, xla.MultiplyOp, xla.DivideOp, xla.ConvertOp}
 
 UNKNOWN, UNKNOWN_GELU = "unknown", "gelu with factors from outside"
@@ -77,7 +80,11 @@ class Functions:
         if not isinstance(op, xla.Op) or not _varying_operands(op):
             return None if (number := splat(value)) is None else np.full(_POINTS.shape, number).astype(dtype)
         operands = [samples for x in op.operands if (samples := self._samples(x, argument)) is not None]
-        return evaluate(op, operands)[0].astype(dtype) if len(operands) == len(op.operands) else None
+        if len(operands) < len(op.operands):
+            return None
+        if function := _FROM_MATH.get(type(op)):
+            return np.array([function(float(x)) for x in operands[0]]).astype(dtype)
+        return evaluate(op, operands)[0].astype(dtype)
 
 
 def _varying_operands(op: object) -> list[SSAValue]:
