@@ -137,10 +137,17 @@ def rows_are_long(monkeypatch):
 def attention_fuses():
     """At these sizes separate kernels would be as quick."""
 
+    def is_only_moved(value, ops):
+        op = value.owner
+        return op not in ops or (isinstance(op, xla.ShapingOp) and is_only_moved(op.operand, ops))
+
     def free(fusion):
         sums_a_mask = any(isinstance(op, xla.ReduceOp) and op.shape.kind == "b" for op in fusion.ops)
         stores_a_mask = any(sum(n > 128 for n in xla.shape_of(x).dims) > 1 for x in fusion.outputs)
         is_attention = sum(isinstance(op, xla.DotOp) for op in fusion.ops) > 1
+        # A transposed copy of the keys or the values, made on the side, would hold all the queries in one tile.
+        if is_attention and any(is_only_moved(x, fusion.ops) for x in fusion.outputs):
+            return math.inf
         return 0 if is_attention and not (sums_a_mask or stores_a_mask) else None
 
     api.register_fusion_hook(free)
