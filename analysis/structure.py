@@ -16,7 +16,7 @@ def _type_key(value: SSAValue) -> Hashable:
         return type._key
     except AttributeError:  # kept on the type, as its shape is
         key = type.data if isinstance(type, tpu.RefType) else (tpu.layout_of(value), tpu.storage_of(value).order)
-        return type.__dict__.setdefault("_key", key)
+        return vars(value.type).setdefault("_key", key)
 
 
 def structure_key(op: Operation, ignored: tuple[str, ...] = (), inner: dict[SSAValue, int] | None = None) -> Hashable:

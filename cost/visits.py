@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from ..analysis.tiles.demand import Demand
 from ..analysis.tiles.space import Space
@@ -55,9 +56,9 @@ def model_of(space: Space, target: tpu.Target) -> FusionModel:
 
 
 class VisitModel(FusionModel):
-    def _step(self, demand: Demand, order: Sequence[int]) -> tuple[Work, int]:
+    def _step(self, demand: Demand, order: Sequence[int], only: Sequence[SSAValue] = ()) -> tuple[Work, int]:
         """Prices one step. A kernel with computed windows keeps no value from one step to the next."""
-        return super()._step(demand, ())
+        return super()._step(demand, (), only)
 
     def plan(self, demand: Demand) -> KernelPlan:
         """Repeats the plan of one full visit for all of them, each with the rows that it has on average."""

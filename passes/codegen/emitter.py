@@ -22,7 +22,8 @@ from ...targets.isa import OPCODES, Opcode
 Word = Register | int
 """A vector register, a scalar register or an immediate."""
 Code = list[Instruction | Label]
-Subject, Fact = TypeVar("Subject"), TypeVar("Fact")
+Subject = TypeVar("Subject")
+Fact = TypeVar("Fact")
 _CHANGING = 1 << 30
 """The depth of a register that is written more than once: nothing computed from it may move or be reused."""
 _SHARE_FOR_LOADS = 0.2
@@ -308,7 +309,7 @@ class Emitter:
     def _origin(self, terms: Terms, base: Register | None) -> tuple[int, Register | None, Register | None, int]:
         """Works out what all addresses with these terms share."""
         x, key = self._rejoined(Affine(0, terms)), (terms, base)
-        is_lasting = _CHANGING not in map(self.depths.get, (base, *x.variables))
+        is_lasting = all(self.depths.get(register) != _CHANGING for register in (base, *x.variables) if register)
         *outer, (index, scale) = self._by_depth(x) or [(None, 1)]
         for register, factor in outer:
             base = self.pure("lea", Address(0, base, register, factor))
