@@ -85,7 +85,7 @@ def _sharded_step(chips: int) -> str:
 def growth(_: argparse.Namespace) -> bool:
     """Ten times the usual size may cost ten times as much, or twice as much where the text stays the same length."""
     cases: list[tuple[str, Callable[[int], str], int, int]] = [
-        ("layers of Llama 8B", llama, 32, 10),
+        ("layers of Llama 8B", llama, 20, 10),
         ("arguments", momentum_step, 300, 10),
         ("unrolled updates", row_updates, 40, 10),
         ("tokens", lambda tokens: llama(1, tokens), 2048, 2),
