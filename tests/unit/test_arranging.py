@@ -66,6 +66,7 @@ def test_any_choice_compiles(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.slow
 def test_any_choice_keeps_the_values_of_a_put(seed):
     rng, graph = random.Random(seed), api.Graph()
     dims, batch = rng.sample([12, 7, 6, 1], rng.randint(2, 4)), rng.choice([[6], [2, 3], [1]])
@@ -98,6 +99,7 @@ def test_a_narrow_table_is_read_and_updated_without_padding(dtype):
 
 
 @pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.slow
 def test_any_choice_keeps_the_values_of_a_take(seed, monkeypatch):
     monkeypatch.setattr(LowerGathers, "apply", lambda *_: None)
     rng, graph = random.Random(seed), api.Graph()
@@ -115,6 +117,7 @@ def test_any_choice_keeps_the_values_of_a_take(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", seeds(8))
+@pytest.mark.slow
 def test_any_choice_keeps_the_values_of_collectives(seed):
     rng = random.Random(seed)
     x, dim = small_integers(2, *rng.sample([32, 128, 256], 2), rng.choice([4, 128]), dtype=np.int32), rng.randrange(2)
@@ -187,6 +190,7 @@ def windows_of_seven(x, weights):
         (windows_of_seven, [[16, 14, 14, 128], [128, 128]], 10),
     ],
 )
+@pytest.mark.slow
 def test_awkward_dimensions_cost_little(function, dims, microseconds):
     module = built(function, *dims)
     stats, unpadded = checked(module), 4 * sum(map(math.prod, dims))

@@ -156,6 +156,7 @@ def attention_fuses():
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.slow
 def test_random_forms_keep_their_values(seed, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(rewrite, "_SHORT_ROW", rng.choice([1, 1000]))
@@ -221,6 +222,7 @@ def test_a_costly_mask_is_drawn_in_each_pass_if_most_blocks_are_masked():
 
 
 @pytest.mark.parametrize("second_mask", [False, True])
+@pytest.mark.slow
 def test_an_empty_row_is_nan_unless_a_select_replaces_all_its_weights(second_mask, attention_fuses):
     def attention(q, k, v):
         row, key = (q.builder.iota((200, 300), d) for d in (0, 1))
@@ -383,6 +385,7 @@ def zeroed_after_the_softmax(q, k, v):
 
 
 @pytest.mark.parametrize("function", [retention, from_the_log_of_the_sum, zeroed_after_the_softmax])
+@pytest.mark.slow
 def test_other_weights_take_one_walk_through_the_keys(function, attention_fuses):
     dims = [(270, 8), (8, 300), (300, 8)]
     module, arrays = build((function, dims), "f32"), inputs(dims)

@@ -30,6 +30,7 @@ def accumulated(rows, depth, columns):
     return k
 
 
+@pytest.mark.slow
 def test_partial_sums_take_no_vmem_if_the_kernel_only_adds_them_up():
     blocks = 2 * (64 * 1024 + 1024 * 512 + 2 * 64 * 512)
     code = exact_run(accumulated(64, 1024, 512), "v5e", vmem_limit=blocks).assembly()
@@ -82,12 +83,14 @@ def prepared(k, kind):
 
 
 @pytest.mark.parametrize(("starts", "rolls"), [((768, 512, 256), True), ((0, 256, 768), False), ((0, 256), False)])
+@pytest.mark.slow
 def test_trips_are_rolled_up_if_their_indices_grow_evenly(starts, rolls):
     exact_run(k := chained(16, starts), "v5e")
     assert bool(prepared(k, tpu.LoopOp)) == rolls
 
 
 @pytest.mark.parametrize(("ahead", "rolls"), [(0, True), (1, False)])
+@pytest.mark.slow
 def test_reads_stay_between_the_same_stores(ahead, rolls):
     k = Authored([shape([144, 128])], [shape([144, 128])])
     k.write(k.read(k.whole(0)), ref := k.whole(1))
@@ -100,6 +103,7 @@ def test_reads_stay_between_the_same_stores(ahead, rolls):
 
 
 @pytest.mark.parametrize("is_needed_later", [False, True])
+@pytest.mark.slow
 def test_trips_stay_unrolled_if_a_scalar_of_one_is_needed_later(is_needed_later):
     k, maxima = Authored([shape([8, 128])], [shape([8, 128])] * 2), []
     k.write(first := k.read(k.whole(0)), ref := k.whole(1))

@@ -56,6 +56,7 @@ SKETCHED = {
 
 
 @pytest.mark.parametrize("name", SKETCHED)
+@pytest.mark.slow
 def test_a_trial_plans_few_tiles_and_finds_one_that_is_nearly_the_best(name):
     module = PassManager().advance(build(SKETCHED[name], "bf16"), "optimized", api.Options())
     (fusion,), target = [op for op in module.walk() if isinstance(op, xla.FusionOp)], tpu.target_of(module)
@@ -102,6 +103,7 @@ def test_the_plan_of_a_resident_loop_counts_its_transposes():
     assert modelled == pytest.approx(simulated, rel=0.25)
 
 
+@pytest.mark.slow
 def test_a_fusion_is_split_if_only_a_far_slower_tile_fits():
     def rolled(x):
         x = x.transpose([0, 2, 1]).reshape([14, 14, 32, 96])

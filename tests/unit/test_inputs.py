@@ -154,6 +154,7 @@ def test_binary_forms_are_named_without_jaxlib(content, name, monkeypatch):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs JAX")
+@pytest.mark.slow
 def test_binary_forms_are_read_through_jaxlib(monkeypatch):
     for name, value in binary.OFFLINE.items():
         monkeypatch.setenv(name, value)

@@ -240,6 +240,7 @@ def test_temporaries_are_not_counted_when_no_limit_could_help():
         )
 
 
+@pytest.mark.slow
 def test_the_memory_policy_trades_time_for_a_lower_peak():
     def peak(policy):
         module = planned(training_step(layers=6)[0], vmem_bytes=1 << 18, memory_policy=policy)

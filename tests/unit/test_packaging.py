@@ -6,9 +6,12 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_the_wheel_has_every_module_grammar_and_chip_file(tmp_path):
     folders = [path.parent for path in ROOT.glob("*/__init__.py") if path.parent.name != "tests"]
     for folder in folders:

@@ -75,6 +75,7 @@ def tiling(seed, count, side=64):
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.tuples(st.integers(-5, 25), st.integers(0, 12), st.integers(0, 20)), max_size=70))
+@pytest.mark.slow
 def test_any_buffers_are_packed_validly_and_reproducibly(rows):
     buffers = [(start, start + length, size) for start, length, size in rows]
     offsets = pack(buffers)

@@ -78,6 +78,7 @@ def test_a_sort_moves_the_split_to_the_batch():
     assert [op.shape.dims for op in after(whole, "spmd-partition").walk() if isinstance(op, xla.SortOp)] == [(2, 60000)]
 
 
+@pytest.mark.slow
 def test_the_simulator_agrees():
     whole, x = program(approximate(4), (2, 700)), logits((2, 700))
     assert_same(api.compile(whole, opt_level=1).run(x).outputs, api.interpret(whole, x))

@@ -119,12 +119,14 @@ def test_trips_that_differ_or_carry_a_scalar_without_a_formula_are_simulated(bod
     assert share_simulated(looped(body, 5000)) == 1
 
 
+@pytest.mark.slow
 def test_a_loop_in_a_kernel_is_skipped_in_each_trip_of_another():
     step = f"{FETCH}; sadd s1, #1 -> s1; plt s1, #3000 -> p1; jump @step if p1"
     kernel = f"kernel grid {{\nsmov #0 -> s1\nstep:\n{step}\nret\n}}"
     assert share_simulated(looped("call @grid", 100, kernels=kernel)) < 0.2
 
 
+@pytest.mark.slow
 def test_a_channel_that_is_never_idle_is_off_by_less_than_a_cycle_a_window(monkeypatch):
     body = "sand s0, #1 -> s1; sxor s1, #1 -> s2; dma hbm[0], vmem[0+s2*524288], s2, #500000; dmawait s1"
     executable = looped(body, 50_000, after="dmawait #0; dmawait #1")
@@ -247,6 +249,7 @@ def random_body(rng):
 
 
 @pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 400), marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_random_loops_leave_the_same_scalars_and_figures(seeds):
     def ending(simulator, skips):
         run = PartialRun(simulator.image, simulator.tables, EstimatePlan(simulator.image, {}), DEFAULT_MAX_CYCLES, 0)
